@@ -1,0 +1,1 @@
+"""A real, replicated Kafka cluster that installs with pip."""

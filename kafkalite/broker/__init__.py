@@ -1,0 +1,1 @@
+"""The asyncio shell that performs what the rules decide."""

@@ -1,0 +1,1 @@
+"""The native producer, consumer and admin client."""

@@ -1,0 +1,1 @@
+"""The two protocols. A listener only translates; every rule is behind Broker."""

@@ -1,0 +1,1 @@
+"""The disk: each partition's segments, and the directory that holds them."""

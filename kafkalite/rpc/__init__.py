@@ -1,0 +1,1 @@
+"""The gRPC transport: model values in, model values out."""

@@ -1,1 +1,73 @@
-"""A real, replicated Kafka cluster that installs with pip."""
+"""A real, replicated Kafka cluster that installs with pip.
+
+Names load on first use, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from kafkalite.model.errors import (
+    ConfigError,
+    ErrorCode,
+    FencedError,
+    InvalidRecordError,
+    InvalidRequestError,
+    KafkaliteError,
+    OffsetOutOfRangeError,
+    RebalanceError,
+    RecordTooLargeError,
+    StartError,
+    TimedOutError,
+    TopicExistsError,
+    UnavailableError,
+    UnknownTopicError,
+)
+from kafkalite.model.ids import TopicPartition
+
+if TYPE_CHECKING:
+    from kafkalite.client.admin import Admin
+    from kafkalite.client.consumer import Consumer
+    from kafkalite.client.producer import Producer
+    from kafkalite.cluster.cluster import Cluster
+    from kafkalite.records.reader import Record
+
+_MODULE_OF = {
+    "Admin": "kafkalite.client.admin",
+    "Cluster": "kafkalite.cluster.cluster",
+    "Consumer": "kafkalite.client.consumer",
+    "Producer": "kafkalite.client.producer",
+    "Record": "kafkalite.records.reader",
+}
+
+__all__ = [
+    "Admin",
+    "Cluster",
+    "ConfigError",
+    "Consumer",
+    "ErrorCode",
+    "FencedError",
+    "InvalidRecordError",
+    "InvalidRequestError",
+    "KafkaliteError",
+    "OffsetOutOfRangeError",
+    "Producer",
+    "RebalanceError",
+    "Record",
+    "RecordTooLargeError",
+    "StartError",
+    "TimedOutError",
+    "TopicExistsError",
+    "TopicPartition",
+    "UnavailableError",
+    "UnknownTopicError",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'kafkalite' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,28 @@
+"""The one thread on which every client of a process does its I/O.
+
+It keeps sending, fetching and heartbeating whatever the caller's own thread or event loop is doing.
+"""
+
+import asyncio
+import functools
+import os
+import threading
+
+import uvloop
+
+from kafkalite.rpc.stream import recycle_large_buffers
+
+_starting = threading.Lock()
+
+
+def io_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _start(os.getpid())
+
+
+@functools.cache
+def _start(pid: int) -> asyncio.AbstractEventLoop:
+    recycle_large_buffers()
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="kafkalite-io", daemon=True).start()
+    return loop

@@ -1,0 +1,213 @@
+"""What a client knows of the cluster, and how a request finds the broker that can answer it."""
+
+import asyncio
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from kafkalite.client.servers import parse_servers, refuse_kafka_address
+from kafkalite.model.data import FoundOffset, FoundOffsets
+from kafkalite.model.errors import ConfigError, ErrorCode, UnavailableError, UnknownTopicError
+from kafkalite.model.groups import FindCoordinatorRequest
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
+from kafkalite.model.request import Request
+from kafkalite.rpc.connection import Connection
+from kafkalite.rpc.retry import retry
+from kafkalite.rpc.stream import CLIENT_EXCHANGE
+
+
+class _ForPartition(Protocol):
+    @property
+    def partition(self) -> TopicPartition: ...
+
+
+R = TypeVar("R")
+Q = TypeVar("Q", bound=_ForPartition)
+
+_PATIENCE_S = 0.25  # then another broker is asked as well, so that a paused one delays nobody
+
+
+class Router:
+    """Each `ask` makes one attempt. Wrap it in `retry` to ride through a failover."""
+
+    def __init__(self, servers: str | list[str], request_timeout_s: float) -> None:
+        self.request_timeout_s = request_timeout_s
+        self.topics: dict[str, TopicMetadata] = {}  # of those asked about, the ones that exist
+        self.brokers: dict[int, str] = {}  # the live ones' addresses
+        self._bootstrap = parse_servers(servers)
+        self._cluster_id: str | None = None
+        self._listener = ""
+        self._connections: dict[tuple[str, str], Connection] = {}
+        self._coordinators: dict[str, int] = {}
+        self._turns = itertools.count()
+
+    async def close(self) -> None:
+        connections, self._connections = self._connections.values(), {}
+        for connection in connections:
+            connection.close()
+        for connection in connections:
+            await connection.broken()
+
+    def leader(self, partition: TopicPartition) -> int | None:
+        topic = self.topics.get(partition.topic)
+        if topic is None or not 0 <= partition.partition < len(topic.partitions):
+            return None
+        return topic.partitions[partition.partition].leader
+
+    async def connection(self, broker_id: int, lane: str = "") -> Connection:
+        """Each lane has its own stream, so that a heartbeat need not queue behind megabytes of records."""
+        if broker_id not in self.brokers:
+            raise UnavailableError(f"Broker {broker_id} is not live")
+        return await self._connect(self.brokers[broker_id], lane)
+
+    async def ask(self, broker_id: int, request: Request[R], *, lane: str = "", held_s: float = 0) -> R:
+        """`held_s` is how long the broker may hold the request on purpose."""
+        return await self._ask_on(await self.connection(broker_id, lane), request, held_s)
+
+    async def ask_any(self, request: Request[R]) -> R:
+        """Asks a broker that has just shown that it answers."""
+        connection, _ = await self._ask_fastest(MetadataRequest())
+        return await self._ask_on(connection, request, 0)
+
+    async def refresh(self, topics: Iterable[str] | None = (), *, create: bool = False) -> Metadata:
+        """Learns the brokers, and these topics or with None all of them."""
+        request = MetadataRequest(tuple(topics or ()), all_topics=topics is None, create=create)
+        _, metadata = await self._ask_fastest(request)
+        if topics is None:
+            self.topics = {t.name: self.topics[t.name] for t in metadata.topics if t.name in self.topics}
+        for topic in metadata.topics:
+            if topic.error is None:
+                self.topics[topic.name] = _newer_of(topic, self.topics.get(topic.name))
+            elif isinstance(topic.error, UnknownTopicError):
+                self.topics.pop(topic.name, None)
+        return metadata
+
+    async def describe(self, topics: Iterable[str], *, create: bool = False) -> list[TopicMetadata]:
+        """Like `refresh`, but raises the error of any topic that has one."""
+        metadata = await self.refresh(topics, create=create)
+        for topic in metadata.topics:
+            if topic.error:
+                raise topic.error
+        return [self.topics[topic.name] for topic in metadata.topics]
+
+    async def ask_coordinator(self, group_id: str, request: Request[R], *, held_s: float = 0) -> R:
+        if group_id not in self._coordinators:
+            found = await self.ask_any(FindCoordinatorRequest(group_id))
+            self._learn_broker(found)
+            self._coordinators[group_id] = found.id
+        try:
+            return await self.ask(self._coordinators[group_id], request, held_s=held_s)
+        except UnavailableError:
+            self._coordinators.pop(group_id, None)
+            raise
+
+    async def ask_leaders(
+        self,
+        queries: Sequence[Q],
+        request: Callable[[tuple[Q, ...]], Request[FoundOffsets]],
+        timeout_s: float,
+    ) -> dict[TopicPartition, FoundOffset]:
+        """Each partition's answer from its leader, with retries. The first lasting error is raised."""
+        answers: dict[TopicPartition, FoundOffset] = {}
+
+        async def ask_one(leader: int, its_queries: list[Q]) -> None:
+            found = await self.ask(leader, request(tuple(its_queries)))
+            for query, answer in zip(its_queries, found.partitions, strict=True):
+                if answer.error:
+                    raise answer.error
+                answers[query.partition] = answer
+
+        async def attempt() -> None:
+            left = [query for query in queries if query.partition not in answers]
+            await self.describe({query.partition.topic for query in left})
+            by_leader = defaultdict(list)
+            for query in left:
+                by_leader[self._live_leader(query.partition)].append(query)
+            for outcome in await asyncio.gather(
+                *itertools.starmap(ask_one, by_leader.items()), return_exceptions=True
+            ):
+                if outcome:
+                    raise outcome
+
+        await retry(attempt, timeout_s, "asking partition leaders")
+        return answers
+
+    def _live_leader(self, partition: TopicPartition) -> int:
+        count = len(self.topics[partition.topic].partitions)
+        if not 0 <= partition.partition < count:
+            raise UnknownTopicError(f"There is no {partition}: the topic has partitions 0 to {count - 1}")
+        if (leader := self.leader(partition)) is None:
+            raise UnavailableError(f"{partition} has no leader", ErrorCode.LEADER_NOT_AVAILABLE)
+        return leader
+
+    async def _connect(self, address: str, lane: str) -> Connection:
+        connection = self._connections.get((address, lane))
+        if connection is None or connection.is_broken:
+            connection = self._connections[address, lane] = Connection(address, CLIENT_EXCHANGE)
+        return await connection.opened()
+
+    async def _ask_on(self, connection: Connection, request: Request[R], held_s: float) -> R:
+        try:
+            async with asyncio.timeout(self.request_timeout_s + held_s):
+                return await connection.ask(request)
+        except TimeoutError:
+            raise UnavailableError(
+                f"{connection.address} did not answer in {self.request_timeout_s:g} s",
+                ErrorCode.REQUEST_TIMED_OUT,
+            ) from None
+
+    async def _ask_fastest(self, request: MetadataRequest) -> tuple[Connection, Metadata]:
+        # Taking turns gets past a broker that is cut off from the controller and answers with old news.
+        addresses = list(dict.fromkeys([*self.brokers.values(), *self._bootstrap]))
+        turn = next(self._turns) % len(addresses)
+        untried = addresses[turn:] + addresses[:turn]
+        asking: set[asyncio.Task[tuple[Connection, Metadata]]] = set()
+        try:
+            while True:
+                if untried:
+                    asking.add(asyncio.create_task(self._ask_metadata(untried.pop(0), request)))
+                done, asking = await asyncio.wait(
+                    asking, timeout=_PATIENCE_S if untried else None, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in sorted(done, key=lambda task: isinstance(task.exception(), UnavailableError)):
+                    if not isinstance(task.exception(), UnavailableError) or not (untried or asking):
+                        return task.result()
+        finally:
+            for task in asking:
+                task.cancel()
+
+    async def _ask_metadata(self, address: str, request: MetadataRequest) -> tuple[Connection, Metadata]:
+        try:
+            connection = await self._connect(address, "")
+        except UnavailableError:
+            if self._cluster_id is None:
+                await refuse_kafka_address(address)
+            raise
+        metadata = await self._ask_on(connection, request, 0)
+        if self._cluster_id not in (None, metadata.cluster_id):
+            raise ConfigError(
+                f"{address} belongs to cluster {metadata.cluster_id}, but this client began on {self._cluster_id}"
+            )
+        self._cluster_id, self._listener = metadata.cluster_id, connection.hello.listener
+        self.brokers = {}
+        for broker in metadata.brokers:
+            self._learn_broker(broker)
+        return connection, metadata
+
+    def _learn_broker(self, broker: BrokerMetadata) -> None:
+        if endpoint := broker.endpoint(self._listener):
+            self.brokers[broker.id] = endpoint.address
+
+
+def _newer_of(told: TopicMetadata, known: TopicMetadata | None) -> TopicMetadata:
+    """Brokers learn of a change at different moments, so an answer can be older than the last one."""
+    if known is None or known.id != told.id:
+        return told
+    partitions = tuple(
+        old if new is None or (old and old.leader_epoch > new.leader_epoch) else new
+        for new, old in itertools.zip_longest(told.partitions, known.partitions)
+    )
+    return dataclasses.replace(told, partitions=partitions)

@@ -1,0 +1,229 @@
+"""A broker's settings, under Kafka's property names."""
+
+import dataclasses
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from kafkalite.model.errors import ConfigError
+from kafkalite.model.metadata import Endpoint
+from kafkalite.model.settings import (
+    boolean,
+    declared,
+    integer,
+    list_of,
+    parse_settings,
+    parse_value,
+    setting,
+    unknown_setting,
+)
+from kafkalite.model.topic_config import DAY_MS, TopicConfig
+
+GRPC = "GRPC"
+PLAINTEXT = "PLAINTEXT"
+MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
+INT32 = 2**31 - 1
+
+# The broker setting that gives each topic setting its default, where it is not "log." and the same name.
+_RENAMED = {
+    "compression.type": "compression.type",
+    "delete.retention.ms": "log.cleaner.delete.retention.ms",
+    "max.compaction.lag.ms": "log.cleaner.max.compaction.lag.ms",
+    "max.message.bytes": "message.max.bytes",
+    "min.cleanable.dirty.ratio": "log.cleaner.min.cleanable.ratio",
+    "min.compaction.lag.ms": "log.cleaner.min.compaction.lag.ms",
+    "min.insync.replicas": "min.insync.replicas",
+    "segment.ms": "log.roll.ms",
+    "unclean.leader.election.enable": "unclean.leader.election.enable",
+}
+TOPIC_DEFAULTS = {_RENAMED.get(name, f"log.{name}"): name for name in declared(TopicConfig)}
+
+# Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
+_SYNONYMS = {
+    "log.retention.minutes": ("log.retention.ms", 60_000),
+    "log.retention.hours": ("log.retention.ms", 3_600_000),
+    "log.roll.hours": ("log.roll.ms", 3_600_000),
+    "log.dir": ("log.dirs", None),
+    "node.id": ("broker.id", None),
+}
+
+
+def _endpoint(text: str) -> Endpoint:
+    match = re.fullmatch(r"([\w-]+)://\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise ValueError("a list of NAME://host:port")
+    name = match[1].upper()
+    return Endpoint(name, GRPC if name.startswith(GRPC) else name, match[2] or "0.0.0.0", int(match[3]))
+
+
+def _protocol_of_listener(text: str) -> tuple[str, str]:
+    name, _, protocol = text.upper().partition(":")
+    if not protocol:
+        raise ValueError("a list of NAME:PROTOCOL")
+    return name.strip(), protocol.strip()
+
+
+def _directory(text: str) -> str:
+    if not text or "," in text:
+        raise ValueError("one directory")
+    return text
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokerConfig:
+    broker_id: int = setting(0, integer(0, INT32), "This broker's id. Required.")
+    log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
+    zookeeper_connect: str = setting("", str, "`host:port,...`, optionally with a `/chroot`. Required.")
+    zookeeper_session_timeout_ms: int = setting(
+        6000, integer(500, INT32), "How long a paused or cut-off broker keeps its roles."
+    )
+    zookeeper_connection_timeout_ms: int = setting(
+        30_000, integer(1, INT32), "How long a starting broker waits for ZooKeeper."
+    )
+    listeners: tuple[Endpoint, ...] = setting(
+        list_of(_endpoint)("PLAINTEXT://127.0.0.1:9092,GRPC://127.0.0.1:50051"),
+        list_of(_endpoint),
+        "Where to listen. A name that starts with `GRPC` speaks gRPC; at least one must.",
+    )
+    advertised_listeners: tuple[Endpoint, ...] = setting(
+        (), list_of(_endpoint), "The address that a listener's clients are given, if it is not its own."
+    )
+    listener_security_protocol_map: tuple[tuple[str, str], ...] = setting(
+        (), list_of(_protocol_of_listener), "`NAME:PLAINTEXT` or `NAME:GRPC`, for listeners with other names."
+    )
+    inter_broker_listener_name: str = setting(
+        "", str.upper, "The gRPC listener that other brokers use. Unset, the first."
+    )
+    allow_unauthenticated_network: bool = setting(
+        False, boolean, "Allow a listener beyond loopback. Anyone who reaches it can read and write all data."
+    )
+    log_flush_before_ack: bool = setting(
+        True, boolean, "A replica counts a record only once it is synced. `false` is Kafka's behaviour."
+    )
+    cluster_size: int = setting(
+        3,
+        integer(1, INT32),
+        "How many brokers the cluster has, if fewer than 3. It caps default replication.",
+    )
+    default_replication_factor: int | None = setting(
+        None, integer(1, 32767), "For a topic that names none. Unset, 3 or `cluster.size` if that is less."
+    )
+    num_partitions: int = setting(1, integer(1, MAX_PARTITIONS), "For a topic that names no count.")
+    auto_create_topics_enable: bool = setting(True, boolean, "Create a topic that a client asks to use.")
+    delete_topic_enable: bool = setting(True, boolean, "Allow topics to be deleted.")
+    replica_lag_time_max_ms: int = setting(
+        30_000, integer(1), "How long a follower may trail before it leaves the ISR."
+    )
+    auto_leader_rebalance_enable: bool = setting(True, boolean, "Hand partitions back to preferred leaders.")
+    leader_imbalance_check_interval_seconds: int = setting(300, integer(1), "How often that is done.")
+    controlled_shutdown_enable: bool = setting(True, boolean, "Hand over leaderships before stopping.")
+    log_retention_check_interval_ms: int = setting(30_000, integer(1), "How often retention runs.")
+    log_cleaner_backoff_ms: int = setting(15_000, integer(1), "How often the cleaner looks for work.")
+    producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
+    socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
+    offsets_topic_num_partitions: int = setting(
+        50, integer(1, MAX_PARTITIONS), "Of `__consumer_offsets`, when it is created."
+    )
+    offsets_topic_replication_factor: int | None = setting(
+        None, integer(1, 32767), "Likewise. Unset, 3 or `cluster.size` if that is less."
+    )
+    offsets_topic_segment_bytes: int = setting(1 << 20, integer(14, INT32), "Likewise.")
+    offsets_commit_timeout_ms: int = setting(5000, integer(1), "How long a commit waits for replicas.")
+    offsets_retention_minutes: int = setting(10_080, integer(1), "How long an empty group keeps its offsets.")
+    offsets_retention_check_interval_ms: int = setting(600_000, integer(1), "How often that is checked.")
+    offset_metadata_max_bytes: int = setting(4096, integer(0, 32767), "The longest metadata of a commit.")
+    group_initial_rebalance_delay_ms: int = setting(0, integer(0), "How long a new group waits for members.")
+    group_min_session_timeout_ms: int = setting(500, integer(1), "The shortest session a member may ask for.")
+    group_max_session_timeout_ms: int = setting(1_800_000, integer(1), "The longest.")
+    group_max_size: int = setting(10_000, integer(1, INT32), "The most members in a group.")
+
+    topic_defaults: TopicConfig = field(default_factory=TopicConfig)
+    properties: dict[str, str] = field(default_factory=dict)  # those that were set, by their main names
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> Self:
+        properties = _by_main_names(given)
+        for name in ("broker.id", "log.dirs", "zookeeper.connect"):
+            if not properties.get(name):
+                raise ConfigError(f"{name} must be set")
+        own = {name: text for name, text in properties.items() if name not in TOPIC_DEFAULTS}
+        config = cls(
+            **parse_settings(cls, own), topic_defaults=_topic_defaults(properties), properties=properties
+        )
+        return config._with_listeners_resolved()
+
+    def replication_factor(self, configured: int | None) -> int:
+        return configured or min(3, self.cluster_size)
+
+    def _with_listeners_resolved(self) -> Self:
+        protocols = dict(self.listener_security_protocol_map)
+        advertised = {endpoint.listener: endpoint for endpoint in self.advertised_listeners}
+        bound, told = [], []
+        for listener in self.listeners:
+            name, protocol = listener.listener, protocols.get(listener.listener, listener.protocol)
+            bound.append(dataclasses.replace(listener, protocol=protocol))
+            told.append(dataclasses.replace(advertised.pop(name, listener), protocol=protocol))
+            self._check_listener(bound[-1], told[-1])
+        if len({listener.listener for listener in bound}) < len(bound):
+            raise ConfigError("listeners must each have a name of their own")
+        for name in advertised:
+            raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
+        speak_grpc = [listener.listener for listener in bound if listener.protocol == GRPC]
+        peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
+        if peer_listener not in speak_grpc:
+            raise ConfigError(
+                "Brokers speak gRPC to each other: listeners needs one such as GRPC://127.0.0.1:50051, "
+                "and inter.broker.listener.name, if set, must name it"
+            )
+        return dataclasses.replace(
+            self,
+            listeners=tuple(bound),
+            advertised_listeners=tuple(told),
+            inter_broker_listener_name=peer_listener,
+        )
+
+    def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
+        if bound.protocol not in (GRPC, PLAINTEXT):
+            raise ConfigError(
+                f"Listener {bound.listener} must speak PLAINTEXT or GRPC: say which in listener.security.protocol.map"
+            )
+        if not _is_loopback(bound.host) and not self.allow_unauthenticated_network:
+            raise ConfigError(
+                f"Listener {bound.listener} on {bound.address} would let anyone on the network read and write "
+                "all data. Listen on 127.0.0.1, or set allow.unauthenticated.network=true"
+            )
+        if told.host in ("0.0.0.0", "::"):
+            raise ConfigError(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
+
+
+def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
+    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS]
+    for name in given.keys() - set(known):
+        raise unknown_setting(name, known)
+    properties = {name: text.strip() for name, text in given.items() if name not in _SYNONYMS}
+    for synonym, (name, unit) in _SYNONYMS.items():
+        if (text := given.get(synonym)) is not None:
+            if unit is not None:
+                text = str(max(-1, parse_value(synonym, integer(-1), text) * unit))
+            properties.setdefault(name, text.strip())
+    return properties
+
+
+def _topic_defaults(properties: Mapping[str, str]) -> TopicConfig:
+    fields = declared(TopicConfig)
+    return TopicConfig(
+        **{
+            fields[target].name: parse_value(name, fields[target].metadata["parse"], properties[name])
+            for name, target in TOPIC_DEFAULTS.items()
+            if name in properties
+        }
+    )

@@ -1,0 +1,91 @@
+"""The state that the controller keeps in ZooKeeper, and what it and the brokers say to each other."""
+
+from dataclasses import dataclass, field
+
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.metadata import Endpoint
+from kafkalite.model.request import Done, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Registration:
+    """One life of a broker. The same id with a new epoch is a death, then a birth (KIP-380)."""
+
+    id: int
+    epoch: int  # the czxid of its node
+    intact_since: int  # its directory has lost nothing that it held under this epoch or any later one
+    incarnation: str
+    endpoints: tuple[Endpoint, ...]
+    peer_listener: str
+
+    @property
+    def peer_endpoint(self) -> Endpoint:
+        return next(endpoint for endpoint in self.endpoints if endpoint.listener == self.peer_listener)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartitionState:
+    index: int
+    replicas: tuple[int, ...]  # during a reassignment: the target, then those being removed
+    adding: tuple[int, ...] = ()
+    removing: tuple[int, ...] = ()
+    leader: int | None
+    leader_epoch: int
+    # Both map a broker id to the broker epoch under which it was in sync. Every member of either
+    # holds all that is committed, because the watermark stands still while `eligible` has any (KIP-966).
+    isr: dict[int, int]
+    eligible: dict[int, int] = field(default_factory=dict)
+    version: int = 0  # of its node; every change raises it by one
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    id: str
+    config: dict[str, str]  # its own settings, without the brokers' defaults
+    partitions: tuple[PartitionState, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterUpdate(Request[Done]):
+    """From the controller. The first on a stream is full; later ones list only the partitions that changed."""
+
+    cluster_id: str
+    controller_id: int
+    controller_epoch: int
+    sequence: int  # orders one controller's updates, even across streams
+    brokers: tuple[Registration, ...]  # all live ones
+    full: bool
+    topics: tuple[Topic, ...]
+    deleted_topic_ids: tuple[str, ...]  # the only thing that makes a broker delete a whole topic
+
+
+@dataclass(frozen=True, slots=True)
+class IsrProposal:
+    partition: TopicPartition
+    topic_id: str
+    version: int  # of the state that it would replace
+    isr: dict[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class AlterIsrRequest(Request[Done]):
+    """From a leader. The outcome arrives as a ClusterUpdate: taken or refused, the version rises."""
+
+    proposals: tuple[IsrProposal, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicasLostRequest(Request[Done]):
+    """These replicas of a broker may lack committed records, so they must be neither in sync nor eligible."""
+
+    broker_id: int
+    partitions: tuple[TopicPartition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HandOverRequest(Request[Done]):
+    """A broker is about to stop. It is answered once others lead what they can."""
+
+    broker_id: int
+    broker_epoch: int

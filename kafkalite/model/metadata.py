@@ -1,0 +1,76 @@
+"""The cluster as its clients see it."""
+
+from dataclasses import dataclass
+
+from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.request import Request
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    listener: str
+    protocol: str  # GRPC, or Kafka's PLAINTEXT
+    host: str
+    port: int
+
+    @property
+    def address(self) -> str:
+        return join_address(self.host, self.port)
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerMetadata:
+    id: int
+    endpoints: tuple[Endpoint, ...]
+
+    def endpoint(self, listener: str) -> Endpoint | None:
+        return next((endpoint for endpoint in self.endpoints if endpoint.listener == listener), None)
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionMetadata:
+    partition: int
+    leader: int | None
+    leader_epoch: int
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
+    offline_replicas: tuple[int, ...]
+    adding_replicas: tuple[int, ...]
+    removing_replicas: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TopicMetadata:
+    name: str
+    id: str = ""
+    partitions: tuple[PartitionMetadata, ...] = ()  # in order
+    max_message_bytes: int = 0
+    error: KafkaliteError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Metadata:
+    cluster_id: str
+    controller_id: int
+    brokers: tuple[BrokerMetadata, ...]  # the live ones
+    topics: tuple[TopicMetadata, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MetadataRequest(Request[Metadata]):
+    topics: tuple[str, ...] = ()
+    all_topics: bool = False
+    create: bool = False  # those that are missing, if auto.create.topics.enable allows
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """A broker's first message on every stream."""
+
+    broker_id: int
+    incarnation: str  # names this process
+    listener: str

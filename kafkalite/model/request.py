@@ -1,0 +1,17 @@
+"""What every request shares: it names the type of its answer."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Request(Generic[R_co]):
+    """A request that fails as a whole raises. One that fails in part has an `error` on each part."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The answer of a request that has nothing to report."""

@@ -1,0 +1,106 @@
+"""Calls to the bytes of a Frame and back, copying records once on the way out and never on the way in."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from kafkalite.model import admin, control, data, groups, metadata, replication
+from kafkalite.model.errors import InvalidRequestError, KafkaliteError
+from kafkalite.model.ids import Records
+from kafkalite.rpc.convert import decoder, encoder
+
+# A pool of our own, so that users can load stubs generated from the same protos, with any protobuf.
+POOL = descriptor_pool.DescriptorPool()
+for _file in descriptor_pb2.FileDescriptorSet.FromString(
+    Path(__file__).with_name("descriptors.binpb").read_bytes()
+).file:
+    POOL.Add(_file)
+
+_Frame: Any = message_factory.GetMessageClass(POOL.FindMessageTypeByName("kafkalite.v1.Frame"))
+_RECORDS_TAG = 0x0A
+
+_VALUES = {"Error": KafkaliteError} | {
+    name: value
+    for module in (admin, control, data, groups, metadata, replication)
+    for name, value in vars(module).items()
+}
+BODIES: dict[str, type] = {
+    field.name: _VALUES[field.message_type.name]
+    for field in POOL.FindOneofByName("kafkalite.v1.Call.body").fields
+}
+_FIELD_OF_BODY = {kind: name for name, kind in BODIES.items()}
+
+
+class EncodedCall(NamedTuple):
+    call: bytes  # a Frame that holds just this call: protobuf merges messages that are laid end to end
+    records: list[Records]
+    size_bytes: int
+
+
+def encode_call(call_id: int, body: object) -> EncodedCall:
+    kind = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
+    encode = encoder(kind)
+    assert encode
+    records: list[Records] = []
+    try:
+        call = _Frame(
+            calls=[{"id": call_id, _FIELD_OF_BODY[kind]: encode(body, records)}]
+        ).SerializeToString()
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError(
+            f"A value in {kind.__name__} has the wrong type or size: {error}"
+        ) from error
+    return EncodedCall(call, records, len(call) + sum(map(len, records)))
+
+
+def join_frame(calls: Iterable[EncodedCall]) -> bytes:
+    records = [piece for call in calls for piece in call.records]
+    size = sum(map(len, records))
+    prefix = bytearray([_RECORDS_TAG])
+    while size > 0x7F:
+        prefix.append(size & 0x7F | 0x80)
+        size >>= 7
+    prefix.append(size)
+    return b"".join([prefix, *records, *[call.call for call in calls]])
+
+
+def split_frame(frame: bytes) -> list[tuple[int, Any]]:
+    """Each call's id and body. Their records are views of the frame."""
+    view = memoryview(frame)
+    position, end = _leading_records(frame)
+    try:
+        message = _Frame.FromString(view[end:])
+    except DecodeError as error:
+        raise InvalidRequestError(f"Not a Frame: {error}") from error
+    if elsewhere := message.records:  # protobuf allows a writer any order of fields
+        view, position, end = memoryview(elsewhere), 0, len(elsewhere)
+
+    def take(size: int) -> Records:
+        nonlocal position
+        position += size
+        if position > min(end, len(view)):
+            raise InvalidRequestError("A Frame holds fewer bytes of records than its calls claim")
+        return view[position - size : position]
+
+    calls = []
+    for call in message.calls:
+        if (name := call.WhichOneof("body")) is None:
+            raise InvalidRequestError("A Call has no body that this version knows")
+        decode = decoder(BODIES[name])
+        assert decode
+        calls.append((call.id, decode(getattr(call, name), take)))
+    return calls
+
+
+def _leading_records(frame: bytes) -> tuple[int, int]:
+    """Where the records start and end, if they are the frame's first field."""
+    if frame and frame[0] == _RECORDS_TAG:
+        size = 0
+        for index, byte in enumerate(frame[1:6]):
+            size |= (byte & 0x7F) << 7 * index
+            if byte < 0x80:
+                return index + 2, index + 2 + size
+    return 0, 0

@@ -4,9 +4,12 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from crc32c import crc32c
+
 from kafkalite.model.ids import Records
 
 HEADER = struct.Struct(">qiibIhiqqqhii")
+MAGIC = 2
 LENGTH_END = 12  # `length` counts the bytes after this position
 CRC_START = 21  # the CRC-32C covers the bytes from here on, so offset and epoch can be stamped without it
 
@@ -15,6 +18,8 @@ LOG_APPEND_TIME = 0x08
 TRANSACTIONAL = 0x10
 CONTROL = 0x20
 DELETE_HORIZON = 0x40
+
+_CRC = struct.Struct(">I")
 
 
 class BatchHeader(NamedTuple):
@@ -55,3 +60,21 @@ def batches(records: Records) -> Iterator[tuple[BatchHeader, memoryview]]:
         header = read_header(view)
         yield header, view[: header.size_bytes]
         view = view[header.size_bytes :]
+
+
+def crc_matches(batch: Records, header: BatchHeader) -> bool:
+    """Whether `batch` begins with the whole, undamaged batch that `header` was read from."""
+    size = header.size_bytes
+    return HEADER.size <= size <= len(batch) and crc32c(memoryview(batch)[CRC_START:size]) == header.crc
+
+
+def write_crc(batch: bytearray) -> None:
+    _CRC.pack_into(batch, CRC_START - _CRC.size, crc32c(memoryview(batch)[CRC_START:]))
+
+
+def assemble(header: BatchHeader, body: Records) -> bytearray:
+    """The batch of `header` and `body`, with its length and CRC made right."""
+    batch = bytearray(HEADER.pack(*header._replace(length=HEADER.size - LENGTH_END + len(body))))
+    batch += body
+    write_crc(batch)
+    return batch

@@ -1,0 +1,1 @@
+from kafkalite.records.cursor cimport Cursor

@@ -1,0 +1,1 @@
+"""Kafka's own protocol, for stock clients."""

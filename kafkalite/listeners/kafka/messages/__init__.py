@@ -1,0 +1,27 @@
+"""Every request and response, declared once with Kafka's names and defaults, and the table of calls.
+
+A version range is given only where it is narrower than its call's, or than that of the field that holds it.
+A field that has no sensible zero, such as a name or an offset, has no default and must be given.
+"""
+
+from typing import Any
+
+from kafkalite.listeners.kafka.messages import (
+    cluster,
+    configs,
+    fetch,
+    groups,
+    membership,
+    offsets,
+    produce,
+    replicas,
+    topics,
+)
+from kafkalite.listeners.kafka.wire.api import Api
+
+APIS: dict[int, Api[Any, Any]] = {
+    api.key: api
+    for module in (produce, fetch, cluster, membership, offsets, groups, topics, configs, replicas)
+    for api in vars(module).values()
+    if isinstance(api, Api)
+}

@@ -1,0 +1,56 @@
+# Each target does its own set-up. Python 3.11 or later is all that must be there first.
+PYTHON ?= python3
+ROWS ?=
+BIN := .venv/bin
+ROOTS := kafkalite zk spark_connector
+PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
+COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
+	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
+
+.PHONY: demo test test-interop bench protos clean setup
+
+demo: setup
+	scripts/with-java $(BIN)/kafkalite demo
+
+test: setup .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	scripts/with-java --maven $(BIN)/pytest --ignore=tests/interop
+
+test-interop: setup .venv/dev.stamp
+	scripts/with-java --maven $(BIN)/pytest tests/interop
+
+bench: setup .venv/dev.stamp
+	scripts/with-java --maven $(BIN)/python -m benchmarks $(ROWS)
+
+protos: .venv/dev.stamp
+	$(BIN)/python -m grpc_tools.protoc -I protos --descriptor_set_out=kafkalite/rpc/descriptors.binpb \
+		$(sort $(wildcard protos/kafkalite/v1/*.proto))
+
+clean:
+	rm -rf .venv build dist .hypothesis .*_cache
+	find . -name .git -prune -o \( -name __pycache__ -o -name '*.egg-info' \) -prune -exec rm -rf {} +
+	find $(ROOTS) \( -name '*.so' -o -name '*.c' \) -delete
+
+# Under PYTHONDONTWRITEBYTECODE every broker would otherwise compile every module at every start.
+setup: .venv/project.stamp
+	@$(BIN)/python -m compileall -q $(ROOTS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+# An editable install builds the compiled modules in place. Spark looks for pyspark_* packages with
+# pkgutil, which cannot see through the install's import hook, so the roots also go on sys.path.
+.venv/project.stamp: pyproject.toml $(COMPILED) | $(BIN)/uv
+	$(PIP_INSTALL) --reinstall-package kafkalite --editable .
+	printf '%s\n' "$(CURDIR)" "$(CURDIR)/zk" "$(CURDIR)/spark_connector" \
+		> "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/kafkalite-dev.pth"
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/uv
+	$(PIP_INSTALL) --group dev
+	@touch $@

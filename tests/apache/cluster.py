@@ -1,0 +1,175 @@
+"""An Apache Kafka cluster of combined KRaft nodes on loopback."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+import javaproperties
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from tests.apache.jars import java_command, run_tool
+
+Found = TypeVar("Found")
+
+HOST = "127.0.0.1"
+WAIT_SECONDS = 120
+# What kafka-run-class.sh passes, less its GC log and JMX agent.
+JVM_FLAGS = (
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+)
+# Kills the node's own process group when its stdin closes, as it does however this process ends.
+TETHER = ("sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@"', "sh")
+
+
+class ApacheKafka:
+    """Ready when entered, and gone with its data when left. Node ids count from 0."""
+
+    def __init__(self, brokers: int = 3, config: Mapping[str, str] | None = None, heap: str = "1G") -> None:
+        self._nodes = range(brokers)
+        self._config = dict(config or {})
+        self._flags = (f"-Xms{heap}", f"-Xmx{heap}", *JVM_FLAGS)
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apache-kafka-")))
+            stack.callback(self._kill_all)
+            ports = _free_ports(2 * len(self._nodes))
+            self._ports, self._quorum_ports = ports[::2], ports[1::2]
+            self.bootstrap_servers = ",".join(f"{HOST}:{port}" for port in self._ports)
+            self._format()
+            for node in self._nodes:
+                self._launch(node)
+            for node in self._nodes:
+                self._await_serving(node)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def admin(self) -> AdminClient:
+        backoff = {"reconnect.backoff.ms": 10, "reconnect.backoff.max.ms": 100}
+        return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0, **backoff})
+
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._running.values()]
+
+    def log_dir(self, node: int) -> Path:
+        return self._root / f"data-{node}"
+
+    def kill(self, node: int) -> None:
+        """SIGKILL a node, and return when it is gone."""
+        with self._running.pop(node) as process:
+            process.kill()
+
+    def start(self, node: int) -> None:
+        """Start a killed node on the same ports and data, and return when it serves."""
+        self._launch(node)
+        self._await_serving(node)
+
+    def leader(self, topic: str, partition: int) -> int:
+        """Wait for the partition to have a live leader."""
+
+        def live_leader() -> int | None:
+            found = self.admin.list_topics(topic, timeout=2).topics[topic].partitions.get(partition)
+            return found.leader if found and found.leader in self._running else None
+
+        return self._await(f"a leader of {topic}-{partition}", live_leader)
+
+    def controller(self) -> int:
+        """Wait for an active controller. Metadata names a random broker, so read the quorum's own state."""
+
+        def live_controller() -> int | None:
+            files = [self.log_dir(node) / "__cluster_metadata-0" / "quorum-state" for node in self._running]
+            states = [json.loads(file.read_text()) for file in files]
+            _, leader = max((state["leaderEpoch"], state["leaderId"]) for state in states)
+            return leader if leader in self._running else None
+
+        return self._await("an active controller", live_controller)
+
+    def _properties(self, node: int) -> dict[str, str]:
+        replicas = min(3, len(self._nodes))
+        voters = (f"{voter}@{HOST}:{port}" for voter, port in enumerate(self._quorum_ports))
+        return {
+            "node.id": str(node),
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{HOST}:{self._ports[node]},CONTROLLER://{HOST}:{self._quorum_ports[node]}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": ",".join(voters),
+            "log.dirs": str(self.log_dir(node)),
+            "offsets.topic.replication.factor": str(replicas),
+            "transaction.state.log.replication.factor": str(replicas),
+            "transaction.state.log.min.isr": str(replicas // 2 + 1),
+            **self._config,
+        }
+
+    def _format(self) -> None:
+        cluster_id = uuid.uuid4().hex[:21] + "A"
+
+        def format_node(node: int) -> None:
+            file = self._root / f"{node}.properties"
+            file.write_text(javaproperties.dumps(self._properties(node)))
+            run_tool("kafka.tools.StorageTool", "format", "--cluster-id", cluster_id, "--config", file)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(format_node, self._nodes))
+
+    def _launch(self, node: int) -> None:
+        command = java_command("kafka.Kafka", self._root / f"{node}.properties", flags=self._flags)
+        with (self._root / f"{node}.log").open("ab") as log:
+            self._running[node] = subprocess.Popen(
+                [*TETHER, *command], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def _await_serving(self, node: int) -> None:
+        def listening() -> bool | None:
+            with socket.socket() as probe:
+                return probe.connect_ex((HOST, self._ports[node])) == 0 or None
+
+        self._await(f"node {node} to listen", listening)
+        self._await(f"node {node} to join", lambda: self.admin.list_topics(timeout=2).brokers.get(node))
+
+    def _await(self, what: str, look: Callable[[], Found | None]) -> Found:
+        deadline = time.monotonic() + WAIT_SECONDS
+        failure = None
+        while time.monotonic() < deadline:
+            for node, process in self._running.items():
+                if process.poll() is not None:
+                    log = (self._root / f"{node}.log").read_text()
+                    raise RuntimeError(f"Kafka node {node} exited with {process.returncode}:\n{log[-4000:]}")
+            try:
+                if (found := look()) is not None:
+                    return found
+            except KafkaException as error:
+                failure = error
+            time.sleep(0.02)
+        raise TimeoutError(f"Waited {WAIT_SECONDS} s for {what}") from failure
+
+    def _kill_all(self) -> None:
+        # A client left alive would keep dialling ports that others may be given next.
+        vars(self).pop("admin", None)
+        for node in list(self._running):
+            self.kill(node)
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]

@@ -28,12 +28,3 @@ cdef class BatchBuilder:
         unsigned char* headers,
         Py_ssize_t headers_size,
     ) except -1 nogil
-
-cdef inline unsigned long long _zigzag(long long number) noexcept nogil
-cdef inline Py_ssize_t _put_varint(unsigned char* data, Py_ssize_t at, long long number) noexcept nogil
-cdef inline Py_ssize_t _put_sized(
-    unsigned char* data, Py_ssize_t at, unsigned char* source, Py_ssize_t start, Py_ssize_t size
-) noexcept nogil
-cdef inline Py_ssize_t _record_length(
-    long long timestamp_delta, long long offset_delta, Py_ssize_t key_size, Py_ssize_t value_size, Py_ssize_t headers_size
-) noexcept nogil

@@ -14,7 +14,8 @@ from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, Compression, c
 if not cython.compiled:
     from kafkalite.records.raw import address, bytes_at, copy, int64, uint64
 
-Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
+Payload: TypeAlias = bytes | bytearray | memoryview | None
+Headers: TypeAlias = Sequence[tuple[str, Payload]]
 
 _PRODUCER = struct.Struct(">qhi")
 _PRODUCER_START = 43
@@ -34,15 +35,15 @@ class BatchBuilder:
         self.finished = False
 
     def append(
-        self, timestamp_ms: cython.longlong, key: bytes | None, value: bytes | None, headers: Headers | None
-    ) -> bool:
+        self, timestamp_ms: cython.longlong, key: Payload, value: Payload, headers: Headers | None
+    ) -> cython.bint:
         """False when the batch is full or finished. Then, as after an error, it is unchanged."""
         if timestamp_ms < -1:
             raise InvalidRecordError(f"a record's timestamp cannot be before 1970, as {timestamp_ms} ms is")
         key_bytes: bytes = _as_bytes(key, "key")
         value_bytes: bytes = _as_bytes(value, "value")
         headers_bytes: bytes = _encode_headers(headers) if headers is not None and headers else b""
-        fitted: cython.bint = self.put(
+        return self.put(
             timestamp_ms,
             address(key_bytes),
             0,
@@ -53,7 +54,6 @@ class BatchBuilder:
             address(headers_bytes),
             len(headers_bytes),
         )
-        return fitted
 
     def put(
         self,
@@ -179,6 +179,10 @@ def _encode_headers(headers: Any) -> bytes:
     return bytes_at(buffer.data, 0, buffer.size)
 
 
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _record_length(
     timestamp_delta: cython.longlong,
     offset_delta: cython.longlong,
@@ -191,6 +195,10 @@ def _record_length(
     return 1 + deltas + sizes + max(key_size, 0) + max(value_size, 0) + max(headers_size, 1)
 
 
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _zigzag(number: cython.longlong) -> cython.ulonglong:
     return uint64(uint64(number) << 1) ^ uint64(number >> 63)
 
@@ -204,6 +212,10 @@ def varint_size(number: cython.longlong) -> cython.Py_ssize_t:
     return size
 
 
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _put_varint(data: cython.p_uchar, at: cython.Py_ssize_t, number: cython.longlong) -> cython.Py_ssize_t:
     rest: cython.ulonglong = _zigzag(number)
     while rest >= 0x80:
@@ -214,6 +226,10 @@ def _put_varint(data: cython.p_uchar, at: cython.Py_ssize_t, number: cython.long
     return at + 1
 
 
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _put_sized(
     data: cython.p_uchar,
     at: cython.Py_ssize_t,

@@ -1,7 +1,7 @@
 """Decodes batches to the objects that a consumer returns."""
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import cython
 
@@ -11,6 +11,8 @@ from kafkalite.records.cursor import Cursor
 
 if not cython.compiled:
     from kafkalite.records.raw import bytes_at, text_at
+
+Topic: TypeAlias = str  # a bare `str` would make compiled code refuse its subclasses, such as a StrEnum
 
 _FIELDS = ("topic", "partition", "offset", "timestamp", "key", "value", "headers", "timestamp_type")
 
@@ -28,7 +30,7 @@ class Record:
 
     def __init__(
         self,
-        topic: str,
+        topic: Topic,
         partition: int,
         offset: int,
         timestamp: int,
@@ -43,7 +45,7 @@ class Record:
         self.timestamp = timestamp
         self.key = key
         self.value = value
-        self._headers = list(headers) or None
+        self._headers: list[Any] | None = list(headers) or None
         self._has_log_append_time = timestamp_type == TimestampType.LOG_APPEND_TIME
 
     @property
@@ -69,7 +71,7 @@ class Record:
 
 def read_records(
     records: Records,
-    topic: str,
+    topic: Topic,
     partition: cython.int,
     start_offset: cython.longlong,
     end_offset: int | None = None,

@@ -1,0 +1,245 @@
+"""A broker's log directory: its identity, its lock, and the logs in it."""
+
+import base64
+import fcntl
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from kafkalite.log.files import OpenFiles, replace_file, sync_path, sync_tree
+from kafkalite.log.folder import METADATA, Folder, read_topic_id
+from kafkalite.log.log import Log
+from kafkalite.log.recovery import Recovery
+from kafkalite.model.errors import ErrorCode, StartError
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.topic_config import TopicConfig
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_META = "meta.json"
+_HIGH_WATERMARKS = "replication-offset-checkpoint"
+_META_KEYS = {"broker_id", "cluster_id", "directory_id", "boot_id", "sync", "clean"}
+_PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-(0|[1-9]\d*)")
+
+
+def current_boot_id() -> str:
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _random_id() -> str:
+    return base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip("=")
+
+
+class LogDirectory:
+    """`directory_id` stays the same for as long as nothing that was reported stored can have been lost."""
+
+    def __init__(self, path: Path, broker_id: int, *, sync: bool, boot_id: str | None = None) -> None:
+        self.path = path
+        self._sync = sync
+        self._claims, self._trash = path / "claims", path / "trash"
+        self._files = OpenFiles()
+        self._logs: dict[TopicPartition, Log] = {}
+        self._purging, self._saving = threading.Lock(), threading.Lock()
+        self._lock: int | None = None
+        try:
+            self._acquire()
+            self._start(broker_id, boot_id or current_boot_id())
+        except OSError as error:
+            self.close(discard=True)
+            raise StartError(f"cannot use the log directory {path}: {error}") from error
+        except StartError:
+            self.close(discard=True)
+            raise
+
+    def _acquire(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartError(f"the log directory {self.path} is in use by another broker") from None
+
+    def _start(self, broker_id: int, boot_id: str) -> None:
+        last = self._read_meta(broker_id)
+        for folder in (self._claims, self._trash):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self.cluster_id: str | None = last["cluster_id"] if last else None
+        self.directory_id: str = last["directory_id"] if last else _random_id()
+        if last:
+            exposed = not (last["sync"] or last["clean"])
+            if last["boot_id"] != boot_id:
+                if exposed:
+                    logger.warning(
+                        "%s was not synced before the machine restarted: data may be lost", self.path
+                    )
+                    self.directory_id = _random_id()
+                self._recover_from_reboot(trusted=not exposed)
+            if exposed and self._sync:
+                sync_tree(self.path)
+        elif self._sync:
+            sync_path(self.path.absolute().parent, folder=True)
+        self._identity = {"version": FORMAT_VERSION, "broker_id": broker_id, "boot_id": boot_id}
+        self._write_meta(clean=False)
+
+    def _read_meta(self, broker_id: int) -> dict[str, Any] | None:
+        path = self.path / _META
+        if not path.exists():
+            if (self.path / "meta.properties").exists():
+                raise StartError(f"the log directory {self.path} belongs to Apache Kafka: choose another")
+            return None
+        try:
+            meta: dict[str, Any] = json.loads(path.read_bytes())
+            if meta["version"] > FORMAT_VERSION:
+                raise StartError(
+                    f"the log directory {self.path} has format {meta['version']}, "
+                    f"and this kafkalite reads only up to {FORMAT_VERSION}: upgrade it"
+                )
+            meta = {key: meta[key] for key in _META_KEYS}
+        except (ValueError, KeyError, TypeError) as error:
+            raise StartError(f"{path} is damaged: {error!r}") from error
+        if meta["broker_id"] != broker_id:
+            raise StartError(
+                f"the log directory {self.path} belongs to broker {meta['broker_id']}, not {broker_id}"
+            )
+        return meta
+
+    def _write_meta(self, *, clean: bool) -> None:
+        # Synced in either mode: a power cut must not bring back the last run's claim to be clean.
+        ids = {"cluster_id": self.cluster_id, "directory_id": self.directory_id}
+        meta = self._identity | ids | {"sync": self._sync, "clean": clean}
+        replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
+
+    def _recover_from_reboot(self, *, trusted: bool) -> None:
+        """Recover every log now, because once the new boot id is recorded nothing shows the reboot."""
+        config = TopicConfig()
+        for partition, topic_id in self.stored().items():
+            folder = self._folder(partition, topic_id)
+            Log(Recovery(folder, config.index_interval_bytes, rebooted=True, trusted=trusted), config).close()
+
+    def bind_cluster(self, cluster_id: str) -> None:
+        if self.cluster_id is None:
+            self.cluster_id = cluster_id
+            self._write_meta(clean=False)
+        elif self.cluster_id != cluster_id:
+            raise StartError(
+                f"the log directory {self.path} belongs to cluster {self.cluster_id}, "
+                f"but ZooKeeper holds cluster {cluster_id}",
+                ErrorCode.INCONSISTENT_CLUSTER_ID,
+            )
+
+    def stored(self) -> dict[TopicPartition, str]:
+        """The topic id of each partition that has files, or had them and lost them."""
+        names = sorted({*os.listdir(self.path), *os.listdir(self._claims)})
+        return {
+            TopicPartition(found[1], int(found[2])): topic_id
+            for name in names
+            if (found := _PARTITION.fullmatch(name)) and (topic_id := self._stored_id(name))
+        }
+
+    def _stored_id(self, name: str) -> str | None:
+        return read_topic_id(self._claims / name) or read_topic_id(self.path / name / METADATA)
+
+    def _folder(self, partition: TopicPartition, topic_id: str) -> Folder:
+        name = str(partition)
+        return Folder(self.path / name, self._claims / name, topic_id, self._files, sync=self._sync)
+
+    def open_log(self, partition: TopicPartition, topic_id: str, config: TopicConfig) -> Log:
+        """The partition's log. One that is open already is returned as it is, unless it has failed."""
+        if log := self._logs.get(partition):
+            if log.folder.topic_id == topic_id and not (log.folder.failure or log.folder.closed):
+                log.config = config
+                return log
+            self._logs.pop(partition).close()
+        folder = self._folder(partition, topic_id)
+        ids = {read_topic_id(folder.claim), read_topic_id(folder.path / METADATA)} - {None}
+        if ids != {topic_id} and (ids or folder.path.exists()):
+            stray = self.path / "stray" / _random_id()
+            stray.mkdir(mode=0o700, parents=True)
+            logger.warning("%s is not of topic id %s: moving it to %s", folder.path, topic_id, stray)
+            self._move_away(partition, stray / str(partition))
+        log = self._logs[partition] = Log(Recovery(folder, config.index_interval_bytes), config)
+        return log
+
+    def delete(self, partition: TopicPartition) -> None:
+        """Remove the partition at once. `purge` frees its space."""
+        if log := self._logs.pop(partition, None):
+            log.close(discard=True)
+        self._move_away(partition, self._trash / _random_id())
+
+    def _move_away(self, partition: TopicPartition, target: Path) -> None:
+        # The claim goes first: a claim with no folder would read as damage.
+        claim, folder = self._claims / str(partition), self.path / str(partition)
+        if claim.exists():
+            claim.unlink()
+            if self._sync:
+                sync_path(self._claims, folder=True)
+        if folder.exists():
+            folder.rename(target)
+            if self._sync:
+                sync_path(self.path, folder=True)
+
+    def purge(self) -> None:
+        """Unlink the files of deleted partitions. Any thread may."""
+        with self._purging:
+            for folder in self._trash.iterdir():
+                shutil.rmtree(folder)
+
+    def high_watermarks(self) -> dict[TopicPartition, int]:
+        """The last that were saved. They are hints, so a damaged file counts as none."""
+        path = self.path / _HIGH_WATERMARKS
+        if not path.exists():
+            return {}
+        try:
+            _version, count, *lines = path.read_text().splitlines()
+            marks = {TopicPartition(topic, int(n)): int(mark) for topic, n, mark in map(str.split, lines)}
+            if len(marks) != int(count):
+                raise ValueError(f"it has {len(marks)} entries of {count}")
+        except ValueError as error:
+            logger.warning("Ignoring the damaged %s: %s", path, error)
+            return {}
+        return marks
+
+    def save_high_watermarks(self, marks: dict[TopicPartition, int]) -> None:
+        """Any thread may."""
+        lines = [f"{topic} {partition} {mark}\n" for (topic, partition), mark in marks.items()]
+        with self._saving:
+            replace_file(
+                self.path / _HIGH_WATERMARKS, f"0\n{len(lines)}\n{''.join(lines)}".encode(), sync=self._sync
+            )
+
+    def close(self, *, discard: bool = False) -> None:
+        """Store everything and release the directory. With `discard`, only release it, as a kill would."""
+        if self._lock is None:
+            return
+        try:
+            if not discard:
+                self._store_everything()
+        finally:
+            for log in self._logs.values():
+                log.close(discard=True)
+            os.close(self._lock)
+            self._lock = None
+
+    def _store_everything(self) -> None:
+        failures = []
+        for log in self._logs.values():
+            try:
+                log.close()
+            except OSError as error:  # the other logs are still worth closing
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        if not self._sync:
+            with self._purging, self._saving:
+                sync_tree(self.path)
+        self._write_meta(clean=True)

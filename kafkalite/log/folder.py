@@ -1,0 +1,185 @@
+"""A partition's folder: which files are in it, and the order in which changes to them become durable."""
+
+import errno
+import os
+import re
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kafkalite.log.files import OpenFiles, free_later, release, replace_file, sync_path
+from kafkalite.log.segment import Segment
+from kafkalite.log.state import LogState, Renames
+
+METADATA = "partition.metadata"
+CHECKPOINT = "log.checkpoint"
+CLEANED = ".cleaned"
+_SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|suspect)")
+
+
+def read_topic_id(path: Path) -> str | None:
+    """The id in a file of the form of Kafka's partition.metadata, if that is there and whole."""
+    found = path.is_file() and re.fullmatch(rb"version: 0\ntopic_id: ([!-~]+)\n", path.read_bytes())
+    return found[1].decode() if found else None
+
+
+class Folder:
+    def __init__(self, path: Path, claim: Path, topic_id: str, files: OpenFiles, *, sync: bool) -> None:
+        self.path = path
+        self.claim = claim  # a copy of the metadata outside the folder, which shows that a folder was lost
+        self.topic_id = topic_id
+        self.files = files
+        self.sync = sync
+        self.claimed = False
+        self.closed = False
+        self.failure: OSError | None = None  # once set, what is on the disk is unknown until recovery
+        self._lock = threading.Lock()  # orders a sync job's checkpoint with the loop's, and with closing
+        self._issued = self._written = 0
+
+    @property
+    def _metadata(self) -> bytes:
+        return f"version: 0\ntopic_id: {self.topic_id}\n".encode()
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        (self.path / METADATA).write_bytes(self._metadata)
+
+    def segment(self, base_offset: int) -> Segment:
+        return Segment(self.path, base_offset, self.files)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+
+    def check_usable(self) -> None:
+        if self.failure:
+            raise OSError(self.failure.errno, f"an earlier write failed: {self.failure}", str(self.path))
+        if self.closed:
+            raise OSError(errno.EBADF, "the log is closed", str(self.path))
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        # A sync that is repeated after a failure can succeed although the data is gone.
+        try:
+            yield
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def checkpoint(self, state: LogState, unsettled: Renames | None = None) -> "Checkpoint":
+        self._issued += 1
+        content = state.encode(unsettled)
+        indexes = [
+            (segment, index.path)
+            for segment in (state.segments if self.sync else ())
+            for index in (segment.offsets, segment.times)
+            if index.unsynced
+        ]
+        for segment, _ in indexes:
+            segment.offsets.unsynced = segment.times.unsynced = False
+        return Checkpoint(self._issued, content, indexes)
+
+    def store(self, checkpoint: "Checkpoint") -> None:
+        """Write a checkpoint whose data is synced, unless a later one has overtaken it. Any thread may."""
+        with self._lock:
+            if self.closed or checkpoint.number < self._written:
+                return
+            if self.sync:
+                sync_path(self.path, folder=True)
+            replace_file(self.path / CHECKPOINT, checkpoint.content, sync=self.sync)
+            self._written = checkpoint.number
+            if not self.claimed:
+                if self.sync:
+                    sync_path(self.path / METADATA)
+                    sync_path(self.path.parent, folder=True)
+                replace_file(self.claim, self._metadata, sync=self.sync, draft=self.path / "claim.tmp")
+                self.claimed = True
+
+    def listing(self) -> Iterator[tuple[int, str, Path]]:
+        """The base offset, kind and path of each file that belongs to a segment."""
+        for name in sorted(os.listdir(self.path)):
+            if found := _SEGMENT_FILE.fullmatch(name):
+                yield int(found[1]), found[2], self.path / name
+
+    def settle(self, segments: list[Segment], renames: Renames) -> None:
+        """Make the files be those of `segments`. After a crash it can be run again."""
+        for source, target in renames:
+            if (self.path / source).exists():
+                replaced = free_later(self.path / target)
+                os.replace(self.path / source, self.path / target)
+                release(replaced)
+        wanted = {segment.base_offset for segment in segments}
+        for base_offset, kind, path in self.listing():
+            if base_offset not in wanted or kind == "suspect":
+                removed = free_later(path)
+                os.unlink(path)
+                release(removed)
+        last = segments[-1]
+        if not last.size_bytes:
+            last.create()
+        elif os.path.getsize(last.path) > last.size_bytes:
+            os.truncate(last.path, last.size_bytes)
+        if self.sync:
+            sync_path(last.path)
+            sync_path(self.path, folder=True)
+
+    def suspect(self, segment: Segment) -> None:
+        """Have every recovery check the whole segment, until its damage is cut."""
+        Path(segment.path).with_suffix(".suspect").touch()
+        sync_path(self.path, folder=True)
+
+    def keep_aside(self, last: Segment) -> None:
+        """Save, as `.damaged` files, all the bytes that lie past the end of `last`."""
+        stamp = time.time_ns()
+        for base_offset, kind, path in self.listing():
+            if kind != "log" or base_offset < last.base_offset:
+                continue
+            position = last.size_bytes if base_offset == last.base_offset else 0
+            aside = path.with_suffix(f".{position}.{stamp}.damaged")
+            if path.stat().st_size <= position:
+                continue
+            if base_offset > last.base_offset:
+                os.rename(path, aside)
+                continue
+            with path.open("rb") as source, aside.open("wb") as target:
+                source.seek(position)
+                shutil.copyfileobj(source, target)
+            if self.sync:
+                sync_path(aside)
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    number: int
+    content: bytes
+    indexes: list[tuple[Segment, str]]  # those written since the last checkpoint
+
+
+@dataclass(slots=True)
+class SyncJob:
+    """Makes durable what a log held when the job began."""
+
+    folder: Folder
+    sizes: list[tuple[Segment, int]]
+    checkpoint: Checkpoint | None
+    end_offset: int
+    revision: int
+    done: bool = False
+
+    def run(self) -> None:
+        """Safe in any thread: it opens its own descriptors, and skips what the log has dropped since."""
+        paths = [(segment, segment.path) for segment, _ in self.sizes]
+        with self.folder.changing():
+            for segment, path in paths + (self.checkpoint.indexes if self.checkpoint else []):
+                try:
+                    sync_path(path)
+                except FileNotFoundError:
+                    if not (segment.retired or self.folder.closed):
+                        raise
+            if self.checkpoint:
+                self.folder.store(self.checkpoint)
+        self.done = True

@@ -1,0 +1,444 @@
+"""One partition's log."""
+
+import logging
+import os
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import NoReturn, TypeVar
+
+from kafkalite.log import by_time
+from kafkalite.log.folder import SyncJob
+from kafkalite.log.recovery import Recovery
+from kafkalite.log.scan import INCOMPLETE, MAX_RELATIVE_OFFSET, FlawError, flaw_of
+from kafkalite.log.segment import LogSlice, Segment
+from kafkalite.log.state import Renames
+from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError
+from kafkalite.model.ids import Records
+from kafkalite.model.topic_config import DAY_MS, TopicConfig
+from kafkalite.records.batch import HEADER, LENGTH_END, BatchHeader, read_header
+
+__all__ = ["Log", "LogDamagedError", "LogSlice", "SyncJob"]
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_BYTES = 64 << 20  # the most that recovery scans
+_BATCH_COST_BYTES = 1024  # scanning a batch takes as long as scanning this many more bytes
+_STAMP = struct.Struct(">qii")
+_base_offset = attrgetter("base_offset")
+_Found = TypeVar("_Found")
+
+
+class LogDamagedError(KafkaliteError):
+    """Stored bytes are not what was written. Only another replica can repair them."""
+
+    codes = (ErrorCode.KAFKA_STORAGE_ERROR,)
+
+
+class Log:
+    """Used from one thread. Failed I/O raises OSError, after which the log takes no more writes."""
+
+    def __init__(self, recovery: Recovery, config: TopicConfig) -> None:
+        recovery.run()
+        self.config = config
+        self.folder = recovery.folder
+        self.state = recovery.state
+        self.producers = self.state.producers
+        self.damage = recovery.damage
+        self.revision = 0  # counts the changes that were not appends
+        self._debt_bytes = recovery.scanned_bytes  # what a recovery would scan now
+        self._unlisted = 0  # segments made since the last checkpoint
+        self._refresh()
+        self.stored_offset = self.end_offset
+        if self.damage:
+            logger.error("The log is damaged, and ends at offset %d: %s", self.end_offset, self.damage)
+        elif recovery.changed and self.state.segments:
+            self.commit()
+
+    def _refresh(self) -> None:
+        segments = self.state.segments
+        self.start_offset = self.state.start_offset
+        self.end_offset = self.state.end_offset
+        self.last_epoch = self.state.epochs.last
+        self.size_bytes = sum(segment.size_bytes for segment in segments)
+        self._active = (
+            segments[-1] if segments and not self.damage else None
+        )  # None sends appends the slow way
+
+    # Appending
+
+    def append(self, batch: Records, header: BatchHeader, leader_epoch: int, now_ms: int) -> int:
+        """Append a producer's validated batch, and return its base offset."""
+        base_offset = self.end_offset
+        end_offset = base_offset + header.last_offset_delta + 1
+        size_bytes = LENGTH_END + header.length
+        if leader_epoch != self.last_epoch and leader_epoch < (self.last_epoch or 0):
+            raise ValueError(f"{self.folder.path} cannot take epoch {leader_epoch} after {self.last_epoch}")
+        segment = self._segment_for(size_bytes, end_offset, now_ms)
+        stamp = _STAMP.pack(base_offset, header.length, leader_epoch)
+        self._write(segment, [stamp, memoryview(batch)[_STAMP.size :]], size_bytes, now_ms)
+        self._note(segment, header, base_offset, leader_epoch, now_ms)
+        return base_offset
+
+    def append_replicated(self, records: Records, now_ms: int) -> None:
+        """Append the leader's batches as they are. If one is bad, none is appended."""
+        view = memoryview(records)
+        pending = self._checked_headers(view)
+        if pending and pending[0].base_offset < self.end_offset:
+            self._restart(pending[0].base_offset, self.start_offset)
+        first = 0
+        while first < len(pending):
+            header = pending[first]
+            if header.end_offset - self.end_offset > MAX_RELATIVE_OFFSET:
+                self._leap(header.base_offset)
+            segment = self._segment_for(header.size_bytes, header.end_offset, now_ms)
+            last, size_bytes, offset, gaps = first, 0, self.end_offset, False
+            while last < len(pending):
+                header = pending[last]
+                end_offset, grown = header.end_offset, size_bytes + LENGTH_END + header.length
+                if last > first and not self._fits(segment, grown, end_offset):
+                    break
+                last, size_bytes, offset, gaps = (
+                    last + 1,
+                    grown,
+                    end_offset,
+                    gaps or header.base_offset > offset,
+                )
+            if gaps and not segment.has_gaps:
+                segment.has_gaps = True
+                self._checkpoint()  # or recovery would take the gap for damage
+            self._write(segment, [view[:size_bytes]], size_bytes, now_ms)
+            for header in pending[first:last]:
+                self._note(segment, header, header.base_offset, header.leader_epoch, now_ms)
+            first, view = last, view[size_bytes:]
+
+    def _checked_headers(self, rest: memoryview) -> list[BatchHeader]:
+        found: list[BatchHeader] = []
+        offset, epoch = self.end_offset, self.last_epoch or 0
+        while rest:
+            cause: str | None = INCOMPLETE
+            if len(rest) >= HEADER.size:
+                header = read_header(rest)
+                # The leader's start offset, at which an empty follower begins, can lie inside a batch.
+                if not (found or self.size_bytes) and 0 <= header.base_offset < offset < header.end_offset:
+                    offset = header.base_offset
+                cause = flaw_of(header, rest, offset, epoch, gaps=True)
+            if cause:
+                message = (
+                    f"{self.folder.path.name} cannot take the leader's batch at offset {offset}: {cause}"
+                )
+                raise InvalidRecordError(message, ErrorCode.CORRUPT_MESSAGE)
+            found.append(header)
+            offset, epoch, rest = header.end_offset, header.leader_epoch, rest[LENGTH_END + header.length :]
+        return found
+
+    def _fits(self, segment: Segment, size_bytes: int, end_offset: int) -> bool:
+        return (
+            segment.size_bytes + size_bytes <= self.config.segment_bytes
+            and end_offset - segment.base_offset <= MAX_RELATIVE_OFFSET
+        )
+
+    def _segment_for(self, size_bytes: int, end_offset: int, now_ms: int) -> Segment:
+        segment = self._active
+        if segment is None or (
+            segment.size_bytes
+            and (
+                now_ms - segment.first_append_ms >= self.config.segment_ms
+                or not self._fits(segment, size_bytes, end_offset)
+            )
+        ):
+            segment = self.roll()
+        if self._debt_bytes > CHECKPOINT_BYTES and not self.folder.sync:
+            self._checkpoint()
+        segment.index_interval_bytes = self.config.index_interval_bytes
+        return segment
+
+    def _write(self, segment: Segment, parts: list[Records], size_bytes: int, now_ms: int) -> None:
+        if self.folder.failure:
+            self.folder.check_usable()
+        try:
+            segment.write(parts, size_bytes, now_ms)
+        except OSError as error:
+            self.folder.failure = error
+            raise
+        self.size_bytes += size_bytes
+        self._debt_bytes += size_bytes
+
+    def _note(self, segment: Segment, header: BatchHeader, base_offset: int, epoch: int, now_ms: int) -> None:
+        self.end_offset = end_offset = base_offset + header.last_offset_delta + 1
+        segment.note(header, end_offset)
+        self._debt_bytes += _BATCH_COST_BYTES
+        if epoch != self.last_epoch:
+            self.state.epochs.record(epoch, base_offset)
+            self.last_epoch = epoch
+        if header.producer_id >= 0:
+            self.producers.record(header, base_offset, now_ms)
+        if not self.folder.sync:
+            self.stored_offset = end_offset
+
+    def roll(self) -> Segment:
+        """Begin a new segment. Syncing the old one is left to the next sync job."""
+        self._check_writable()
+        segments, segment = self.state.segments, self.folder.segment(self.end_offset)
+        with self.folder.changing():
+            if segments:
+                segments[-1].summary()
+                segments[-1].forget_recent()
+            else:
+                self.folder.create()
+            segment.create()
+        segments.append(segment)
+        self._active = segment
+        self._unlisted += 1
+        # A checkpoint lists every segment, so writing one at each roll of a long log would be quadratic.
+        if not self.folder.sync and self._unlisted * 16 >= len(segments):
+            self._checkpoint()
+        return segment
+
+    def _leap(self, offset: int) -> None:
+        """Cross a gap that is too wide for an index entry."""
+        self._check_writable()
+        self.folder.create()
+        self.state.segments.append(self.folder.segment(offset))
+        self.commit()
+
+    def _check_writable(self) -> None:
+        self.folder.check_usable()
+        if self.damage:
+            raise LogDamagedError(self.damage)
+
+    # Reading
+
+    def slice(self, offset: int, *, end_offset: int, max_bytes: int) -> LogSlice | None:
+        """Whole batches of one segment, from the one that holds or follows `offset`.
+
+        None of them reaches past `end_offset`. The first is included whatever `max_bytes` is.
+        """
+        if offset >= self.end_offset or offset >= end_offset:
+            return None
+        segment = self._active
+        if segment is None or offset < segment.base_offset or not segment.size_bytes:
+            segment = next(self._segments_from(offset), None)
+            if segment is None:
+                return None
+        try:
+            return segment.slice(offset, end_offset, max_bytes, self.state.epochs)
+        except FlawError as flaw:
+            self.report_damage(segment, flaw)
+
+    def _segments_from(self, offset: int) -> Iterator[Segment]:
+        if self.folder.closed:
+            self.folder.check_usable()
+        segments = self.state.segments
+        for slot in range(max(0, bisect_right(segments, offset, key=_base_offset) - 1), len(segments)):
+            if segments[slot].size_bytes and segments[slot].end_offset > offset:
+                yield segments[slot]
+
+    def _search(self, segment: Segment, search: Callable[..., _Found], *arguments: object) -> _Found:
+        try:
+            return search(segment, *arguments, self.state.epochs)
+        except FlawError as flaw:
+            self.report_damage(segment, flaw)
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int] | None:
+        """The largest epoch up to `epoch` that wrote batches, and the offset at which it ends."""
+        return self.state.epochs.end_of(epoch, self.end_offset)
+
+    def epoch_at(self, offset: int) -> int | None:
+        """The end offset counts as part of the last epoch."""
+        return self.state.epochs.at(offset) if offset <= self.end_offset else None
+
+    def offset_for_time(self, timestamp_ms: int, end_offset: int) -> tuple[int, int] | None:
+        """The offset and timestamp of the first record below `end_offset` that is not older than the time."""
+        for segment in self._segments_from(self.start_offset):
+            if found := self._search(
+                segment, by_time.first_from, timestamp_ms, self.start_offset, end_offset
+            ):
+                return found
+        return None
+
+    def offset_of_max_timestamp(self, end_offset: int) -> tuple[int, int] | None:
+        """The offset and timestamp of the first record with the largest timestamp below `end_offset`."""
+        peaks = (
+            self._search(segment, by_time.peak, self.start_offset, end_offset)
+            for segment in self._segments_from(self.start_offset)
+        )
+        peak = max(peaks, default=-1)
+        return self.offset_for_time(peak, end_offset) if peak >= 0 else None
+
+    # Removing
+
+    def truncate(self, offset: int) -> None:
+        """Durably drop every batch that reaches past `offset`."""
+        if offset >= self.end_offset:
+            return
+        self._check_writable()
+        count = bisect_right(self.state.segments, offset, key=_base_offset)
+        if not count:
+            self._restart(offset, offset)
+            return
+        segment = self.state.segments[count - 1]
+        with self.folder.changing():
+            if offset < segment.end_offset:
+                segment.cut(self._search(segment, Segment.locate, offset)[0])
+            self.state.drop_after(segment)
+        self.commit()
+
+    def reset(self, offset: int) -> None:
+        """Durably drop everything, epochs and producers too, and continue from `offset`."""
+        self._check_writable()
+        self.state.epochs.rewind(0)
+        self.producers.rewind(0, ())
+        if self.state.segments or offset:
+            self._restart(offset, offset)
+
+    def _restart(self, base_offset: int, start_offset: int) -> None:
+        self._check_writable()
+        if not self.state.segments:
+            self.folder.create()
+        self.state.start_offset = base_offset
+        self.state.drop_after(None)
+        self.state.segments.append(self.folder.segment(base_offset))
+        self.state.start_offset = start_offset
+        self.commit()
+
+    def advance_start(self, offset: int) -> None:
+        """Durably hide the records below `offset`, or all there are, and drop the segments that empties."""
+        offset = min(offset, self.end_offset)
+        if offset <= self.start_offset:
+            return
+        self._check_writable()
+        segments = self.state.segments
+        if segments[-1].size_bytes and offset == self.end_offset:
+            self.roll()
+        count = bisect_right(segments, offset, key=_base_offset) - 1
+        self.state.start_offset = offset
+        self.replace(segments[:count], [], [])
+
+    def apply_retention(self, high_watermark: int, now_ms: int, producer_expiry_ms: int = DAY_MS) -> None:
+        if self._active is None:
+            return
+        config = self.config
+        self.expire_producers(now_ms - producer_expiry_ms)
+        start_offset, size_bytes = self.start_offset, self.size_bytes
+        for segment in self.state.segments if config.deletes else ():
+            size_bytes -= segment.size_bytes
+            age_ms = now_ms - max(segment.max_timestamp, segment.last_append_ms)
+            too_old = config.retention_ms is not None and age_ms > config.retention_ms
+            too_much = config.retention_bytes is not None and size_bytes >= config.retention_bytes
+            if segment.end_offset > high_watermark or not (too_old or too_much):
+                break
+            start_offset = segment.end_offset
+        self.advance_start(start_offset)
+        if self._active.size_bytes and now_ms - self._active.first_append_ms >= config.segment_ms:
+            self.roll()
+
+    def expire_producers(self, before_ms: int) -> None:
+        """Forget the producers whose last append was before the time."""
+        self.producers.expire(before_ms)
+
+    def replace(self, old: list[Segment], new: list[Segment], renames: Renames) -> None:
+        """Durably put `new`, whose files get their names by `renames`, in place of the first segments."""
+        for segment in old:
+            segment.retired = True
+            segment.close()
+        self.state.segments[: len(old)] = new
+        self.commit(renames)
+
+    # Damage
+
+    def report_damage(self, segment: Segment, flaw: FlawError) -> NoReturn:
+        """End the log before the flaw, as a recovery would, and raise. The log files are untouched."""
+        self.damage = f"{segment.path}, {flaw}"
+        self._active = None
+        self.revision += 1
+        logger.error("The log is damaged: %s", self.damage)
+        try:
+            segment.cut(flaw.position)
+        except FlawError as earlier:
+            self.report_damage(segment, earlier)
+        self.state.drop_after(segment)
+        self._refresh()
+        self.stored_offset = min(self.stored_offset, self.end_offset)
+        self.folder.suspect(segment)
+        raise LogDamagedError(self.damage)
+
+    def cut_damage(self) -> None:
+        """Move all from the damage on into `.damaged` files, so that the log can be refilled."""
+        if not self.damage:
+            return
+        self.folder.check_usable()
+        with self.folder.changing():
+            if not self.state.segments:
+                self.folder.create()
+                self.state.segments.append(self.folder.segment(self.end_offset))
+            self.folder.keep_aside(self.state.segments[-1])
+        logger.warning("Cut the log at offset %d, before its damage: %s", self.end_offset, self.damage)
+        self.damage = None
+        self.commit()
+
+    # Durability
+
+    def begin_sync(self) -> SyncJob | None:
+        """The work that would store all that is appended. Finish one job before beginning the next."""
+        if self.stored_offset == self.end_offset or self.folder.closed:
+            return None
+        due = self._unlisted or self._debt_bytes > CHECKPOINT_BYTES
+        return self._sync_job(with_checkpoint=bool(due) and not self.damage)
+
+    def finish_sync(self, job: SyncJob) -> None:
+        # Any other change since the job began has either synced everything or ended the log earlier.
+        if job.done and job.revision == self.revision and not self.folder.failure:
+            self.stored_offset = max(self.stored_offset, job.end_offset)
+            for segment, size_bytes in job.sizes:
+                segment.synced_bytes = max(segment.synced_bytes, size_bytes)
+
+    def _sync_job(self, *, with_checkpoint: bool, unsettled: Renames | None = None) -> SyncJob:
+        self.folder.check_usable()
+        sizes = []
+        for segment in reversed(self.state.segments) if self.folder.sync else ():
+            if segment.end_offset <= self.stored_offset:
+                break
+            if segment.synced_bytes < segment.size_bytes:
+                sizes.append((segment, segment.size_bytes))
+        checkpoint = None
+        if with_checkpoint:
+            with self.folder.changing():
+                checkpoint = self.folder.checkpoint(self.state, unsettled)
+            self._debt_bytes = self._unlisted = 0
+        return SyncJob(self.folder, sizes[::-1], checkpoint, self.end_offset, self.revision)
+
+    def _checkpoint(self, unsettled: Renames | None = None) -> None:
+        job = self._sync_job(with_checkpoint=True, unsettled=unsettled)
+        job.run()
+        self.finish_sync(job)
+
+    def commit(self, renames: Renames | None = None) -> None:
+        """Make the files match the state. The first checkpoint decides; recovery can do the rest."""
+        self.revision += 1
+        self._refresh()
+        self.stored_offset = min(self.stored_offset, self.end_offset)
+        self._checkpoint(renames or [])
+        with self.folder.changing():
+            self.folder.settle(self.state.segments, renames or [])
+        self._checkpoint()
+
+    def drop_unsynced(self) -> None:
+        """Do to the segments what a power cut may, and abandon the log. For fault tests."""
+        self.close(discard=True)
+        for segment in self.state.segments:
+            os.truncate(segment.path, segment.synced_bytes)
+
+    def close(self, *, discard: bool = False) -> None:
+        """Leave a checkpoint at the end, so that the next open scans nothing, unless `discard`."""
+        try:
+            behind = self._debt_bytes or self._unlisted or self.stored_offset < self.end_offset
+            if behind and not (discard or self.damage or self.folder.failure or self.folder.closed):
+                self._checkpoint()
+        finally:
+            self.folder.close()
+            self.revision += 1
+            self._active = None
+            for segment in self.state.segments:
+                segment.close()

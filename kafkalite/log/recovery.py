@@ -1,0 +1,169 @@
+"""Opening a log: take the checkpoint's word for what it covers, and check the rest."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+
+from kafkalite.log.files import sync_path
+from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_topic_id
+from kafkalite.log.scan import INCOMPLETE, FlawError, is_torn
+from kafkalite.log.segment import Segment
+from kafkalite.log.state import LogState
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Recovery:
+    folder: Folder
+    index_interval_bytes: int
+    rebooted: bool = False  # unsynced bytes may be missing, or present in part
+    trusted: bool = True  # False if the checkpoint itself may describe such bytes
+
+    state: LogState = field(default_factory=LogState)
+    damage: str | None = None
+    changed: bool = False  # the checkpoint must be written again, and the files settled
+    scanned_bytes: int = 0
+
+    _listed: set[int] = field(default_factory=set)  # the segments that the checkpoint vouches for
+    _suspects: set[int] = field(default_factory=set)
+    _sizes: dict[int, int] = field(default_factory=dict)
+    _known_offset: int = 0  # the epochs and producers cover the batches below it
+
+    def run(self) -> None:
+        folder = self.folder
+        folder.claimed = folder.claim.exists()
+        if folder.path.is_dir():
+            self._load()
+        if not self.state.segments:
+            if folder.claimed:
+                self.damage = f"{folder.path}, position 0: the partition's files are missing"
+            return
+        candidates, self.state.segments = self.state.segments, []
+        for segment in candidates:
+            if not self._take(segment, is_last=segment is candidates[-1]):
+                break
+        self.state.rewind(self.state.end_offset)
+        if folder.sync and self.scanned_bytes:
+            sync_path(folder.path, folder=True)
+
+    def _load(self) -> None:
+        folder = self.folder
+        if read_topic_id(folder.path / METADATA) is None:
+            folder.create()
+        path = folder.path / CHECKPOINT
+        decoded = LogState.decode(path.read_bytes(), folder.path, folder.files) if path.exists() else None
+        if decoded:
+            self.state, unsettled = decoded
+            if unsettled is not None:
+                folder.settle(self.state.segments, unsettled)
+                self.changed = True
+        elif folder.claimed:
+            logger.warning("%s is missing or damaged: checking the whole log", path)
+        for leftover in folder.path.glob(f"*{CLEANED}"):
+            leftover.unlink()
+        for base_offset, kind, path in folder.listing():
+            if kind == "log":
+                self._sizes[base_offset] = path.stat().st_size
+            elif kind == "suspect":
+                self._suspects.add(base_offset)
+        self.changed |= bool(self._suspects) or not folder.claimed
+        self._list_segments(vouched=bool(decoded) and self.trusted, ever_stored=folder.claimed)
+
+    def _list_segments(self, *, vouched: bool, ever_stored: bool) -> None:
+        state = self.state
+        if vouched:
+            self._listed = {segment.base_offset for segment in state.segments}
+            self._known_offset, after = state.end_offset, state.segments[-1].base_offset
+        else:
+            after = state.segments[0].base_offset - 1 if state.segments else -1
+            state.segments = []
+            first = min((base for base in self._sizes if base > after), default=0)
+            state.epochs.rewind(first)
+            state.producers.rewind(first, ())
+            state.start_offset, state.cleaned_offset = max(state.start_offset, first), 0
+        for base_offset in self._sizes:
+            if base_offset > after:
+                state.segments.append(segment := self.folder.segment(base_offset))
+                segment.has_gaps = ever_stored and not vouched
+                segment.index_interval_bytes = self.index_interval_bytes
+                self.changed = True
+
+    def _take(self, segment: Segment, *, is_last: bool) -> bool:
+        """Add what is sound of a segment to the log. False if the log ends with it."""
+        segments, base_offset = self.state.segments, segment.base_offset
+        listed = base_offset in self._listed
+        if segments and not listed and base_offset != segments[-1].end_offset:
+            cause = f"offset {segments[-1].end_offset} is next, but the next segment begins at {base_offset}"
+            self._stop(segments[-1], cause, torn=self._nothing_stored_after(segments[-1]))
+            return False
+        segments.append(segment)
+        promised, last_position = segment.size_bytes, segment.last_position
+        size_bytes = self._sizes.get(base_offset)
+        if size_bytes is None:
+            segment.clear()
+            self._stop(segment, "the file is missing", torn=is_last and not promised)
+            return False
+        suspect = base_offset in self._suspects
+        if (
+            suspect
+            or size_bytes < promised
+            or not (listed and segment.offsets.fit_file() and segment.times.fit_file())
+        ):
+            segment.clear()
+            self.changed = True
+        try:
+            self._scan(segment, size_bytes, promised)
+            if size_bytes < promised:
+                raise FlawError(size_bytes, INCOMPLETE)
+        except FlawError as flaw:
+            cut_short = size_bytes < promised and flaw.position == last_position
+            torn = (
+                not suspect
+                and (flaw.position >= promised or cut_short)
+                and self._nothing_stored_after(segment)
+                and is_torn(segment.fileno(), flaw, segment.end_offset, rebooted=self.rebooted)
+            )
+            self._stop(segment, flaw.cause, torn=torn)
+            return False
+        return True
+
+    def _scan(self, segment: Segment, size_bytes: int, promised: int) -> None:
+        if segment.size_bytes == size_bytes:
+            return
+        self.scanned_bytes += size_bytes - segment.size_bytes
+        epochs, producers = self.state.epochs, self.state.producers
+        if size_bytes > promised:
+            segment.last_append_ms = os.stat(segment.path).st_mtime_ns // 1_000_000
+            segment.first_append_ms = segment.first_append_ms if promised else segment.last_append_ms
+        if self.folder.sync:  # a killed process leaves bytes that only the page cache holds
+            sync_path(segment.path)
+        try:
+            for header in segment.scan(size_bytes):
+                epoch, known = header.leader_epoch, header.base_offset < self._known_offset
+                if epoch != epochs.at(header.base_offset) if known else epoch < (epochs.last or -1):
+                    raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
+                if not known:
+                    epochs.record(epoch, header.base_offset)
+                    if header.producer_id >= 0:
+                        producers.record(header, header.base_offset, segment.last_append_ms)
+        finally:
+            segment.forget_recent()
+            segment.synced_bytes = segment.size_bytes
+
+    def _nothing_stored_after(self, segment: Segment) -> bool:
+        if any(base_offset > segment.base_offset for base_offset in self._listed):
+            return False
+        # A sync lists a new segment before it reports any of it stored, so a power cut may take the unlisted.
+        if self.rebooted and (self._listed or not self.trusted or not self.folder.claimed):
+            return True
+        return not any(size for base_offset, size in self._sizes.items() if base_offset > segment.base_offset)
+
+    def _stop(self, segment: Segment, cause: str, *, torn: bool) -> None:
+        place = f"{segment.path}, position {segment.size_bytes}: {cause}"
+        if torn:
+            logger.warning("Cutting a torn tail at offset %d: %s", segment.end_offset, place)
+            self.changed = True
+        else:
+            self.damage = place
+            self.folder.suspect(segment)

@@ -1,0 +1,320 @@
+"""One file of batches with its two indexes."""
+
+import errno
+import logging
+import operator
+import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kafkalite.log.epochs import Epochs
+from kafkalite.log.files import OpenFiles
+from kafkalite.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
+from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, headers
+from kafkalite.model.ids import Records
+from kafkalite.records.batch import LENGTH_END, BatchHeader
+
+logger = logging.getLogger(__name__)
+
+_RECENT_BATCHES = 64
+_PENDING_INDEX_BYTES = 512
+_SUMMARY = (
+    "end_offset",
+    "size_bytes",
+    "last_position",
+    "max_timestamp",
+    "offset_of_max",
+    "first_append_ms",
+    "last_append_ms",
+    "has_gaps",
+    "first_tombstone",
+    "index_interval_bytes",
+    "_indexed_position",
+    "_indexed_timestamp",
+)
+_summarize = operator.attrgetter(*_SUMMARY)
+
+
+@dataclass(slots=True)
+class LogSlice:
+    """Whole batches of one segment, valid until the log next changes."""
+
+    _segment: "Segment"
+    position: int
+    size_bytes: int
+    end_offset: int  # where the next read starts
+
+    def fileno(self) -> int:
+        """Use it at once: opening another segment may close it."""
+        return self._segment.fileno()
+
+    def read(self) -> bytes:
+        records = os.pread(self._segment.fileno(), self.size_bytes, self.position)
+        if len(records) != self.size_bytes:
+            raise OSError(errno.EIO, "the segment has shrunk", self._segment.path)
+        return records
+
+
+class Segment:
+    """The entries of the offset index cut the file into spans: span 0 precedes the first entry."""
+
+    def __init__(self, folder: Path, base_offset: int, files: OpenFiles, suffix: str = "") -> None:
+        stem = f"{folder}/{base_offset:020d}"
+        self.base_offset = base_offset
+        self.path = f"{stem}.log{suffix}"
+        self.offsets = Index(f"{stem}.index{suffix}", OFFSET_ENTRY, files)
+        self.times = Index(f"{stem}.timeindex{suffix}", TIME_ENTRY, files)
+        self._files = files
+        self.first_append_ms = self.last_append_ms = 0
+        self.has_gaps = False  # compaction, here or on the leader, has removed whole batches
+        self.first_tombstone: tuple[int, int] | None = None  # its delete horizon, and its batch's end offset
+        self.index_interval_bytes = 4096
+        self.synced_bytes = 0
+        self.retired = False  # its files are no longer the log's
+        self._unchecked: bytearray | None = None  # a flag for each span that came from an earlier process
+        self._inherited = False  # neither the indexes nor `_unchecked` have been looked at yet
+        self._inherited_spans = 0
+        self._empty()
+
+    def _empty(self) -> None:
+        self.end_offset = self.base_offset
+        self.size_bytes = self.last_position = self._indexed_position = 0
+        self.max_timestamp = self._indexed_timestamp = self.offset_of_max = -1
+        self.forget_recent()
+
+    def forget_recent(self) -> None:
+        # The boundaries of the last batches, so that a reader at the tail needs no index.
+        self._recent_offsets = array("q", [self.end_offset])
+        self._recent_positions = array("q", [self.size_bytes])
+
+    @property
+    def paths(self) -> tuple[str, str, str]:
+        return self.path, self.offsets.path, self.times.path
+
+    def fileno(self) -> int:
+        return self._files.descriptor(self.path)
+
+    def create(self) -> None:
+        for path in reversed(self.paths):
+            open(path, "wb").close()
+
+    def close(self) -> None:
+        for path in self.paths:
+            self._files.forget(path)
+
+    def summary(self) -> list[Any]:
+        """All that `restore` needs to use the files without reading them."""
+        offsets, times = self.offsets, self.times
+        offsets.flush()
+        times.flush()
+        return [offsets.written_bytes, offsets.crc, times.written_bytes, times.crc, *_summarize(self)]
+
+    def restore(self, summary: list[Any], *, inherited: bool) -> None:
+        self.offsets.written_bytes, self.offsets.crc, self.times.written_bytes, self.times.crc = summary[:4]
+        for name, value in zip(_SUMMARY, summary[4:], strict=True):
+            setattr(self, name, value)
+        self.synced_bytes = self.size_bytes
+        self._inherited = inherited and self.size_bytes > 0
+        self._unchecked = bytearray() if self._inherited else None
+        self._inherited_spans = len(self.offsets) + 1
+        self.forget_recent()
+
+    def clear(self) -> None:
+        """Forget the batches, so that they can be noted again. The log file is untouched."""
+        self.offsets.keep(0)
+        self.times.keep(0)
+        self._inherited, self._unchecked = False, None
+        self._empty()
+
+    def write(self, parts: list[Records], size_bytes: int, now_ms: int) -> None:
+        """Add bytes to the file, all or none. They are invisible until their batches are noted."""
+        if len(self.offsets.pending) >= _PENDING_INDEX_BYTES:
+            self.offsets.flush()
+            self.times.flush()
+        descriptor = self._files.descriptor(self.path)
+        written = os.writev(descriptor, parts)
+        if written != size_bytes:
+            rest = memoryview(b"".join(parts))[written:]
+            try:
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            except OSError:
+                os.ftruncate(descriptor, self.size_bytes)
+                raise
+        if not self.size_bytes:
+            self.first_append_ms = now_ms
+        self.last_append_ms = now_ms
+
+    def note(self, header: BatchHeader, end_offset: int) -> None:
+        """Take in the batch that lies at the segment's end."""
+        position = self.last_position = self.size_bytes
+        if header.max_timestamp > self.max_timestamp and header.record_count:
+            self.max_timestamp, self.offset_of_max = header.max_timestamp, end_offset - 1
+        if position - self._indexed_position > self.index_interval_bytes:
+            self.offsets.add(end_offset - 1 - self.base_offset, position)
+            self._indexed_position = position
+            if self.max_timestamp > self._indexed_timestamp:
+                self.times.add(self.max_timestamp, self.offset_of_max - self.base_offset)
+                self._indexed_timestamp = self.max_timestamp
+        self.end_offset = end_offset
+        self.size_bytes = position = position + LENGTH_END + header.length
+        self._recent_offsets.append(end_offset)
+        self._recent_positions.append(position)
+        if len(self._recent_offsets) > 2 * _RECENT_BATCHES:
+            del self._recent_offsets[:_RECENT_BATCHES], self._recent_positions[:_RECENT_BATCHES]
+
+    def scan(self, limit: int, epochs: Epochs | None = None) -> Iterator[BatchHeader]:
+        """Check and note the file's batches from the segment's end to `limit`, each after it is yielded."""
+        for header, _ in checked_batches(
+            self.fileno(), self.size_bytes, limit, self.end_offset, gaps=self.has_gaps, epochs=epochs
+        ):
+            if header.end_offset - self.base_offset > MAX_RELATIVE_OFFSET:
+                raise FlawError(self.size_bytes, f"offset {header.base_offset} is too far into the segment")
+            yield header
+            self.note(header, header.end_offset)
+
+    def cut(self, position: int) -> None:
+        """Forget the batches from `position` on. The log file is untouched."""
+        if position >= self.size_bytes:
+            return
+        self._prepare()
+        span = self.offsets.count_up_to(position - 1, column=1)
+        last, start = self.offsets[span - 1] if span else (-1, 0)
+        self.offsets.keep(span)
+        self.times.keep(self.times.count_up_to(last, column=1))
+        self._empty()
+        if self.times:
+            self.max_timestamp, relative = self.times[len(self.times) - 1]
+            self._indexed_timestamp, self.offset_of_max = self.max_timestamp, self.base_offset + relative
+        self.size_bytes = self._indexed_position = start
+        for _, header in headers(self.fileno(), start, position):
+            self.note(header, header.end_offset)
+        self.forget_recent()
+        self.synced_bytes = min(self.synced_bytes, position)
+        if self._unchecked:
+            del self._unchecked[span + 1 :]
+
+    def slice(self, offset: int, end_offset: int, max_bytes: int, epochs: Epochs) -> LogSlice | None:
+        """See `Log.slice`. `offset` is below the segment's end."""
+        offsets = self._recent_offsets
+        first = bisect_right(offsets, offset) - 1
+        if first < 0:
+            return self._slice_by_index(offset, end_offset, max_bytes, epochs)
+        positions = self._recent_positions
+        start = positions[first]
+        last = bisect_right(offsets, end_offset, first) - 1
+        if last <= first:
+            return None
+        if positions[last] - start > max_bytes:
+            last = max(first + 1, bisect_right(positions, start + max_bytes, first) - 1)
+        return LogSlice(self, start, positions[last] - start, offsets[last])
+
+    def _slice_by_index(
+        self, offset: int, end_offset: int, max_bytes: int, epochs: Epochs
+    ) -> LogSlice | None:
+        start, header = self.locate(offset, epochs)
+        if header.end_offset > end_offset:
+            return None
+        stop, next_offset = start + header.size_bytes, header.end_offset
+        limit = min(start + max_bytes, self.size_bytes)
+        if stop < limit:
+            by_offset = self.offsets.count_up_to(end_offset - 1 - self.base_offset)
+            by_size = self.offsets.count_up_to(limit, column=1)
+            self._check(self.offsets.count_up_to(start, column=1), min(by_offset, by_size), epochs)
+            # The first batch of this span is sure to fit, so the walk can begin there.
+            resume = max(stop, self._span_start(min(by_offset, by_size - 1)))
+            for position, header in headers(
+                self.fileno(), resume, self._span_start(min(by_offset, by_size) + 1)
+            ):
+                if position + header.size_bytes > limit or header.end_offset > end_offset:
+                    break
+                stop, next_offset = position + header.size_bytes, header.end_offset
+        return LogSlice(self, start, stop - start, next_offset)
+
+    def locate(self, offset: int, epochs: Epochs) -> tuple[int, BatchHeader]:
+        """The position and header of the batch that holds or follows `offset`, which is below the end."""
+        self._prepare()
+        first = self.offsets.count_up_to(offset - self.base_offset)
+        for span in (first, first + 1):
+            self._check(span, span, epochs)
+            for position, header in headers(
+                self.fileno(), self._span_start(span), self._span_start(span + 1)
+            ):
+                if header.end_offset > offset:
+                    return position, header
+        raise FlawError(self._span_start(first), f"offset {offset} is not where the index has it")
+
+    def last_headers(self, span_count: int) -> Iterator[BatchHeader]:
+        self._prepare()
+        start = self._span_start(len(self.offsets) + 1 - span_count)
+        for header, _ in checked_batches(self.fileno(), start, self.size_bytes, self.base_offset, gaps=True):
+            yield header
+
+    def offset_before_time(self, timestamp_ms: int) -> int:
+        """An offset shortly before the first batch that reaches the timestamp."""
+        self._prepare()
+        slot = self.times.count_up_to(timestamp_ms - 1)
+        return self.indexed_offset_below(
+            self.base_offset + self.times[slot][1] if slot < len(self.times) else self.end_offset
+        )
+
+    def indexed_offset_below(self, offset: int) -> int:
+        self._prepare()
+        count = self.offsets.count_up_to(offset - 1 - self.base_offset)
+        return self.base_offset + (self.offsets[count - 1][0] if count else 0)
+
+    def indexed_peak_below(self, offset: int) -> tuple[int, int]:
+        """The last time entry below the offset. It covers all up to `indexed_offset_below(offset)`."""
+        self._prepare()
+        count = self.times.count_up_to(offset - 1 - self.base_offset, column=1)
+        timestamp, relative = self.times[count - 1] if count else (-1, 0)
+        return timestamp, self.base_offset + relative
+
+    def _span_start(self, span: int) -> int:
+        if span <= 0:
+            return 0
+        return self.offsets[span - 1][1] if span <= len(self.offsets) else self.size_bytes
+
+    def _prepare(self) -> None:
+        """Before the first use of inherited indexes, check them."""
+        if not self._inherited:
+            return
+        if self.offsets.is_intact() and self.times.is_intact():
+            self._inherited, self._unchecked = False, bytearray(b"\1") * self._inherited_spans
+            return
+        logger.warning("Rebuilding the damaged indexes of %s", self.path)
+        size_bytes = self.size_bytes
+        self.clear()
+        for _ in self.scan(size_bytes):
+            pass
+
+    def _check(self, first_span: int, last_span: int, epochs: Epochs) -> None:
+        """Check the batches of those spans that this process has neither written nor checked."""
+        unchecked = self._unchecked
+        if not unchecked or (first_span := unchecked.find(1, first_span, last_span + 1)) < 0:
+            return
+        last_span = unchecked.rfind(1, first_span, last_span + 1)
+        start, limit = self._span_start(first_span), self._span_start(last_span + 1)
+        descriptor, offset = self.fileno(), self.base_offset
+        if first_span:
+            offset += (
+                self.offsets[first_span - 1][0] - next(headers(descriptor, start, limit))[1].last_offset_delta
+            )
+        try:
+            for header, _ in checked_batches(
+                descriptor, start, limit, offset, gaps=self.has_gaps, epochs=epochs
+            ):
+                offset = header.end_offset
+        except FlawError as flaw:
+            # Where gaps are allowed, a raised offset shows only at a later batch.
+            raise FlawError(start, flaw.cause) if self.has_gaps else flaw from None
+        following = (
+            self.offsets[last_span][0] + self.base_offset if limit < self.size_bytes else self.end_offset
+        )
+        if offset > following:
+            raise FlawError(start, f"the batches from here reach offset {offset}, past {following}")
+        unchecked[first_span : last_span + 1] = bytes(last_span + 1 - first_span)

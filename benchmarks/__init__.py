@@ -1,0 +1,1 @@
+"""kafkalite beside Apache Kafka, on one machine: `python -m benchmarks --help`."""

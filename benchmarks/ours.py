@@ -1,0 +1,138 @@
+"""Our side: a kafkalite cluster, driven by the native client."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from benchmarks.confluent import HEARTBEAT_MS
+from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning
+from kafkalite import Admin, Cluster, Consumer, Producer
+
+SETUP_CONFIG = {Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"}}
+
+
+class NativeWriter:
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+
+    def send(self, topic: str, value: bytes, partition: int) -> None:
+        self._producer.send(topic, value, partition=partition)
+
+    def send_pairs(self, topic: str, pairs: Sequence[Pair]) -> None:
+        send = self._producer.send
+        for key, value in pairs:
+            send(topic, value, key=key)
+
+    def send_table(self, topic: str, table: pa.Table) -> None:
+        self._producer.send_arrow(topic, table)
+
+    def flush(self) -> None:
+        self._producer.flush()
+
+
+class NativeReader:
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+
+    def assign(self, topic: str, offset: int) -> None:
+        partitions = [(topic, index) for index in range(PARTITIONS)]
+        self._consumer.assign(partitions)
+        for partition in partitions:
+            self._consumer.seek(partition, offset)
+
+    def poll_pairs(self, wanted: int) -> list[Pair]:
+        return [(record.key, record.value) for record in self._consumer.poll(timeout=1.0)]
+
+    def poll_table(self, wanted: int) -> pa.Table:
+        return self._consumer.poll_arrow(timeout=1.0)
+
+
+class NativeMember:
+    def __init__(self, consumer: Consumer, topic: str) -> None:
+        self._consumer = consumer
+        self._topic = topic
+
+    def poll(self, timeout: float) -> bool:
+        return bool(self._consumer.poll(timeout=timeout))
+
+    def owned(self) -> list[int]:
+        return [index for _, index in self._consumer.assignment()]
+
+    def commit(self, offset: int) -> None:
+        self._consumer.commit({(self._topic, 0): offset})
+
+    def committed(self) -> int | None:
+        return self._consumer.committed((self._topic, 0))
+
+
+class Ours(Deployment):
+    side = "ours"
+
+    def __init__(self, cluster: Cluster, admin: Admin, settings: dict[str, object]) -> None:
+        self._cluster = cluster
+        self._admin = admin
+        self.settings = settings
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return self._cluster.bootstrap_servers
+
+    def pids(self) -> list[int]:
+        return list(self._cluster.pids())
+
+    def controller(self) -> int:
+        return self._cluster.controller()
+
+    def kill(self, broker: int) -> None:
+        self._cluster.broker(broker).kill()
+
+    def start(self, broker: int) -> None:
+        self._cluster.broker(broker).start()
+
+    def create_topic(self, name: str, partitions: int, config: dict[str, str]) -> None:
+        self._admin.create_topic(name, partitions=partitions, replication_factor=BROKERS, config=config)
+
+    def delete_topic(self, name: str) -> None:
+        self._admin.delete_topic(name)
+
+    def placements(self, topic: str) -> list[Placement]:
+        partitions = self._admin.describe_topic(topic).partitions
+        return [Placement(each.leader, len(each.isr)) for each in partitions]
+
+    @contextmanager
+    def writer(self, tuning: Tuning) -> Iterator[NativeWriter]:
+        servers = self._cluster.grpc_servers
+        with Producer(servers) if tuning is Tuning.THROUGHPUT else Producer(servers, linger_ms=0) as producer:
+            yield NativeWriter(producer)
+
+    @contextmanager
+    def reader(self) -> Iterator[NativeReader]:
+        with Consumer(self._cluster.grpc_servers, enable_auto_commit=False) as consumer:
+            yield NativeReader(consumer)
+
+    @contextmanager
+    def member(self, group: str, topic: str) -> Iterator[NativeMember]:
+        servers = self._cluster.grpc_servers
+        with Consumer(
+            servers, group_id=group, heartbeat_interval_ms=HEARTBEAT_MS, enable_auto_commit=False
+        ) as consumer:
+            consumer.subscribe([topic])
+            yield NativeMember(consumer, topic)
+
+    def warm_up(self, scale: float) -> None:
+        """There is no JIT to warm."""
+
+
+@contextmanager
+def deploy(setup: Setup) -> Iterator[Ours]:
+    config = SETUP_CONFIG.get(setup, {})
+    synced = setup is Setup.SYNCED
+    client = "defaults; linger_ms=0 where one record is in flight"
+    with ExitStack() as stack:
+        data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory())) if synced else None
+        cluster = stack.enter_context(Cluster(brokers=BROKERS, data_dir=data_dir, config=config))
+        admin = stack.enter_context(Admin(cluster.grpc_servers))
+        yield Ours(cluster, admin, {"broker": config, "synced": synced, "client": client})

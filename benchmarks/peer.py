@@ -1,0 +1,126 @@
+"""The peer's side: Apache Kafka, driven by confluent-kafka."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+
+from confluent_kafka import libversion
+from confluent_kafka.cimpl import NewTopic
+
+from benchmarks import confluent, workloads
+from benchmarks.sides import (
+    BROKERS,
+    WAIT_SECONDS,
+    Deployment,
+    Member,
+    Placement,
+    Reader,
+    Setup,
+    Tuning,
+    Writer,
+    wait_until,
+)
+from tests.apache import KAFKA_VERSION, ApacheKafka
+from tests.apache.cluster import JVM_FLAGS
+
+CONFIG = {
+    "group.initial.rebalance.delay.ms": "0",
+    "auto.create.topics.enable": "false",
+    "socket.send.buffer.bytes": "-1",
+    "socket.receive.buffer.bytes": "-1",
+    "replica.socket.receive.buffer.bytes": "-1",
+    # A deleted topic's dirty pages would otherwise be written back during later cases.
+    "log.segment.delete.delay.ms": "500",
+    "log.initial.task.delay.ms": "500",
+}
+SETUP_CONFIG = {
+    # The cleaner's map alone takes 128 MB by default.
+    Setup.SMALL_HEAP: {"log.cleaner.dedupe.buffer.size": str(2 << 20)},
+    Setup.SHORT_TIMEOUTS: {
+        "broker.heartbeat.interval.ms": "200",
+        "broker.session.timeout.ms": "1000",
+        "controller.quorum.fetch.timeout.ms": "800",
+        "controller.quorum.election.timeout.ms": "300",
+        "controller.quorum.election.backoff.max.ms": "300",
+        "replica.fetch.backoff.ms": "50",
+    },
+}
+SMALL_HEAP = "96M"
+WARM_UP_REQUESTS = 10_000
+
+
+class Peer(Deployment):
+    side = "peer"
+
+    def __init__(self, kafka: ApacheKafka, settings: dict[str, object]) -> None:
+        self._kafka = kafka
+        self._is_warm = False
+        self.settings = settings
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return self._kafka.bootstrap_servers
+
+    def pids(self) -> list[int]:
+        return self._kafka.pids()
+
+    def controller(self) -> int:
+        return self._kafka.controller()
+
+    def kill(self, broker: int) -> None:
+        self._kafka.kill(broker)
+
+    def start(self, broker: int) -> None:
+        self._kafka.start(broker)
+
+    def create_topic(self, name: str, partitions: int, config: dict[str, str]) -> None:
+        topic = NewTopic(name, partitions, BROKERS, config=config)
+        self._kafka.admin.create_topics([topic])[name].result(WAIT_SECONDS)
+        wait_until(lambda: len(self.placements(name)) == partitions, f"{name} to appear")
+
+    def delete_topic(self, name: str) -> None:
+        self._kafka.admin.delete_topics([name])[name].result(WAIT_SECONDS)
+
+    def placements(self, topic: str) -> list[Placement]:
+        partitions = self._kafka.admin.list_topics(timeout=WAIT_SECONDS).topics.get(topic)
+        found = sorted(partitions.partitions.items()) if partitions else []
+        return [Placement(each.leader if each.leader >= 0 else None, len(each.isrs)) for _, each in found]
+
+    def writer(self, tuning: Tuning) -> AbstractContextManager[Writer]:
+        return closing(confluent.ConfluentWriter(self.bootstrap_servers, confluent.TUNINGS[tuning]))
+
+    def reader(self) -> AbstractContextManager[Reader]:
+        return closing(confluent.ConfluentReader(self.bootstrap_servers))
+
+    def member(self, group: str, topic: str) -> AbstractContextManager[Member]:
+        return confluent.member(self.bootstrap_servers, group, topic)
+
+    def warm_up(self, scale: float) -> None:
+        """The JIT compiles by call count, so send many small requests, plain and compressed."""
+        if self._is_warm:
+            return
+        self._is_warm = True
+        table = workloads.synthetic(max(1, int(WARM_UP_REQUESTS * scale)) * 10, 100)
+        with self.topic() as topic, self.reader() as reader:
+            reader.assign(topic, 0)
+            for codec in ("none", "lz4"):
+                settings = {"linger.ms": 0, "batch.num.messages": 20, "compression.type": codec}
+                with closing(confluent.ConfluentWriter(self.bootstrap_servers, settings)) as writer:
+                    writer.send_table(topic, table)
+                    writer.flush()
+                workloads.read_table(reader, len(table))
+
+
+@contextmanager
+def deploy(setup: Setup) -> Iterator[Peer]:
+    config = CONFIG | SETUP_CONFIG.get(setup, {})
+    heap = SMALL_HEAP if setup is Setup.SMALL_HEAP else "1G"
+    settings: dict[str, object] = {
+        "kafka": KAFKA_VERSION,
+        "heap": heap,
+        "jvm": JVM_FLAGS,
+        "broker": config,
+        "librdkafka": libversion()[0],
+        "client": confluent.SETTINGS,
+    }
+    with ApacheKafka(BROKERS, config, heap) as kafka:
+        yield Peer(kafka, settings)

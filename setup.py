@@ -12,10 +12,14 @@ COMPILED_MODULES = [
     "kafkalite.records.admission",
     "kafkalite.records.buffer",
     "kafkalite.records.builder",
+    "kafkalite.records.compaction",
     "kafkalite.records.cursor",
+    "kafkalite.records.from_columns",
+    "kafkalite.records.key_hash",
     "kafkalite.records.partitioner",
     "kafkalite.records.reader",
     "kafkalite.records.search",
+    "kafkalite.records.to_columns",
 ]
 
 
@@ -38,7 +42,11 @@ class BuildAllOrNone(build_ext):
 
 def extension(module: str) -> Extension:
     # Timestamps and hashes wrap around, as they do in Java.
-    return Extension(module, [module.replace(".", "/") + ".py"], extra_compile_args=["-O2", "-g0", "-fwrapv"])
+    return Extension(
+        module,
+        [module.replace(".", "/") + ".py"],
+        extra_compile_args=["-O2", "-g0", "-fwrapv", "-Wno-array-bounds"],
+    )
 
 
 setup(

@@ -160,7 +160,6 @@ class Cursor:
     def _refuse(self, reason: str) -> cython.int:
         with cython.gil:
             raise InvalidRecordError(f"the batch at offset {self.base_offset} is malformed: {reason}")
-        return 0
 
     def _header_field(self, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.longlong:
         """A signed big-endian number."""

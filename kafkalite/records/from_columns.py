@@ -1,6 +1,8 @@
 # cython: cdivision=True
 """Routes the rows of buffers that are laid out as Arrow's are into each partition's batches."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,7 +39,7 @@ class Column:
     width: cython.Py_ssize_t
     has_nulls: cython.bint
     is_absent: cython.bint
-    indices: "Column"
+    indices: Column
     is_dictionary: cython.bint
     start: cython.Py_ssize_t
 
@@ -134,6 +136,7 @@ class Rows:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def encode_headers(self, row: cython.Py_ssize_t) -> cython.bint:
         """Leaves them in `headers`. Called once for each row, in order. False if a header has no key."""
         self.headers.size = 0
@@ -214,6 +217,7 @@ class Router:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def _check_row(self, rows: Rows, row: cython.Py_ssize_t) -> cython.int:
         if not rows.encode_headers(row):
             with cython.gil:
@@ -242,6 +246,7 @@ class Router:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def _route_row(self, rows: Rows, row: cython.Py_ssize_t) -> cython.int:
         key_size: cython.Py_ssize_t = rows.keys.find(row)
         value_size: cython.Py_ssize_t = rows.values.find(row)
@@ -260,6 +265,7 @@ class Router:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def _partition_of(self, rows: Rows, row: cython.Py_ssize_t, key_size: cython.Py_ssize_t) -> cython.int:
         if not rows.partitions.is_null(row):
             named: cython.longlong = rows.partitions.number(row)
@@ -275,6 +281,7 @@ class Router:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def _put(
         self,
         builder: BatchBuilder,
@@ -327,7 +334,7 @@ class Router:
 
 @cython.cfunc
 @cython.nogil
+@cython.exceptval(-1, check=False)
 def _refuse_malformed() -> cython.int:
     with cython.gil:
         raise InvalidRequestError("the table is malformed: a column points outside its own buffers")
-    return 0

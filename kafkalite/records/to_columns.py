@@ -1,5 +1,7 @@
 """Decodes batches into buffers that are laid out as Arrow's are."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -42,6 +44,7 @@ class BinaryColumn:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def reserve(self, rows: cython.Py_ssize_t) -> cython.int:
         _reserve(self.validity, rows // 8 + 1)
         return _reserve(self.offsets, 4 * rows + 4)
@@ -49,6 +52,7 @@ class BinaryColumn:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def push(self, source: cython.p_uchar, start: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.int:
         """Adds a row that was reserved. A null's size is -1."""
         if self.length & 7 == 0:
@@ -59,7 +63,8 @@ class BinaryColumn:
             copy(self.content.data, self.content.size, source, start, size)
             self.content.size += size
         elif size < 0:
-            self.validity.data[self.length >> 3] ^= 1 << (self.length & 7)
+            bits: cython.p_uchar = self.validity.data
+            bits[self.length >> 3] ^= 1 << (self.length & 7)
             self.null_count += 1
         self.length += 1
         _push32(self.offsets, self.content.size)
@@ -102,6 +107,7 @@ class Chunk:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def reserve(self, rows: cython.Py_ssize_t) -> cython.int:
         self.topics.reserve(rows)
         self.keys.reserve(rows)
@@ -114,7 +120,8 @@ class Chunk:
 
     @cython.cfunc
     @cython.nogil
-    def fill(self, cursor: Cursor, wanted: "_Wanted") -> cython.bint:
+    @cython.exceptval(-1, check=False)
+    def fill(self, cursor: Cursor, wanted: _Wanted) -> cython.bint:
         """Takes the rest of the open batch. False when the chunk became full first."""
         self.reserve(cursor.records_left)
         while self.bytes_left > 0:
@@ -136,6 +143,7 @@ class Chunk:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1, check=False)
     def _push_headers(self, cursor: Cursor) -> cython.int:
         self.header_keys.reserve(cursor.header_count)
         self.header_values.reserve(cursor.header_count)
@@ -200,7 +208,7 @@ def _fill(chunk: Chunk, cursor: Cursor, wanted: _Wanted) -> cython.bint:
 
 @cython.cfunc
 def _expected(fetches: Sequence[Fetched]) -> tuple[int, int]:
-    """Rows and bytes, going by the headers. A count is believed only as far as its batch's size bears it out."""
+    """Rows and bytes, going by the headers. A count is believed only as far as the size bears it out."""
     rows: cython.Py_ssize_t = 0
     size_bytes: cython.Py_ssize_t = 0
     limit: cython.Py_ssize_t = CHUNK_BYTES
@@ -215,6 +223,7 @@ def _expected(fetches: Sequence[Fetched]) -> tuple[int, int]:
 @cython.cfunc
 @cython.inline
 @cython.nogil
+@cython.exceptval(-1, check=False)
 def _reserve(buffer: Buffer, size: cython.Py_ssize_t) -> cython.int:
     if buffer.size + size > buffer.capacity:
         buffer.grow(size)

@@ -1,0 +1,30 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import kafkalite.records
+
+FROM_SOURCE = """
+import sys
+from importlib.machinery import FileFinder, SourceFileLoader
+import pytest
+package, *arguments = sys.argv[1:]
+sys.path_importer_cache[package] = FileFinder(package, (SourceFileLoader, [".py"]))
+import kafkalite.records
+assert not kafkalite.records.COMPILED
+sys.exit(pytest.main(arguments))
+"""
+
+
+def test_the_codec_passes_its_tests_without_a_compiler():
+    this = Path(__file__)
+    arguments = [
+        kafkalite.records.__path__[0],
+        this.parent,
+        f"--ignore={this}",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+    ]
+    run = subprocess.run([sys.executable, "-c", FROM_SOURCE, *arguments], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr

@@ -27,12 +27,14 @@ from kafkalite.model.ids import TopicPartition
 if TYPE_CHECKING:
     from kafkalite.client.admin import Admin
     from kafkalite.client.consumer import Consumer
+    from kafkalite.client.consumer.assignors import Assignor
     from kafkalite.client.producer import Producer
     from kafkalite.cluster.cluster import Cluster
     from kafkalite.records.reader import Record
 
 _MODULE_OF = {
     "Admin": "kafkalite.client.admin",
+    "Assignor": "kafkalite.client.consumer.assignors",
     "Cluster": "kafkalite.cluster.cluster",
     "Consumer": "kafkalite.client.consumer",
     "Producer": "kafkalite.client.producer",
@@ -41,6 +43,7 @@ _MODULE_OF = {
 
 __all__ = [
     "Admin",
+    "Assignor",
     "Cluster",
     "ConfigError",
     "Consumer",

@@ -51,6 +51,12 @@ class Router:
         for connection in connections:
             await connection.broken()
 
+    def drop_departed(self) -> None:
+        """Fails what waits on a broker that is no longer live: one that is paused would not say so."""
+        for connection in self._connections.values():
+            if connection.is_open and connection.hello.broker_id not in self.brokers:
+                connection.close()
+
     def leader(self, partition: TopicPartition) -> int | None:
         topic = self.topics.get(partition.topic)
         if topic is None or not 0 <= partition.partition < len(topic.partitions):

@@ -72,6 +72,7 @@ class KafkaliteError(Exception):
     """Anything that kafkalite raises. `code` is Kafka's error code for the same cause."""
 
     codes: tuple[ErrorCode, ...] = (ErrorCode.UNKNOWN_SERVER_ERROR,)  # the first is the default
+    partition: tuple[str, int] | None = None  # the one that a poll could not read
 
     def __init__(self, message: str, code: ErrorCode | None = None) -> None:
         super().__init__(message)

@@ -1,0 +1,85 @@
+"""The caller's side of committing: what may be committed, and when that happens unasked."""
+
+import asyncio
+import concurrent.futures
+import math
+import time
+from collections.abc import Iterable, Mapping
+
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import Inbox
+from kafkalite.client.consumer.member import Member, log
+from kafkalite.client.consumer.offsets import Offsets
+from kafkalite.client.io_thread import io_loop
+from kafkalite.client.router import Router
+from kafkalite.model.errors import KafkaliteError, RebalanceError, UnknownTopicError
+from kafkalite.model.ids import TopicPartition
+
+
+class Commits:
+    """One commit is in progress at a time: each call here cancels the retries of the automatic one before."""
+
+    def __init__(self, router: Router, inbox: Inbox, offsets: Offsets, config: ConsumerConfig) -> None:
+        self._router = router
+        self._inbox = inbox
+        self._offsets = offsets
+        self._is_automatic = config.enable_auto_commit and config.group_id is not None
+        self._interval_s = config.auto_commit_interval_ms / 1000
+        self._stored: dict[TopicPartition, int] = {}  # known to be committed
+        self._pending: concurrent.futures.Future[None] | None = None
+        self.due_s = time.monotonic() + self._interval_s if self._is_automatic else math.inf
+
+    def positions(self) -> dict[TopicPartition, int]:
+        """Leaves out those in a topic that is gone: they would skip records of its namesake."""
+        topics = self._router.topics
+        return {
+            partition: feed.position
+            for partition, feed in self._inbox.feeds.items()
+            if feed.position is not None
+            and (
+                feed.topic_id is None
+                or ((topic := topics.get(partition.topic)) and topic.id == feed.topic_id)
+            )
+        }
+
+    def cancel(self) -> None:
+        if self._pending:
+            self._pending.cancel()
+            self._pending = None
+
+    def forget(self, partitions: Iterable[TopicPartition]) -> None:
+        self.cancel()
+        for partition in partitions:
+            self._stored.pop(partition, None)
+
+    def unstored(self) -> dict[TopicPartition, int]:
+        """What an automatic commit would store now."""
+        positions = self.positions() if self._is_automatic else {}
+        return {p: offset for p, offset in positions.items() if self._stored.get(p) != offset}
+
+    def on_due(self, member: Member | None) -> None:
+        self.due_s = time.monotonic() + self._interval_s
+        if (self._pending is None or self._pending.done()) and (offsets := self.unstored()):
+            self._pending = asyncio.run_coroutine_threadsafe(self._store_unasked(offsets, member), io_loop())
+
+    async def store(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+        """On the I/O thread."""
+        for partition in offsets:
+            self._stored.pop(partition, None)  # a commit that fails may still have been stored
+        await self._offsets.commit(offsets, member)
+        self._stored.update(offsets)
+
+    async def store_if_owned(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+        """On the I/O thread. For automatic commits, to which losing a partition is no error."""
+        try:
+            await self.store(offsets, member)
+        except (RebalanceError, UnknownTopicError) as error:
+            if member is None:
+                raise
+            log.warning("An automatic commit was refused, so its records may be read again: %s", error)
+
+    async def _store_unasked(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+        try:
+            await self.store_if_owned(offsets, member)
+        except KafkaliteError as error:
+            self._inbox.post(error)

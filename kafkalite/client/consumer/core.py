@@ -1,0 +1,211 @@
+"""What a consumer's public methods stand on: its parts, the one-caller rule, the poll loop and closing."""
+
+import contextvars
+import functools
+import time
+import weakref
+from collections.abc import Callable, Coroutine, Iterator, Sized
+from typing import Any, ClassVar, Concatenate, TypeVar
+
+from kafkalite.client.consumer.bell import Bell
+from kafkalite.client.consumer.commits import Commits
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.decoding import Step
+from kafkalite.client.consumer.fetcher import Fetcher
+from kafkalite.client.consumer.group import Callback, Group
+from kafkalite.client.consumer.inbox import Chunk, Inbox
+from kafkalite.client.consumer.member import Member
+from kafkalite.client.consumer.offsets import Offsets
+from kafkalite.client.consumer.reading import Reading
+from kafkalite.client.consumer.watch import Watch
+from kafkalite.client.operation import Client, P, R, operation
+from kafkalite.client.router import Router
+from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.ids import TopicPartition
+
+S = TypeVar("S", bound=Sized)
+
+_MAX_SLEEP_S = 3600.0
+
+# A context, and not a thread or task id, so that a callback may hand its call to asyncio.wait_for.
+_callback_pass: contextvars.ContextVar[object] = contextvars.ContextVar("callback_pass", default=False)
+
+
+def exclusive(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> operation[P, R]:
+    """An operation for one caller at a time. It calls nothing after `method`, so no signal lands there."""
+
+    @functools.wraps(method)
+    async def guarded(core: "Core", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if core._is_in_use:
+            core._check_is_callback()
+            return await method(core, *args, **kwargs)
+        core._is_in_use = True
+        try:
+            core._reading.settle()
+            return await method(core, *args, **kwargs)
+        finally:
+            core._is_in_use = False
+
+    return operation(guarded)
+
+
+class Core(Client):
+    _bell_type: ClassVar[type[Bell]]
+
+    def __init__(self, servers: str | list[str], **settings: Any) -> None:
+        config = self._config = ConsumerConfig.of(settings)
+        super().__init__(servers, request_timeout_ms=config.request_timeout_ms)
+        inbox = self._inbox = Inbox(self._bell_type(), config.buffer_bytes, config.retry_timeout_s)
+        self._watch = Watch(self._router, inbox, config.metadata_max_age_ms / 1000)
+        self._fetcher = Fetcher(self._router, inbox, self._watch, config)
+        self._offsets = Offsets(self._router, config)
+        self._reading = Reading(inbox, config)
+        self._commits = Commits(self._router, inbox, self._offsets, config)
+        self._group: Group | None = None
+        self._is_in_use = False
+        self._callback_pass: object = None
+        # One that is dropped unclosed must not fetch and heartbeat for ever.
+        self._finalizer = weakref.finalize(self, self._loop.call_soon_threadsafe, _halt, self._router, inbox)
+        self._finalizer.atexit = False
+
+    @property
+    def _member(self) -> Member | None:
+        return self._group.member if self._group else None
+
+    def _check_is_callback(self) -> None:
+        if self._callback_pass is not _callback_pass.get():
+            raise InvalidRequestError(
+                "This consumer is in use by another thread or task. Give each its own, or take turns"
+            )
+
+    def _refuse_in_callback(self, what: str) -> None:
+        if self._callback_pass is not None:
+            raise InvalidRequestError(f"A rebalance callback cannot {what}")
+
+    async def _tell(self, callback: Callback | None, partitions: list[TopicPartition]) -> None:
+        if callback is not None:
+            token = _callback_pass.set(callback_pass := object())
+            try:
+                self._callback_pass = callback_pass
+                await self._call_back(callback, partitions)
+            finally:
+                self._callback_pass = None
+                _callback_pass.reset(token)
+
+    async def _release(self, partitions: list[TopicPartition]) -> None:
+        """Gives partitions up in good order: with auto-commit, what was returned is committed first."""
+        self._commits.cancel()
+        if partitions and (offsets := self._commits.unstored()):
+            await self._run(self._commits.store_if_owned(offsets, self._member))
+        self._commits.forget(partitions)
+        self._reading.drop(partitions)
+
+    async def _poll(
+        self, timeout_s: float, take: Callable[[Iterator[Chunk]], tuple[S, list[Step]]]
+    ) -> tuple[S, list[Step]]:
+        self._refuse_in_callback("poll")
+        if not self._group and not self._reading.feeds:
+            raise InvalidRequestError("This consumer has nothing to poll: call subscribe or assign first")
+        member, reading = self._member, self._reading
+        deadline_s = time.monotonic() + timeout_s
+        await self._inbox.bell.clear()
+        try:
+            if member:
+                member.idle_since_s = None
+            while True:
+                await self._catch_up()
+                if chunk := next(reading.readable(), None):
+                    if chunk.error and chunk.offset >= chunk.next_offset:
+                        reading.recover(chunk.feed, chunk.error, is_subscribed=member is not None)
+                        continue
+                    found, steps = take(reading.readable())
+                    if len(found):
+                        return found, steps
+                    reading.returned = steps  # only a gap in the offsets
+                    reading.settle()
+                elif not (self._inbox.is_holding_up and self._inbox.is_full and reading.evict_paused()):
+                    now_s = time.monotonic()
+                    if now_s >= deadline_s or (not member and reading.is_finished):
+                        return take(iter(()))
+                    await self._sleep(min(deadline_s, self._commits.due_s) - now_s)
+        finally:
+            if member:
+                member.idle_since_s = time.monotonic()
+
+    async def _catch_up(self) -> None:
+        """Everything that a poll does before it looks for records."""
+        if self._group:
+            await self._group.advance(self)
+        if time.monotonic() >= self._commits.due_s:
+            self._commits.on_due(self._member)
+        self._reading.sweep()
+        self._pass_on_news()
+        self._inbox.raise_trouble()
+
+    def _pass_on_news(self) -> None:
+        if self._reading.has_news:
+            self._loop.call_soon_threadsafe(
+                _act_on_news, self._inbox, self._watch, self._fetcher, self._member
+            )
+            self._reading.has_news = False
+        if self._inbox.is_holding_up and not self._inbox.is_full:
+            self._loop.call_soon_threadsafe(self._fetcher.make_room)
+
+    async def _sleep(self, timeout_s: float) -> None:
+        await self._inbox.bell.wait(min(max(timeout_s, 0), _MAX_SLEEP_S))
+
+    async def _position(self, partition: TopicPartition) -> int:
+        while (position := (feed := self._reading.feed(partition)).position) is None:
+            if feed.error:
+                self._reading.recover(feed, feed.error, is_subscribed=False)
+            self._pass_on_news()
+            self._inbox.raise_trouble()
+            await self._sleep(_MAX_SLEEP_S)
+        return position
+
+    async def _leave(self, group: Group, *, for_good: bool, failed: bool = False) -> None:
+        try:
+            await (group.abandon(self, group.callbacks.on_lost) if failed else group.give_up(self))
+        finally:
+            await group.abandon(self, None)
+            self._group, self._reading.has_news = None, True
+            self._pass_on_news()
+            await self._run(group.member.leave(for_good=for_good))
+
+    async def _close_once(self, *, failed: bool) -> None:
+        if self._is_in_use:
+            self._check_is_callback()
+            self._refuse_in_callback("close its consumer")
+        self._is_in_use = True
+        try:
+            await super()._close_once(failed=failed)
+        finally:
+            self._is_in_use = False
+
+    async def _close(self, *, failed: bool) -> None:
+        self._reading.settle()
+        self._commits.cancel()
+        try:
+            if self._group:
+                await self._leave(self._group, for_good=False, failed=failed)
+            elif not failed:
+                await self._release(list(self._reading.feeds))
+        finally:
+            self._finalizer.detach()
+            self._loop.call_soon_threadsafe(self._inbox.stop)
+            await super()._close(failed=failed)
+            self._inbox.chunks.clear()
+
+
+def _act_on_news(inbox: Inbox, watch: Watch, fetcher: Fetcher, member: Member | None) -> None:
+    """On the I/O thread."""
+    if not watch.listeners:
+        inbox.start(watch.run())
+    watch.listeners = [fetcher.plan, member.react] if member else [fetcher.plan]
+    for listener in watch.listeners:
+        listener()
+
+
+def _halt(router: Router, inbox: Inbox) -> None:
+    inbox.stop()
+    inbox.start(router.close())

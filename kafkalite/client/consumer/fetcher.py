@@ -1,0 +1,262 @@
+"""Reads ahead of the caller, on the I/O thread: one task for each leader, with one fetch on the wire."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import Chunk, Feed, Inbox
+from kafkalite.client.consumer.watch import Watch
+from kafkalite.client.router import Router
+from kafkalite.model.data import (
+    EARLIEST,
+    LATEST,
+    EpochEndRequest,
+    EpochQuery,
+    Fetched,
+    FetchPosition,
+    FetchRequest,
+    ListOffsetsRequest,
+    OffsetQuery,
+)
+from kafkalite.model.errors import (
+    ErrorCode,
+    KafkaliteError,
+    OffsetOutOfRangeError,
+    UnavailableError,
+    UnknownTopicError,
+)
+from kafkalite.model.groups import FetchOffsetsRequest
+
+_LANE = "fetch"
+_MAX_WAIT_MS = 500
+_MIN_SHARE_BYTES = 1 << 20  # of a fetch, for one partition: more partitions than that allows take turns
+_UNKNOWN_TOPIC_GRACE_S = 0.5  # a broker may be that late to learn of a new topic
+
+
+class TruncatedError(OffsetOutOfRangeError):
+    """An unclean election took back records that were already read."""
+
+    end_offset: int
+
+
+@dataclass(eq=False, slots=True)
+class _Route:
+    """The feeds that one task serves from one broker."""
+
+    leader: int | None  # None for the group's coordinator, which knows where they start
+    epochs: dict[Feed, int]  # the leader epoch of each, with the longest unserved first
+    is_current: bool = True  # else it ends with the answer that it is waiting for
+
+
+class Fetcher:
+    def __init__(self, router: Router, inbox: Inbox, watch: Watch, config: ConsumerConfig) -> None:
+        self._router = router
+        self._inbox = inbox
+        self._watch = watch
+        self._config = config
+        self._routes: dict[int | None, _Route] = {}
+        self._room = asyncio.Event()
+
+    def make_room(self) -> None:
+        self._inbox.is_holding_up = False
+        self._room.set()
+
+    def plan(self) -> None:
+        """Gives every feed a route. One that gains a feed is replaced, so as not to wait out its poll."""
+        wanted: dict[int | None, dict[Feed, int]] = defaultdict(dict)
+        for feed in list(self._inbox.feeds.values()):
+            if feed.needs_broker and (source := self._source_of(feed)):
+                wanted[source[0]][feed] = source[1]
+        for leader, route in list(self._routes.items()):
+            epochs = wanted.get(leader)
+            if epochs and epochs.items() <= route.epochs.items():
+                route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed in epochs}
+                del wanted[leader]
+            else:
+                self._retire(route)
+                if epochs:
+                    wanted[leader] = {feed: 0 for feed in route.epochs if feed in epochs} | epochs
+        for leader, epochs in wanted.items():
+            route = self._routes[leader] = _Route(leader, epochs)
+            self._inbox.start(self._follow(route))
+
+    def _source_of(self, feed: Feed) -> tuple[int | None, int] | None:
+        name, number = feed.partition
+        topic = self._router.topics.get(name)
+        if topic is None:
+            if error := self._watch.topic_errors.get(name):
+                self._fail(feed, type(error)(str(error), error.code))
+            elif feed.topic_id and self._watch.group_topics is None:
+                self._fail(feed, UnknownTopicError(f"The topic {name!r} was deleted"))
+            else:
+                self._watch.hurry(feed.outage.extend("its topic is not known yet"))
+            return None
+        feed.topic_id = feed.topic_id or topic.id
+        if feed.topic_id != topic.id:
+            self._fail(feed, recreated(name))
+        elif feed.seeks_commit:
+            return None, 0
+        elif (leader := self._router.leader(feed.partition)) is None:
+            self._fail(feed, UnavailableError("it has no leader"))
+        else:
+            return leader, topic.partitions[number].leader_epoch
+        return None
+
+    def _retire(self, route: _Route) -> None:
+        if route.is_current:
+            route.is_current = False
+            del self._routes[route.leader]
+            self._room.set()
+
+    async def _follow(self, route: _Route) -> None:
+        try:
+            if route.leader is None:
+                await self._find_commits(list(route.epochs))
+                self.plan()
+                return
+            await self._find_starts(route, route.leader)
+            await self._check_epochs(route, route.leader)
+            while route.is_current and await self._fetch(route, route.leader):
+                pass
+        except KafkaliteError as error:
+            for feed in list(route.epochs):
+                self._fail_on(route, feed, error)
+        finally:
+            self._retire(route)
+
+    async def _find_commits(self, feeds: list[Feed]) -> None:
+        group_id = self._config.group_id
+        assert group_id
+        request = FetchOffsetsRequest(group_id, tuple(feed.partition for feed in feeds))
+        found = await self._router.ask_coordinator(group_id, request)
+        committed = {commit.partition: commit.offset for commit in found.offsets}
+        for feed in feeds:
+            if not feed.seeks_commit:
+                continue
+            if feed.partition in committed:
+                self._begin(feed, committed[feed.partition])
+            feed.seeks_commit = False
+
+    async def _find_starts(self, route: _Route, leader: int) -> None:
+        if not (feeds := [feed for feed in route.epochs if feed.position is None]):
+            return
+        if self._config.auto_offset_reset == "error":
+            for feed in feeds:
+                reason = "it has no committed offset, and auto_offset_reset is 'error': seek first"
+                self._fail_on(route, feed, OffsetOutOfRangeError(f"Cannot start {feed.partition}: {reason}"))
+            return
+        where = LATEST if self._config.auto_offset_reset == "latest" else EARLIEST
+        queries = tuple(OffsetQuery(feed.partition, where, route.epochs[feed]) for feed in feeds)
+        found = await self._router.ask(leader, ListOffsetsRequest(queries), lane=_LANE)
+        for feed, answer in zip(feeds, found.partitions, strict=True):
+            if answer.error:
+                self._fail_on(route, feed, answer.error)
+            elif answer.offset is not None:
+                self._begin(feed, answer.offset)
+
+    def _begin(self, feed: Feed, offset: int) -> None:
+        if feed.position is None:
+            feed.position = feed.fetch_offset = offset
+            feed.outage.end()
+            self._inbox.bell.ring()
+
+    async def _check_epochs(self, route: _Route, leader: int) -> None:
+        """Asks a new leader whether it has all that the last one served (KIP-320)."""
+        queries = {
+            feed: EpochQuery(feed.partition, feed.leader_epoch, epoch)
+            for feed, epoch in route.epochs.items()
+            if feed.leader_epoch is not None and feed.leader_epoch < epoch
+        }
+        if not queries:
+            return
+        found = await self._router.ask(leader, EpochEndRequest(tuple(queries.values())), lane=_LANE)
+        for feed, answer in zip(queries, found.partitions, strict=True):
+            if answer.error:
+                self._fail_on(route, feed, answer.error)
+            elif answer.offset is not None and answer.offset < (feed.fetch_offset or 0):
+                error = TruncatedError(
+                    f"{feed.partition} lost offsets {answer.offset} to {(feed.fetch_offset or 0) - 1} "
+                    f"in an unclean election, after they were read: seek to {answer.offset} to go on"
+                )
+                error.end_offset = answer.offset
+                self._fail_on(route, feed, error)
+
+    async def _fetch(self, route: _Route, leader: int) -> bool:
+        """Tells whether the route has more to do."""
+        if self._inbox.is_full:
+            await self._wait_for_room(route.epochs)
+            return True
+        max_bytes = self._config.fetch_max_bytes
+        share_bytes = min(max_bytes, max(_MIN_SHARE_BYTES, max_bytes // (len(route.epochs) or 1)))
+        route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed.needs_broker}
+        asked = {
+            feed: FetchPosition(feed.partition, feed.fetch_offset, share_bytes, epoch, feed.topic_id)
+            for feed, epoch in route.epochs.items()
+            if feed.fetch_offset is not None
+        }
+        if not asked:
+            return False
+        request = FetchRequest(tuple(asked.values()), _MAX_WAIT_MS, max_bytes)
+        response = await self._router.ask(leader, request, lane=_LANE, held_s=_MAX_WAIT_MS / 1000)
+        for (feed, position), fetched in zip(asked.items(), response.partitions, strict=True):
+            # A route and its successor may both ask for an offset. The first answer counts.
+            if feed.fetch_offset == position.offset and not feed.error:
+                self._accept(route, feed, position, fetched)
+        return True
+
+    async def _wait_for_room(self, feeds: Iterable[Feed]) -> None:
+        for feed in feeds:
+            feed.outage.end()
+        self._room.clear()
+        self._inbox.is_holding_up = True
+        self._inbox.bell.ring()
+        await self._room.wait()
+
+    def _accept(self, route: _Route, feed: Feed, asked: FetchPosition, fetched: Fetched) -> None:
+        if isinstance(fetched.error, OffsetOutOfRangeError):
+            return self._fail_on(route, feed, _out_of_range(asked, fetched))
+        if fetched.error:
+            return self._fail_on(route, feed, fetched.error)
+        feed.outage.end()
+        end = fetched.next_offset
+        if end is not None and end > asked.offset and feed.is_live:
+            end = end if feed.end_offset is None else min(end, feed.end_offset)
+            feed.fetch_offset, feed.leader_epoch = end, asked.leader_epoch
+            self._inbox.chunks.append(Chunk(feed, fetched.records, asked.offset, end))
+            self._inbox.bell.ring()
+            if feed in route.epochs:
+                route.epochs[feed] = route.epochs.pop(feed)
+        return None
+
+    def _fail_on(self, route: _Route, feed: Feed, error: KafkaliteError) -> None:
+        if route.is_current and route.epochs.pop(feed, None) is not None and feed.needs_broker:
+            self._fail(feed, error)
+
+    def _fail(self, feed: Feed, error: KafkaliteError) -> None:
+        """What may pass is tried again after the next refresh. Anything else goes to the caller."""
+        if isinstance(error, UnavailableError | UnknownTopicError):
+            lasted_s = self._inbox.note_failure(feed.outage, f"{feed.partition} could not be read: {error}")
+            if isinstance(error, UnavailableError) or lasted_s < _UNKNOWN_TOPIC_GRACE_S:
+                self._watch.hurry(lasted_s)
+                return
+        feed.error = error
+        self._inbox.chunks.append(Chunk(feed, error=error))
+        self._inbox.bell.ring()
+
+
+def recreated(topic: str) -> UnknownTopicError:
+    return UnknownTopicError(
+        f"The topic {topic!r} was deleted and made again, so its offsets now mean other records",
+        ErrorCode.INCONSISTENT_TOPIC_ID,
+    )
+
+
+def _out_of_range(asked: FetchPosition, fetched: Fetched) -> OffsetOutOfRangeError:
+    start = fetched.log_start_offset
+    if start is not None and asked.offset < start:
+        reason = f"offsets {asked.offset} to {start - 1} were deleted before they were read"
+    else:
+        reason = f"offset {asked.offset} is not in its log ({fetched.error})"
+    return OffsetOutOfRangeError(f"Cannot read {asked.partition}: {reason}. Seek, or set auto_offset_reset")

@@ -1,0 +1,116 @@
+"""The caller's side of reading: which partitions, from where, and how far the caller has got."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.decoding import Step
+from kafkalite.client.consumer.fetcher import TruncatedError
+from kafkalite.client.consumer.inbox import Chunk, Feed, Inbox
+from kafkalite.model.errors import (
+    InvalidRequestError,
+    KafkaliteError,
+    OffsetOutOfRangeError,
+    UnknownTopicError,
+)
+from kafkalite.model.ids import TopicPartition
+
+
+class Reading:
+    def __init__(self, inbox: Inbox, config: ConsumerConfig) -> None:
+        self.feeds = inbox.feeds
+        self.has_news = False  # for the I/O thread, which the next poll tells
+        # A poll's last act is to store its steps here, and the next call applies them. So however a poll
+        # is interrupted, either the caller has its records or no position has moved.
+        self.returned: Sequence[Step] = ()
+        self._inbox = inbox
+        self._config = config
+        self._has_spent_chunks = False
+
+    def settle(self) -> None:
+        for chunk, offset, decoded in self.returned:
+            chunk.feed.position = chunk.offset = offset
+            chunk.decoded = decoded
+            self._has_spent_chunks |= decoded is None
+        self.returned = ()
+
+    def feed(self, partition: TopicPartition) -> Feed:
+        if partition not in self.feeds:
+            raise InvalidRequestError(f"{partition} is not assigned to this consumer")
+        return self.feeds[partition]
+
+    def add(self, partition: TopicPartition, topic_id: str | None = None) -> None:
+        self.has_news = True
+        self.feeds[partition] = Feed(partition, topic_id, seeks_commit=self._config.group_id is not None)
+
+    def drop(self, partitions: Iterable[TopicPartition]) -> None:
+        for partition in list(partitions):
+            self._retire(self.feeds[partition])
+            del self.feeds[partition]
+
+    def seek(self, partition: TopicPartition, offset: int, end_offset: int | None = None) -> None:
+        feed = self.feed(partition)
+        self._restart(feed, position=offset, end_offset=end_offset, seeks_commit=False, leader_epoch=None)
+
+    def set_paused(self, partitions: Iterable[TopicPartition], is_paused: bool) -> None:
+        self.has_news = True
+        for feed in [self.feed(partition) for partition in partitions]:
+            feed.is_paused = is_paused
+            feed.outage.end()
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether every partition has an end offset, and has reached it."""
+        return bool(self.feeds) and all(feed.ends_by(feed.position) for feed in self.feeds.values())
+
+    def readable(self) -> Iterator[Chunk]:
+        for chunk in self._inbox.chunks:
+            if chunk.feed.is_live and not chunk.feed.is_paused:
+                yield chunk
+
+    def sweep(self) -> None:
+        if self._has_spent_chunks:
+            chunks = self._inbox.chunks
+            count = len(chunks)  # the I/O thread may append meanwhile
+            chunks[:count] = [
+                c for c in chunks[:count] if c.feed.is_live and (c.offset < c.next_offset or c.error)
+            ]
+            self._has_spent_chunks = False
+
+    def evict_paused(self) -> bool:
+        """Gives up what was fetched for paused partitions, if others need the room. Tells whether it did."""
+        if all(feed.is_paused for feed in self.feeds.values()):
+            return False
+        hogs = {chunk.feed for chunk in self._inbox.chunks if chunk.feed.is_paused and chunk.feed.is_live}
+        for feed in hogs:
+            self._restart(feed)
+        return bool(hogs)
+
+    def recover(self, feed: Feed, error: KafkaliteError, *, is_subscribed: bool) -> None:
+        """Deals with an error that the caller has read up to. One that is raised recurs until a seek."""
+        may_reset = self._config.auto_offset_reset in ("earliest", "latest")
+        if isinstance(error, TruncatedError) and may_reset:
+            self._restart(feed, position=error.end_offset, leader_epoch=None)
+        elif isinstance(error, OffsetOutOfRangeError) and may_reset:
+            self._restart(feed, position=None, leader_epoch=None)
+        elif isinstance(error, UnknownTopicError) and is_subscribed:
+            # A subscription is to a name: a rebalance will take the topic away, or it is a new one.
+            self._restart(feed, topic_id=None, position=None, leader_epoch=None, seeks_commit=True)
+        else:
+            self._restart(feed)
+            own = copy.copy(error)  # one failed request gives all of its partitions the same error
+            own.partition = feed.partition
+            raise own from error.__cause__
+
+    def _restart(self, feed: Feed, **changes: Any) -> None:
+        self.has_news = self._has_spent_chunks = True
+        feed.outage.end()
+        successor = dataclasses.replace(feed, error=None, **changes)
+        feed.is_live, self.feeds[feed.partition] = False, successor
+
+    def _retire(self, feed: Feed) -> None:
+        self.has_news = self._has_spent_chunks = True
+        feed.outage.end()
+        feed.is_live = False

@@ -9,6 +9,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 COMPILED_MODULES = [
+    "kafkalite.client.producer.accumulator",
+    "kafkalite.client.producer.delivery",
     "kafkalite.records.admission",
     "kafkalite.records.buffer",
     "kafkalite.records.builder",
@@ -45,7 +47,7 @@ def extension(module: str) -> Extension:
     return Extension(
         module,
         [module.replace(".", "/") + ".py"],
-        extra_compile_args=["-O2", "-g0", "-fwrapv", "-Wno-array-bounds"],
+        extra_compile_args=["-O3", "-g0", "-fwrapv", "-Wno-array-bounds"],
     )
 
 

@@ -173,6 +173,10 @@ class Cursor:
     def _varint(self, max_bits: cython.int) -> cython.longlong:
         """Never reads at or past `limit`: it sets `broken` instead, and gives 0."""
         position: cython.Py_ssize_t = self.position
+        if position < self.limit and self.data[position] < 0x80:
+            self.position = position + 1
+            small: cython.longlong = self.data[position]
+            return (small >> 1) ^ -(small & 1)
         zigzag: cython.ulonglong = 0
         shift: cython.int = 0
         while position < self.limit and shift < max_bits:

@@ -55,19 +55,37 @@ class BinaryColumn:
     @cython.exceptval(-1, check=False)
     def push(self, source: cython.p_uchar, start: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.int:
         """Adds a row that was reserved. A null's size is -1."""
-        if self.length & 7 == 0:
-            self.validity.data[self.validity.size] = 0xFF
+        row: cython.Py_ssize_t = self.length
+        bits: cython.p_uchar = self.validity.data
+        if row & 7 == 0:
+            bits[row >> 3] = 0xFF
             self.validity.size += 1
         if size > 0:
             _reserve(self.content, size)
             copy(self.content.data, self.content.size, source, start, size)
             self.content.size += size
         elif size < 0:
-            bits: cython.p_uchar = self.validity.data
-            bits[self.length >> 3] ^= 1 << (self.length & 7)
+            bits[row >> 3] ^= 1 << (row & 7)
             self.null_count += 1
-        self.length += 1
+        self.length = row + 1
         _push32(self.offsets, self.content.size)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def repeat(self, source: cython.p_uchar, size: cython.Py_ssize_t, rows: cython.Py_ssize_t) -> cython.int:
+        """Adds equal rows that were reserved, to a column that never has a null and so needs no validity."""
+        start: cython.Py_ssize_t = self.content.size
+        end: cython.Py_ssize_t = start + size * rows
+        _reserve(self.content, size * rows)
+        self.content.write(source, 0, size if rows else 0)
+        while self.content.size < end:
+            self.content.write(
+                self.content.data, start, min(self.content.size - start, end - self.content.size)
+            )
+        _push32_series(self.offsets, start + size, size, rows)
+        self.length += rows
         return 0
 
 
@@ -124,22 +142,21 @@ class Chunk:
     def fill(self, cursor: Cursor, wanted: _Wanted) -> cython.bint:
         """Takes the rest of the open batch. False when the chunk became full first."""
         self.reserve(cursor.records_left)
-        while self.bytes_left > 0:
-            if not cursor.next_record():
-                return True
+        while self.bytes_left > 0 and cursor.next_record():
             if wanted.start_offset <= cursor.offset < wanted.end_offset:
                 self.bytes_left -= cursor.record_end - cursor.record_start + wanted.topic_size
-                self.topics.push(wanted.topic_data, 0, wanted.topic_size)
                 self.keys.push(cursor.data, cursor.key_start, cursor.key_size)
                 self.values.push(cursor.data, cursor.value_start, cursor.value_size)
                 if cursor.header_count:
                     self._push_headers(cursor)
                 _push32(self.header_offsets, self.header_keys.length)
-                _push32(self.partitions, wanted.partition)
                 _push64(self.offsets, cursor.offset)
                 _push64(self.timestamps, cursor.timestamp)
-                _push32(self.timestamp_types, cursor.has_log_append_time)
-        return False
+        rows: cython.Py_ssize_t = self.values.length - self.topics.length
+        self.topics.repeat(wanted.topic_data, wanted.topic_size, rows)
+        _push32_series(self.partitions, wanted.partition, 0, rows)
+        _push32_series(self.timestamp_types, cursor.has_log_append_time, 0, rows)
+        return self.bytes_left > 0
 
     @cython.cfunc
     @cython.nogil
@@ -237,6 +254,20 @@ def _reserve(buffer: Buffer, size: cython.Py_ssize_t) -> cython.int:
 def _push32(buffer: Buffer, number: cython.int) -> cython.void:
     store32(buffer.data, buffer.size, number)
     buffer.size += 4
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _push32_series(
+    buffer: Buffer, first: cython.int, step: cython.int, count: cython.Py_ssize_t
+) -> cython.void:
+    data: cython.p_uchar = buffer.data
+    start: cython.Py_ssize_t = buffer.size
+    index: cython.Py_ssize_t
+    for index in range(count):
+        store32(data, start + 4 * index, first + step * index)
+    buffer.size += 4 * count
 
 
 @cython.cfunc

@@ -22,13 +22,14 @@ from kafkalite.model.errors import (
     UnavailableError,
     UnknownTopicError,
 )
+from kafkalite.model.faults import Fault
 from kafkalite.model.ids import TopicPartition
 
 if TYPE_CHECKING:
     from kafkalite.client.admin import Admin
     from kafkalite.client.consumer import Consumer
     from kafkalite.client.consumer.assignors import Assignor
-    from kafkalite.client.producer import Producer
+    from kafkalite.client.producer import Delivery, Partitioner, Producer, RecordMetadata
     from kafkalite.cluster.cluster import Cluster
     from kafkalite.records.reader import Record
 
@@ -37,8 +38,11 @@ _MODULE_OF = {
     "Assignor": "kafkalite.client.consumer.assignors",
     "Cluster": "kafkalite.cluster.cluster",
     "Consumer": "kafkalite.client.consumer",
+    "Delivery": "kafkalite.client.producer",
+    "Partitioner": "kafkalite.client.producer",
     "Producer": "kafkalite.client.producer",
     "Record": "kafkalite.records.reader",
+    "RecordMetadata": "kafkalite.client.producer",
 }
 
 __all__ = [
@@ -47,15 +51,19 @@ __all__ = [
     "Cluster",
     "ConfigError",
     "Consumer",
+    "Delivery",
     "ErrorCode",
+    "Fault",
     "FencedError",
     "InvalidRecordError",
     "InvalidRequestError",
     "KafkaliteError",
     "OffsetOutOfRangeError",
+    "Partitioner",
     "Producer",
     "RebalanceError",
     "Record",
+    "RecordMetadata",
     "RecordTooLargeError",
     "StartError",
     "TimedOutError",

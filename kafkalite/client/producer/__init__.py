@@ -1,0 +1,12 @@
+"""The native producer.
+
+The caller's thread writes records into batches (`accumulator`). The I/O thread sends them (`sender`),
+keeps each partition in order (`pipeline`) and accounts for the outcomes (`ledger`).
+"""
+
+from kafkalite.client.producer.batch import RecordMetadata
+from kafkalite.client.producer.delivery import Delivery
+from kafkalite.client.producer.producer import AsyncProducer, Producer
+from kafkalite.client.producer.settings import Partitioner
+
+__all__ = ["AsyncProducer", "Delivery", "Partitioner", "Producer", "RecordMetadata"]

@@ -1,0 +1,259 @@
+"""The producer's public methods, blocking and awaited."""
+
+import asyncio
+import atexit
+import contextlib
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
+from kafkalite.client.producer.accumulator import Accumulator, BlockingSend, Topic
+from kafkalite.client.producer.batch import OnDelivery
+from kafkalite.client.producer.delivery import Delivery
+from kafkalite.client.producer.sender import Sender
+from kafkalite.client.producer.settings import Partitioner, Serializer, parse
+from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
+from kafkalite.model.ids import check_topic_name
+from kafkalite.records.builder import Headers
+
+R = TypeVar("R")
+
+_log = logging.getLogger("kafkalite.producer")
+_NOT_SETTINGS = ("self", "__class__")
+_INTERRUPTED_FLUSH_S = 2.0  # what Ctrl-C or a cancellation leaves for the records that are still held
+
+
+class _Producer(Client):
+    """Writes records to topics. Safe to share between threads. docs/producer.md describes each setting."""
+
+    def __init__(
+        self,
+        servers: str | list[str],
+        *,
+        acks: str | int = "all",
+        compression: str | None = None,
+        partitioner: str | Partitioner | None = None,
+        partitioner_config: Mapping[str, Any] | None = None,
+        key_serializer: Serializer | None = None,
+        value_serializer: Serializer | None = None,
+        linger_ms: int = 0,
+        batch_size: int = 512 << 10,
+        buffer_memory: int = 32 << 20,
+        max_block_ms: int = 60_000,
+        delivery_timeout_ms: int = 120_000,
+        request_timeout_ms: int = 30_000,
+        metadata_max_age_ms: int = 5_000,
+    ) -> None:
+        self._settings = parse({name: value for name, value in locals().items() if name not in _NOT_SETTINGS})
+        super().__init__(servers, request_timeout_ms=self._settings.request_timeout_ms)
+        self._sender = Sender(self._settings, self._router, self._loop)
+        self._accumulator: Accumulator = self._sender.accumulator
+        self._ledger = self._sender.ledger
+        self._pid = os.getpid()
+        self._begin()
+        atexit.register(self._close_at_exit)
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _is_in_callback(self) -> bool:
+        raise NotImplementedError
+
+    async def _take_turns(self) -> None:
+        """Called between the steps of long work, and before a wait for callbacks."""
+
+    @operation
+    async def send_arrow(self, topic: str, table: Any) -> None:
+        """Queues each row as a record, waiting for room as it goes. A bad row is refused before any is.
+
+        The columns are `value`, and optionally `key`, `partition`, `timestamp` and `headers`.
+        """
+        from kafkalite.client.producer.tables import batches_of
+
+        known = await self._topic(topic)
+        batches = await self._confirming(
+            known, lambda: batches_of(table, known, self._accumulator, self._settings), InvalidRequestError
+        )
+        queued = 0
+        for partition, builder, count in batches:
+            await self._room(f"{queued} of the table's {table.num_rows} rows were queued")
+            self._accumulator.add_batch(known, partition, builder)
+            queued += count
+            await self._take_turns()
+
+    @operation
+    async def flush(self) -> None:
+        """Waits for every record sent so far, and its callback. Raises if any since the last flush failed."""
+        self._refuse_in_callback("flush")
+        await self._take_turns()
+        if error := await self._run(self._flush()):
+            raise error
+
+    @operation
+    async def partitions_for(self, topic: str) -> list[int]:
+        """The topic's partitions as they are now. Like `send`, it creates a topic that is missing."""
+        return list(range((await self._topic(topic, fresh=True)).partition_count))
+
+    async def _send_after_waiting(self, name: str, *record: Any) -> Delivery:
+        topic = await self._topic(name)
+        await self._room("The record was not queued")
+        return await self._confirming(topic, lambda: self._accumulator.append(topic, *record))
+
+    async def _topic(self, name: str, *, fresh: bool = False) -> Topic:
+        if self._accumulator.is_closing and not self._is_in_callback():
+            raise InvalidRequestError(f"This {type(self).__name__} is closed")
+        if not isinstance(name, str):
+            raise InvalidRequestError(f"A topic's name must be a str, not {type(name).__name__}")
+        known = self._accumulator.topics.get(name)
+        if fresh or known is None or not known.exists:
+            check_topic_name(name)
+            await self._run(self._sender.topics.describe(name))
+        return self._accumulator.topics[name]
+
+    async def _confirming(self, topic: Topic, attempt: Callable[[], R], *also: type[Exception]) -> R:
+        """A partition may have been added, or the limit raised, since the topic was last described."""
+        with contextlib.suppress(UnknownTopicError, RecordTooLargeError, *also):
+            return attempt()
+        await self._run(self._sender.topics.confirm(topic.name))
+        return attempt()
+
+    async def _room(self, consequence: str) -> None:
+        limit, by_callback = self._settings.buffer_memory, self._is_in_callback()
+
+        def has_room() -> bool:
+            return self._ledger.used_bytes(by_callback=by_callback) < limit
+
+        async def wait() -> None:
+            self._sender.hurry()
+            async with asyncio.timeout_at(deadline):
+                await self._ledger.until(has_room)
+
+        deadline = self._loop.time() + self._settings.max_block_ms / 1000
+        try:
+            while not has_room():  # another sender may have filled it again
+                await self._run(wait())
+        except TimeoutError:
+            raise TimedOutError(
+                f"All {limit} bytes of buffer_memory stayed in use for max_block_ms "
+                f"({self._settings.max_block_ms}). {consequence}"
+            ) from None
+
+    async def _flush(self) -> BaseException | None:
+        since = self._ledger.reported
+        self._sender.hurry()
+        await self._ledger.drain(callbacks=True)
+        return self._ledger.report(since)
+
+    async def _finish(self, timeout_s: float | None, *, callbacks: bool) -> BaseException | None:
+        """Runs on the I/O thread, and leaves every record settled even if it is cancelled."""
+        since = self._ledger.reported
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    while not self._accumulator.close(only_if_empty=callbacks):  # a callback may send more
+                        self._sender.hurry()
+                        await self._ledger.drain(callbacks=True)
+                    self._sender.hurry()
+                    await self._ledger.drain(callbacks=False)
+                    await self._sender.see_off()
+        finally:
+            await self._sender.close()
+        return self._ledger.report(since)
+
+    async def _close_once(self, *, failed: bool) -> None:
+        self._refuse_in_callback("close")
+        await super()._close_once(failed=failed)
+
+    async def _close(self, *, failed: bool) -> None:
+        leaving = sys.exception() if failed else None
+        await self._take_turns()
+        atexit.unregister(self._close_at_exit)
+        self._accumulator.begin_closing()
+        error = await self._run(self._finish(_time_to_flush_s(leaving), callbacks=True))
+        if error and leaving:
+            leaving.add_note(f"While closing the producer: {error}")
+        elif error:
+            raise error
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() != self._pid:  # a forked child has the records, but they are its parent's to send
+            return
+        self._accumulator.begin_closing()
+        self._closed = True
+        # An event loop has stopped by now, so its callbacks cannot run.
+        work = self._finish(
+            _time_to_flush_s(getattr(sys, "last_value", None)), callbacks=isinstance(self, Blocking)
+        )
+        if error := asyncio.run_coroutine_threadsafe(work, self._loop).result():
+            _log.error("A producer that was never closed failed at exit: %s", error)
+
+    def _refuse_in_callback(self, method: str) -> None:
+        if self._is_in_callback():
+            raise InvalidRequestError(f"on_delivery cannot call {method}(), which waits for on_delivery")
+
+
+def _time_to_flush_s(leaving: BaseException | None) -> float | None:
+    return _INTERRUPTED_FLUSH_S if isinstance(leaving, KeyboardInterrupt | asyncio.CancelledError) else None
+
+
+class Producer(BlockingSend, _Producer, Blocking):
+    """Writes records to topics, from any number of threads. Callbacks run on a thread of their own."""
+
+    def _begin(self) -> None:
+        # Started now, because no thread can be while the interpreter exits.
+        work = self._ledger.run_callbacks(self._wait, self._call_back)
+        self._callbacks = threading.Thread(
+            target=finish, args=(work,), name="kafkalite-delivery", daemon=True
+        )
+        self._callbacks.start()
+
+    def _is_in_callback(self) -> bool:
+        return threading.current_thread() is self._callbacks
+
+    def _send_blocking(self, *record: Any) -> Delivery:
+        return finish(self._send_after_waiting(*record))
+
+
+class AsyncProducer(_Producer, Awaiting):
+    """Writes records to topics from asyncio. Callbacks run on the caller's loop, and may be coroutines."""
+
+    async def send(
+        self,
+        topic: str,
+        value: Any = None,
+        *,
+        key: Any = None,
+        partition: int | None = None,
+        headers: Headers | Mapping[str, bytes | None] | None = None,
+        timestamp: int | None = None,
+        on_delivery: OnDelivery | None = None,
+    ) -> Delivery:
+        """Queues a record. Waits only for room or metadata: await the handle for the result."""
+        accumulator = self._accumulator
+        key, value = accumulator.serialize_key(key), accumulator.serialize_value(value)
+        if on_delivery is not None and (self._callbacks is None or self._callbacks.done()):
+            self._start_callbacks()
+        sent = accumulator.offer(topic, value, key, partition, headers, timestamp, on_delivery)
+        if sent is None:
+            return await self._send_after_waiting(
+                topic, value, key, partition, headers, timestamp, on_delivery
+            )
+        return sent
+
+    def _begin(self) -> None:
+        self._callbacks: asyncio.Task[None] | None = None
+
+    def _start_callbacks(self) -> None:
+        self._callbacks = asyncio.create_task(self._ledger.run_callbacks(self._wait, self._call_back))
+
+    def _is_in_callback(self) -> bool:
+        return asyncio.current_task() is self._callbacks
+
+    async def _take_turns(self) -> None:
+        if self._callbacks and self._callbacks.cancelled():
+            self._start_callbacks()
+        await asyncio.sleep(0)

@@ -1,0 +1,59 @@
+"""Turns an Arrow table into batches, placing its rows as `send` would. Imported on first use, for pyarrow."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from kafkalite.client.producer.accumulator import Accumulator, Topic
+from kafkalite.client.producer.settings import Settings
+from kafkalite.records.arrow import encode_table
+from kafkalite.records.builder import BatchBuilder
+
+_SLICE_ROWS = 4096  # bounds the Python objects that a partitioner is shown
+_MIN_BATCH_BYTES = 16 << 10
+
+
+def batches_of(
+    table: Any, topic: Topic, accumulator: Accumulator, settings: Settings
+) -> Iterator[tuple[int, BatchBuilder, int]]:
+    """Checks every row now, and then encodes lazily."""
+    count, first_partition = topic.partition_count, topic.turn
+
+    def encode(rows: Any) -> Iterator[tuple[int, BatchBuilder, int]]:
+        return encode_table(
+            rows,
+            max(count, topic.partition_count),
+            # A batch for each partition is open at once, outside the buffer.
+            batch_bytes=min(settings.batch_size, max(settings.buffer_memory // count, _MIN_BATCH_BYTES)),
+            max_record_bytes=topic.max_bytes,
+            now_ms=time.time_ns() // 1_000_000,
+            first_partition=first_partition,
+        )
+
+    batches = encode(table)
+    if settings.partitioner == "murmur2":
+        keyless = table.column("key").null_count if "key" in table.schema.names else table.num_rows
+        topic.turn = (first_partition + keyless) % count
+        return batches
+    chosen = [
+        _choose(table.slice(start, _SLICE_ROWS), topic, accumulator, settings)
+        for start in range(0, table.num_rows, _SLICE_ROWS)
+    ]
+    others = pa.table(table).select([name for name in table.schema.names if name != "partition"])
+    return encode(others.append_column("partition", pa.chunked_array(chosen, pa.int32()).combine_chunks()))
+
+
+def _choose(rows: Any, topic: Topic, accumulator: Accumulator, settings: Settings) -> pa.Array:
+    def column(name: str, kind: pa.DataType, *, wanted: bool) -> Any:
+        is_read = wanted and name in rows.schema.names
+        return rows.column(name).cast(kind).to_pylist() if is_read else [None] * rows.num_rows
+
+    is_own = not isinstance(settings.partitioner, str)
+    keys, values = (column(name, pa.large_binary(), wanted=is_own) for name in ("key", "value"))
+    partitions = [
+        accumulator.choose(topic, key, value) if named is None else named
+        for named, key, value in zip(column("partition", pa.int32(), wanted=True), keys, values, strict=True)
+    ]
+    return pa.array(partitions, pa.int32())

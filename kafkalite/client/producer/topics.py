@@ -1,0 +1,117 @@
+"""Refreshes the metadata of a producer's topics: now and then while all is well, and quickly while not."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+
+from kafkalite.client.producer.accumulator import Accumulator
+from kafkalite.client.producer.settings import Settings
+from kafkalite.client.router import Router
+from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.rpc.retry import backoff_s, retry
+
+_MAX_REFRESHES = 3  # they overlap, so that one that went to a paused broker holds up no other
+_MIN_WAIT_S = 1.0
+
+
+class Topics:
+    """Lives on the I/O thread. `on_metadata` follows every refresh, with the topics that are lost."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        router: Router,
+        accumulator: Accumulator,
+        on_metadata: Callable[[dict[str, KafkaliteError]], None],
+        has_batches: Callable[[str], bool],
+    ) -> None:
+        self._settings = settings
+        self._router = router
+        self._accumulator = accumulator
+        self._on_metadata = on_metadata
+        self._has_batches = has_batches
+        self._asked_at: dict[str, float] = {}
+        self._doubted: set[str] = set()
+        self._doubted_since = -math.inf  # when the newest trouble began
+        self._refreshed_at = -math.inf
+        self._refreshes: set[asyncio.Task[None]] = set()
+        self._describing: dict[str, asyncio.Task[None]] = {}
+
+    async def describe(self, name: str) -> None:
+        """Learns of a topic, creating it if need be. Those who wait together go on in the order they came."""
+        if name not in self._describing:
+            self._describing[name] = asyncio.create_task(self._describe(name))
+        await asyncio.shield(self._describing[name])
+
+    async def confirm(self, name: str) -> None:
+        """Looks again before a record is refused. If the cluster does not answer, what is known stands."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_MIN_WAIT_S):
+                await self._refresh([name])
+
+    def on_use(self, name: str, now: float) -> None:
+        if now - self._asked_at[name] > self._settings.metadata_max_age_ms / 1000:
+            self.doubt(name, now)
+
+    def doubt(self, name: str, since: float) -> None:
+        self._doubted.add(name)
+        self._doubted_since = max(self._doubted_since, since)
+
+    def refresh_if_due(self, now: float) -> float:
+        """Gives the time at which to call again."""
+        if not self._doubted or len(self._refreshes) >= _MAX_REFRESHES:
+            return math.inf
+        # Metadata is cheap and ends the outage, so it is asked for more often than a batch is retried.
+        due_at = self._refreshed_at + backoff_s((now - self._doubted_since) / 5)
+        if now < due_at:
+            return due_at
+        names, self._doubted = sorted(self._doubted), set()
+        self._refreshed_at, self._doubted_since = now, -math.inf
+        self._asked_at |= dict.fromkeys(names, now)
+        task = asyncio.create_task(self._refresh(names))
+        self._refreshes.add(task)
+        task.add_done_callback(self._refreshes.discard)
+        return math.inf
+
+    def close(self) -> None:
+        for task in [*self._refreshes, *self._describing.values()]:
+            task.cancel()
+
+    async def _describe(self, name: str) -> None:
+        try:
+            [topic] = await retry(
+                lambda: self._router.describe([name], create=True),
+                max(self._settings.max_block_ms / 1000, _MIN_WAIT_S),
+                f"asking for topic {name}",
+            )
+        except asyncio.CancelledError:
+            raise InvalidRequestError(f"The producer was closed while it asked for topic {name}") from None
+        finally:
+            del self._describing[name]
+        self._asked_at[name] = time.monotonic()
+        self._accumulator.learn(name, len(topic.partitions), topic.max_message_bytes)
+
+    async def _refresh(self, names: list[str]) -> None:
+        failed: dict[str, KafkaliteError] = {}
+        try:
+            await self._router.refresh(names)
+            # Only records that wait bring a deleted topic back: a routine refresh must not.
+            if gone := [
+                name for name in names if name not in self._router.topics and self._has_batches(name)
+            ]:
+                metadata = await self._router.refresh(gone, create=True)
+                for told in metadata.topics:
+                    if told.error and not isinstance(told.error, UnavailableError):
+                        failed[told.name] = told.error
+        except UnavailableError:
+            pass  # whatever called for this refresh will call for another
+        except KafkaliteError as error:
+            failed = dict.fromkeys(names, error)
+        for name in names:
+            if topic := self._router.topics.get(name):
+                self._accumulator.learn(name, len(topic.partitions), topic.max_message_bytes)
+            else:
+                self._accumulator.forget(name)
+        self._on_metadata(failed)

@@ -20,15 +20,19 @@ def steady_ms() -> int:
 
 class Tasks:
     def __init__(self) -> None:
+        self.are_cancelled = False
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, R]) -> asyncio.Task[R]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._ended)
+        if self.are_cancelled:
+            task.cancel()
         return task
 
     def cancel(self) -> None:
+        self.are_cancelled = True
         for task in self._running:
             task.cancel()
 

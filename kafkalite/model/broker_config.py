@@ -109,10 +109,10 @@ class BrokerConfig:
     log_flush_before_ack: bool = setting(
         True, boolean, "A replica counts a record only once it is synced. `false` is Kafka's behaviour."
     )
-    cluster_size: int = setting(
-        3,
+    cluster_size: int | None = setting(
+        None,
         integer(1, INT32),
-        "How many brokers the cluster has, if fewer than 3. It caps default replication.",
+        "How many brokers the cluster starts with. Internal topics wait for them all.",
     )
     default_replication_factor: int | None = setting(
         None, integer(1, 32767), "For a topic that names none. Unset, 3 or `cluster.size` if that is less."
@@ -162,7 +162,7 @@ class BrokerConfig:
         return config._with_listeners_resolved()
 
     def replication_factor(self, configured: int | None) -> int:
-        return configured or min(3, self.cluster_size)
+        return configured or min(3, self.cluster_size or 3)
 
     def _with_listeners_resolved(self) -> Self:
         protocols = dict(self.listener_security_protocol_map)

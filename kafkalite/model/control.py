@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from kafkalite.model.errors import UnknownTopicError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import Endpoint
 from kafkalite.model.request import Done, Request
@@ -35,6 +36,7 @@ class PartitionState:
     # holds all that is committed, because the watermark stands still while `eligible` has any (KIP-966).
     isr: dict[int, int]
     eligible: dict[int, int] = field(default_factory=dict)
+    unclean: bool = False  # this leader was elected although it may lack committed records
     version: int = 0  # of its node; every change raises it by one
 
 
@@ -44,6 +46,13 @@ class Topic:
     id: str
     config: dict[str, str]  # its own settings, without the brokers' defaults
     partitions: tuple[PartitionState, ...]
+
+    def state(self, index: int) -> PartitionState:
+        if not 0 <= index < len(self.partitions):
+            raise UnknownTopicError(
+                f"There is no {self.name}-{index}: the topic has partitions 0 to {len(self.partitions) - 1}"
+            )
+        return self.partitions[index]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,16 +85,16 @@ class AlterIsrRequest(Request[Done]):
 
 
 @dataclass(frozen=True, slots=True)
-class ReplicasLostRequest(Request[Done]):
-    """These replicas of a broker may lack committed records, so they must be neither in sync nor eligible."""
+class OfflineReplicasRequest(Request[Done]):
+    """All the replicas that a live broker cannot serve. It replaces the broker's last report."""
 
-    broker_id: int
-    partitions: tuple[TopicPartition, ...]
+    broker_epoch: int
+    failed: tuple[TopicPartition, ...]  # cannot write, but hold what they said they had stored
+    damaged: tuple[TopicPartition, ...]  # may lack committed records
 
 
 @dataclass(frozen=True, slots=True)
 class HandOverRequest(Request[Done]):
     """A broker is about to stop. It is answered once others lead what they can."""
 
-    broker_id: int
     broker_epoch: int

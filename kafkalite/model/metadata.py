@@ -6,10 +6,6 @@ from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.request import Request
 
 
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     listener: str
@@ -19,7 +15,7 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        return join_address(self.host, self.port)
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,12 +32,14 @@ class ReplicaFetch:
     follow: tuple[Follow, ...]
     unfollow: tuple[int, ...]
     stored: dict[int, int]  # the offset that each slot has stored up to
+    trimmed: dict[int, int]  # each slot's start offset, once it has followed the leader's
     credit: int  # how many more replies with records the leader may send
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
     slot: int
+    offset: int  # where the follower's log should end before these records
     records: Records
     high_watermark: int
     start_offset: int

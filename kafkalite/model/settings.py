@@ -10,7 +10,7 @@ T = TypeVar("T")
 Parser = Callable[[str], T]
 
 
-def setting(default: T, parse: Parser[T], doc: str) -> T:
+def setting(default: object, parse: Parser[object], doc: str) -> Any:
     """A dataclass field whose property name is its own name with dots for underscores."""
     return dataclasses.field(default=default, metadata={"parse": parse, "doc": doc})
 

@@ -30,6 +30,7 @@ _VALUES = {"Error": KafkaliteError} | {
 BODIES: dict[str, type] = {
     field.name: _VALUES[field.message_type.name]
     for field in POOL.FindOneofByName("kafkalite.v1.Call.body").fields
+    if field.message_type
 }
 _FIELD_OF_BODY = {kind: name for name, kind in BODIES.items()}
 
@@ -41,7 +42,7 @@ class EncodedCall(NamedTuple):
 
 
 def encode_call(call_id: int, body: object) -> EncodedCall:
-    kind = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
+    kind: Any = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
     encode = encoder(kind)
     assert encode
     records: list[Records] = []

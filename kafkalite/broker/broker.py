@@ -1,0 +1,153 @@
+"""One broker, behind its listeners: it takes a request as a value, and knows who answers it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+from kafkalite.broker.controller import requests
+from kafkalite.broker.describing import Describing
+from kafkalite.broker.faults import Faults
+from kafkalite.broker.feed import Feed
+from kafkalite.broker.membership import Membership
+from kafkalite.broker.producer_ids import ProducerIds
+from kafkalite.broker.reads import Reads
+from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.reports import report_forever
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.upkeep import Upkeep
+from kafkalite.broker.view import View
+from kafkalite.broker.writes import Writes
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model import admin, data
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import ClusterUpdate, HandOverRequest
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, TimedOutError, UnavailableError, error_for
+from kafkalite.model.metadata import MetadataRequest
+from kafkalite.model.replication import ReplicaHello, ReplicaReply
+from kafkalite.model.request import Done, Request
+from kafkalite.rpc.retry import retry
+
+R = TypeVar("R")
+Handler = Callable[[Any], Awaitable[Any]]
+logger = logging.getLogger(__name__)
+
+_HAND_OVER_TIMEOUT_S = 8
+_START_PATIENCE_S = 1
+
+
+class Broker:
+    def __init__(self, config: BrokerConfig, directory: LogDirectory) -> None:
+        self.config = config
+        self.faults = Faults()
+        self.view = View(config.topic_defaults)
+        self.ready = asyncio.Event()  # the controller has given it its roles
+        self._tasks = Tasks()
+        self.replicas = Replicas(config, directory, self.view, self._tasks, self.faults)
+        self.membership = Membership(config, directory, self._tasks, self.faults, self.replicas.drop_roles)
+        self.reads = Reads(self.replicas)
+        self._upkeep = Upkeep(config, directory, self.replicas)
+        self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
+        writes = Writes(self.replicas)
+        describing = Describing(config, self.view, self.replicas, self.membership)
+        self._for_clients: dict[type, Handler] = {
+            data.ProduceRequest: writes.produce,
+            data.DeleteRecordsRequest: writes.delete_records,
+            data.FetchRequest: self.reads.fetch,
+            data.ListOffsetsRequest: self.reads.list_offsets,
+            data.EpochEndRequest: self.reads.epoch_ends,
+            data.InitProducerIdRequest: self._producer_ids.take,
+            MetadataRequest: describing.metadata,
+            admin.DescribeConfigRequest: describing.config,
+            admin.DescribeLogsRequest: describing.logs,
+            **dict.fromkeys(requests.FROM_CLIENTS, self.membership.ask_controller),
+        }
+        self._for_peers: dict[type, Handler] = {
+            ClusterUpdate: self._take_update,
+            admin.DescribeLogsRequest: describing.logs,
+            **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
+        }
+
+    def start(self) -> None:
+        """Call it once the listeners are up: a registered broker whose port refuses is taken for dead."""
+        self._tasks.start(self.membership.run())
+
+    async def stop(self, *, hand_over: bool) -> None:
+        if hand_over and self.config.controlled_shutdown_enable:
+            try:
+                await retry(self._hand_over, _HAND_OVER_TIMEOUT_S, "handing over leaderships")
+            except TimedOutError as error:
+                logger.warning("%s", error)
+        self._tasks.cancel()
+        self.replicas.drop_roles()
+        if self.ready.is_set():
+            await self._upkeep.save_high_watermarks()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.membership.session.close(), 1)
+
+    async def handle(self, request: Request[R]) -> R:
+        """A client's request. Those that start in order take effect in order."""
+        if not self.ready.is_set():
+            await self._await_start()
+        return await self._handle(self._for_clients, request)
+
+    async def handle_peer(self, request: Request[R]) -> R:
+        return await self._handle(self._for_peers, request)
+
+    @contextlib.contextmanager
+    def feeding(self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]) -> Iterator[Feed]:
+        feed = Feed(follower, self.replicas.partitions, send)
+        self.replicas.feeds.add(feed)
+        try:
+            yield feed
+        finally:
+            self.replicas.feeds.discard(feed)
+            feed.close()
+
+    async def _handle(self, handlers: dict[type, Handler], request: Request[R]) -> R:
+        if (handler := handlers.get(type(request))) is None:
+            raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
+        if self.faults.armed:
+            await self.faults.passing(type(request).__name__)
+        answer: R = await handler(request)
+        if self.faults.armed:
+            await self.faults.passing(f"{type(request).__name__}.reply")
+        return answer
+
+    async def _await_start(self) -> None:
+        try:
+            await asyncio.wait_for(self.ready.wait(), _START_PATIENCE_S)
+        except TimeoutError:
+            raise UnavailableError(
+                f"Broker {self.config.broker_id} has yet to hear from a controller"
+            ) from None
+
+    async def _serve_as_controller(self, request: Request[R]) -> R:
+        return await requests.serve(self.membership.elected(), request)
+
+    async def _hand_over(self) -> None:
+        if self.replicas.broker_epoch is not None:
+            await self.membership.ask_controller(HandOverRequest(self.replicas.broker_epoch))
+
+    async def _take_update(self, update: ClusterUpdate) -> Done:
+        await self.membership.settled()
+        epoch = self.membership.broker_epoch
+        is_mine = any(
+            broker.id == self.config.broker_id and broker.epoch == epoch for broker in update.brokers
+        )
+        if (
+            not is_mine
+            or self._tasks.are_cancelled
+            or (self.replicas.broker_epoch != epoch and not update.full)
+        ):
+            raise error_for(ErrorCode.STALE_BROKER_EPOCH, "The update is for another life of this broker")
+        gone = self.view.apply(update)
+        self.replicas.broker_epoch = epoch
+        self.replicas.apply(update, gone)
+        if not self.ready.is_set():
+            self._tasks.start(report_forever(self.replicas, self.membership))
+            self._tasks.start(self._producer_ids.reserve_forever())
+            self._upkeep.start(self._tasks)
+            self.ready.set()
+        return Done()

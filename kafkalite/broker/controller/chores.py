@@ -1,0 +1,69 @@
+"""What the controller does unasked by any client: requests left in ZooKeeper, and preferred elections."""
+
+import asyncio
+import contextlib
+import json
+import logging
+
+from kafkalite.broker import nodes
+from kafkalite.broker.controller import requests
+from kafkalite.broker.controller.controller import Controller
+from kafkalite.model.admin import (
+    DeleteTopicRequest,
+    ElectLeadersRequest,
+    Reassignment,
+    ReassignRequest,
+    Replicas,
+)
+from kafkalite.model.errors import KafkaliteError, UnavailableError
+from kafkalite.model.ids import TopicPartition
+from kafkalite_zk.session import Delete
+
+logger = logging.getLogger(__name__)
+
+
+async def rebalance_leaders(controller: Controller) -> None:
+    while controller.config.auto_leader_rebalance_enable:
+        await asyncio.sleep(controller.config.leader_imbalance_check_interval_seconds)
+        if displaced := controller.displaced():
+            with contextlib.suppress(UnavailableError):
+                await requests.serve(controller, ElectLeadersRequest(tuple(displaced)))
+
+
+async def take_zookeeper_requests(controller: Controller) -> None:
+    """As classic Kafka's tools leave them. Reading them arms the watches for the next."""
+
+    async def take() -> None:
+        for name in await controller.session.children(nodes.DELETE_TOPICS, watch=True):
+            try:
+                await requests.delete_topic(controller, DeleteTopicRequest(controller.topic(name).id))
+            except KafkaliteError as error:
+                logger.error("%s/%s is refused: %s", nodes.DELETE_TOPICS, name, error)
+            await controller.store.write([[Delete(f"{nodes.DELETE_TOPICS}/{name}")]])
+        [node] = await controller.session.read([nodes.REASSIGN_PARTITIONS], watch=True)
+        if node:
+            await _reassign(controller, node.data)
+            await controller.store.write([[Delete(nodes.REASSIGN_PARTITIONS)]])
+
+    while True:
+        await controller.watch_fired.wait()
+        controller.watch_fired.clear()
+        with contextlib.suppress(UnavailableError):
+            await controller.change(take)
+
+
+async def _reassign(controller: Controller, data: bytes) -> None:
+    try:
+        moves = tuple(
+            Reassignment(
+                TopicPartition(str(each["topic"]), int(each["partition"])),
+                Replicas(tuple(map(int, each["replicas"]))),
+            )
+            for each in json.loads(data)["partitions"]
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        logger.error("%s is refused, because it cannot be read: %r", nodes.REASSIGN_PARTITIONS, error)
+        return
+    for outcome in (await requests.reassign(controller, ReassignRequest(moves))).partitions:
+        if outcome.error:
+            logger.error("The reassignment of %s is refused: %s", outcome.partition, outcome.error)

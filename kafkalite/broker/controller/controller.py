@@ -1,0 +1,264 @@
+"""One term of one controller. Changes are made one at a time: decide, write ZooKeeper, then tell the brokers.
+
+After any write that fails, or whose outcome is unknown, the term ends. The next one reads everything afresh.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from kafkalite.broker import nodes
+from kafkalite.broker.controller.publisher import Publisher
+from kafkalite.broker.controller.store import Store
+from kafkalite.broker.faults import Faults
+from kafkalite.broker.peers import Peers
+from kafkalite.broker.tasks import Tasks
+from kafkalite.model.admin import DescribeLogsRequest, ReplicaLog
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
+from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError, error_for
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.topic_config import TopicConfig
+from kafkalite.random_id import random_id
+from kafkalite.rules import election, topics
+from kafkalite_zk.election import Fence
+from kafkalite_zk.session import Conflict, Disconnected, Operation
+
+R = TypeVar("R")
+logger = logging.getLogger(__name__)
+
+States = Mapping[TopicPartition, PartitionState]
+
+
+class Controller:
+    def __init__(
+        self, config: BrokerConfig, cluster_id: str, fence: Fence, peers: Peers, faults: Faults
+    ) -> None:
+        self.config = config
+        self.session = fence.session
+        self.epoch = fence.epoch
+        self.roster = election.Roster()
+        self.store = Store(fence, faults)
+        self.has_ended = False
+        self.tasks = Tasks()
+        self.watch_fired = asyncio.Event()
+        self._peers = peers
+        self._is_stale = asyncio.Event()
+        self._news: tuple[Mapping[int, Registration], Mapping[int, list[Operation]]] = ({}, {})
+        self._is_loaded = asyncio.Event()
+        self._turn = asyncio.Lock()
+        blank = ClusterUpdate(
+            cluster_id=cluster_id,
+            controller_id=config.broker_id,
+            controller_epoch=fence.epoch,
+            sequence=0,
+            brokers=(),
+            full=False,
+            topics=(),
+            deleted_topic_ids=(),
+        )
+        self.publisher = Publisher(blank, self.store, peers, self.tasks, self._is_stale.set)
+        self.tasks.start(self._run())
+
+    @property
+    def is_serving(self) -> bool:
+        return self._is_loaded.is_set() and not self.has_ended
+
+    def close(self) -> None:
+        self.has_ended = True
+        self._is_loaded.set()
+        self.tasks.cancel()
+
+    def on_brokers(self, live: Mapping[int, Registration], evictions: Mapping[int, list[Operation]]) -> None:
+        self._news = (live, evictions)
+        self._is_stale.set()
+        self.watch_fired.set()
+
+    async def change(self, work: Callable[[], Awaitable[R]]) -> R:
+        """Runs `work` in its turn. It runs to its end even if the caller has gone."""
+        await self._is_loaded.wait()
+        if not self.has_ended:
+            task = self.tasks.start(self._in_turn(work))
+            await asyncio.wait([task])
+            if not task.cancelled():
+                if isinstance(outcome := task.result(), KafkaliteError):
+                    raise outcome
+                return outcome
+        raise error_for(
+            ErrorCode.NOT_CONTROLLER, f"Broker {self.config.broker_id} is no longer the controller"
+        )
+
+    def topic(self, name: str) -> Topic:
+        if name not in self.store.topics:
+            raise UnknownTopicError(f"There is no topic {name[:300]!r}")
+        return self.store.topics[name]
+
+    def state(self, partition: TopicPartition) -> PartitionState:
+        return self.topic(partition.topic).state(partition.partition)
+
+    def topic_config(self, topic: Topic) -> TopicConfig:
+        return self.config.topic_defaults.overridden(topic.config)
+
+    def states(self) -> dict[TopicPartition, PartitionState]:
+        return {
+            TopicPartition(topic.name, state.index): state
+            for topic in self.store.topics.values()
+            for state in topic.partitions
+        }
+
+    def displaced(self) -> list[TopicPartition]:
+        """The partitions whose preferred replica is in sync and does not lead."""
+        return [id for id, state in self.states().items() if state.leader != state.replicas[0] in state.isr]
+
+    async def save_topics(self, changed: Iterable[Topic]) -> None:
+        """Reconciles them first, so that whatever a change makes possible is stored with it."""
+        to_save = [
+            new
+            for topic in changed
+            if (new := self._reconciled(topic)) is not self.store.topics.get(topic.name)
+        ]
+        before = [self.store.topics.get(topic.name) for topic in to_save]
+        changes = await self.store.save(to_save)
+        if changes:
+            self.publisher.publish(changes)
+        for old, change in zip(before, changes, strict=True):
+            _log_change(old, change)
+
+    async def save_states(self, states: States) -> None:
+        by_topic: dict[str, dict[int, PartitionState]] = defaultdict(dict)
+        for partition, state in states.items():
+            by_topic[partition.topic][partition.partition] = state
+        await self.save_topics(
+            replace(
+                topic,
+                partitions=tuple(by_topic[topic.name].get(each.index, each) for each in topic.partitions),
+            )
+            for topic in map(self.topic, list(by_topic))
+        )
+
+    async def reconcile(self) -> None:
+        await self.save_topics(list(self.store.topics.values()))
+        self._is_stale.set()  # for the elections that need more than ZooKeeper knows
+
+    async def read_logs(self) -> dict[TopicPartition, dict[int, ReplicaLog]]:
+        """Each live broker's replicas, for an unclean election."""
+        logs: dict[TopicPartition, dict[int, ReplicaLog]] = defaultdict(dict)
+
+        async def ask(broker_id: int) -> None:
+            with contextlib.suppress(UnavailableError, TimeoutError):
+                answer = await asyncio.wait_for(self._peers.ask(broker_id, DescribeLogsRequest()), 2)
+                for log in answer.replicas:
+                    logs[log.partition][broker_id] = log
+
+        await self.publisher.delivered()  # a broker that has just started opens its logs on its first update
+        await asyncio.gather(*map(ask, self.roster.live))
+        return logs
+
+    async def _in_turn(self, work: Callable[[], Awaitable[R]]) -> R | KafkaliteError:
+        async with self._turn:
+            try:
+                return await work()
+            except KafkaliteError as error:
+                return error
+            except (Conflict, Disconnected) as error:
+                logger.warning("The controller's term ends: %s", str(error) or "ZooKeeper is unreachable")
+                self.close()
+                self.session.changed.set()
+                return error_for(ErrorCode.NOT_CONTROLLER, "The controller lost its hold on ZooKeeper")
+
+    async def _run(self) -> None:
+        while True:
+            await self._is_stale.wait()
+            self._is_stale.clear()
+            if (
+                isinstance(error := await self._in_turn(self._catch_up), KafkaliteError)
+                and not self.has_ended
+            ):
+                raise error
+
+    async def _catch_up(self) -> None:
+        live, evictions = self._news
+        if await self._evict(evictions):
+            return  # the watch that this fires brings the news
+        if live != self.roster.live:
+            self.roster.known = [int(id) for id in await self.session.children(nodes.GUARDS)]
+            _log_brokers(self.roster.live, live)
+            self.roster.on_brokers(live)
+            if not self._is_loaded.is_set():
+                await self.store.load(self.roster)
+            internal = topics.missing_internal_topics(self.store.topics, self.config, self.roster)
+            created = [
+                topics.create(replace(each, id=random_id()), self.config, self.roster) for each in internal
+            ]
+            await self.save_topics([*self.store.topics.values(), *created])
+            self.publisher.on_brokers(live)
+            self.publisher.publish()
+            self._is_loaded.set()
+        await self.store.forget_deleted(self.publisher.deleted_everywhere(self.roster.known))
+        await self._elect_where_unclean_is_allowed()
+
+    async def _evict(self, evictions: Mapping[int, list[Operation]]) -> bool:
+        has_evicted = False
+        for broker_id, operations in evictions.items():
+            try:
+                await self.store.write([operations], "Eviction")
+            except Conflict:
+                continue  # it has gone or come back by itself, or this term is over: a watch will say which
+            logger.info("Broker %d has died, and is evicted", broker_id)
+            has_evicted = True
+        return has_evicted
+
+    async def _elect_where_unclean_is_allowed(self) -> None:
+        offline = {
+            TopicPartition(topic.name, state.index): state
+            for topic in self.store.topics.values()
+            if self.topic_config(topic).unclean_leader_election_enable
+            for state in topic.partitions
+            if state.leader is None and any(replica in self.roster.live for replica in state.replicas)
+        }
+        if offline:
+            logs, elected = await self.read_logs(), {}
+            for partition, state in offline.items():
+                with contextlib.suppress(KafkaliteError):
+                    elected[partition] = election.elect_unclean(
+                        partition, state, logs[partition], self.roster
+                    )
+            await self.save_states(elected)
+            if len(elected) < len(offline):
+                asyncio.get_running_loop().call_later(1, self._is_stale.set)
+
+    def _reconciled(self, topic: Topic) -> Topic:
+        config = self.topic_config(topic)
+        states = tuple(
+            election.reconcile(TopicPartition(topic.name, state.index), state, config, self.roster)
+            for state in topic.partitions
+        )
+        return topic if states == topic.partitions else replace(topic, partitions=states)
+
+
+def _log_brokers(old: Mapping[int, Registration], new: Mapping[int, Registration]) -> None:
+    lost = [id for id in old if new.get(id) != old[id]]
+    logger.info("Live brokers: %s%s", sorted(new), f", after the end of {lost}" if lost else "")
+
+
+def _log_change(old: Topic | None, change: Topic) -> None:
+    if old is None:
+        logger.info("Created %s, with %d partitions", change.name, len(change.partitions))
+        return
+    groups = defaultdict(list)
+    for state in change.partitions:
+        if (
+            state.index < len(old.partitions)
+            and (was := old.partitions[state.index]).version != state.version
+        ):
+            groups[was.leader, state.leader, state.unclean, tuple(sorted(state.isr))].append(state.index)
+    for (was_leader, leader, unclean, isr), indexes in groups.items():
+        leads = f"leader {leader}" if was_leader == leader else f"leader {was_leader} -> {leader}"
+        which = indexes if len(indexes) <= 8 else f"({len(indexes)} partitions)"
+        logger.info(
+            "%s %s: %s%s, ISR %s", change.name, which, leads, " (unclean)" if unclean else "", list(isr)
+        )

@@ -1,0 +1,127 @@
+"""Tells each live broker what has changed: one update at a time, and everything again after any doubt."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from kafkalite.broker.controller.store import Store
+from kafkalite.broker.peers import Peer, Peers
+from kafkalite.broker.tasks import Tasks, steady_ms
+from kafkalite.model.control import ClusterUpdate, Registration, Topic
+from kafkalite.model.errors import UnavailableError
+from kafkalite.rpc.retry import backoff_s
+
+_PATIENCE_S = 5.0  # a broker that has not taken an update by then counts as unreachable
+
+
+@dataclass(slots=True)
+class _Channel:
+    peer: Peer
+    needs_full: bool = True
+    changed: dict[str, set[int]] = field(default_factory=dict)  # partitions, by topic
+    deleted: set[str] = field(default_factory=set)  # the topic ids that the broker has been told of
+    is_due: asyncio.Event = field(default_factory=asyncio.Event)
+    tried: asyncio.Event = field(
+        default_factory=asyncio.Event
+    )  # the next update has been taken, or has failed
+
+
+class Publisher:
+    def __init__(
+        self,
+        blank: ClusterUpdate,
+        store: Store,
+        peers: Peers,
+        tasks: Tasks,
+        on_deletions_taken: Callable[[], None],
+    ) -> None:
+        self._blank = blank
+        self._store = store
+        self._peers = peers
+        self._tasks = tasks
+        self._on_deletions_taken = on_deletions_taken
+        self._live: Mapping[int, Registration] = {}
+        self._channels: dict[int, tuple[_Channel, asyncio.Task[None]]] = {}
+        self._sequence = itertools.count(1)
+
+    def on_brokers(self, live: Mapping[int, Registration]) -> None:
+        self._live = live
+        for id, (channel, task) in list(self._channels.items()):
+            if live.get(id) != channel.peer.broker:
+                task.cancel()
+                del self._channels[id]
+        for id in live.keys() - self._channels.keys():
+            if (peer := self._peers.get(id)) and peer.broker == live[id]:  # else newer news is on its way
+                channel = _Channel(peer)
+                self._channels[id] = (channel, self._tasks.start(self._serve(channel)))
+
+    def publish(self, changes: Iterable[Topic] = ()) -> list[asyncio.Event]:
+        """Returns what `delivered` waits for."""
+        indexes = {topic.name: [state.index for state in topic.partitions] for topic in changes}
+        for channel, _ in self._channels.values():
+            for name, changed in indexes.items():
+                channel.changed.setdefault(name, set()).update(changed)
+            channel.is_due.set()
+        return [channel.tried for channel, _ in self._channels.values()]
+
+    async def delivered(self) -> None:
+        """Waits until every broker that can be reached has all that has been published."""
+        if waits := [asyncio.create_task(tried.wait()) for tried in self.publish()]:
+            try:
+                await asyncio.wait(waits, timeout=_PATIENCE_S)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+
+    def deleted_everywhere(self, brokers: Iterable[int]) -> set[str]:
+        told = (self._channels[id][0].deleted if id in self._channels else () for id in brokers)
+        return self._store.deleted_ids.intersection(*told)
+
+    async def _serve(self, channel: _Channel) -> None:
+        working_ms = steady_ms()
+        tried = channel.tried
+        try:
+            while True:
+                await channel.is_due.wait()
+                tried = channel.tried
+                try:
+                    connection = await channel.peer.connection()
+                    channel.tried = asyncio.Event()
+                    update = self._take_update(channel)
+                    await connection.ask(update)
+                except UnavailableError:
+                    channel.needs_full = True
+                    channel.is_due.set()
+                    tried.set()
+                    channel.tried = asyncio.Event() if channel.tried is tried else channel.tried
+                    await asyncio.sleep(backoff_s((steady_ms() - working_ms) / 1000))
+                else:
+                    working_ms = steady_ms()
+                    tried.set()
+                    channel.deleted = (
+                        channel.deleted | set(update.deleted_topic_ids)
+                    ) & self._store.deleted_ids
+                    if update.deleted_topic_ids:
+                        self._on_deletions_taken()
+        finally:
+            tried.set()
+            channel.tried.set()
+
+    def _take_update(self, channel: _Channel) -> ClusterUpdate:
+        topics, full = self._store.topics, channel.needs_full
+        changed = [
+            replace(topics[name], partitions=tuple(s for s in topics[name].partitions if s.index in indexes))
+            for name, indexes in channel.changed.items()
+            if name in topics
+        ]
+        channel.needs_full, channel.changed = False, {}
+        channel.is_due.clear()
+        return replace(
+            self._blank,
+            sequence=next(self._sequence),
+            brokers=tuple(self._live.values()),
+            full=full,
+            topics=tuple(topics.values() if full else changed),
+            deleted_topic_ids=tuple(self._store.deleted_ids - channel.deleted),
+        )

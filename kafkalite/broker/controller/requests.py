@@ -1,0 +1,175 @@
+"""What the controller does for each request. Those from clients return when the brokers know the result."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from kafkalite.broker.controller.controller import Controller
+from kafkalite.model.admin import (
+    AddPartitionsRequest,
+    AlterTopicConfigRequest,
+    CreatedTopic,
+    CreateTopicRequest,
+    DeleteTopicRequest,
+    ElectLeadersRequest,
+    PartitionOutcome,
+    PartitionOutcomes,
+    ReassignRequest,
+)
+from kafkalite.model.control import AlterIsrRequest, HandOverRequest, OfflineReplicasRequest, PartitionState
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, TopicExistsError, error_for
+from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.model.request import Done, Request
+from kafkalite.rules import election, topics
+
+R = TypeVar("R")
+
+
+async def create_topic(controller: Controller, request: CreateTopicRequest) -> CreatedTopic:
+    topic = controller.store.topics.get(request.name)
+    if topic and topic.id != request.id:
+        raise TopicExistsError(f"Topic {request.name!r} already exists")
+    if topic is None:
+        if request.name in INTERNAL_TOPICS:
+            raise InvalidRequestError(
+                f"{request.name} is created by the controller, once enough brokers have joined"
+            )
+        if request.id in controller.store.deleted_ids:
+            raise InvalidRequestError(f"Topic {request.name!r} was created, and has been deleted since")
+        topic = topics.create(request, controller.config, controller.roster)
+        if not request.validate_only:
+            await controller.save_topics([topic])
+    return CreatedTopic(len(topic.partitions), len(topic.partitions[0].replicas))
+
+
+async def delete_topic(controller: Controller, request: DeleteTopicRequest) -> Done:
+    if not controller.config.delete_topic_enable:
+        raise error_for(ErrorCode.TOPIC_DELETION_DISABLED, "delete.topic.enable is false")
+    for topic in [topic for topic in controller.store.topics.values() if topic.id == request.id]:
+        if topic.name in INTERNAL_TOPICS:
+            raise InvalidRequestError(f"{topic.name} is internal, and cannot be deleted")
+        await controller.store.delete(topic)
+        controller.publisher.publish()
+    return Done()
+
+
+async def add_partitions(controller: Controller, request: AddPartitionsRequest) -> Done:
+    topic = topics.add_partitions(controller.topic(request.topic), request, controller.roster)
+    if not request.validate_only:
+        await controller.save_topics([topic])
+    return Done()
+
+
+async def alter_topic_config(controller: Controller, request: AlterTopicConfigRequest) -> Done:
+    topic = topics.alter_config(controller.topic(request.topic), request)
+    if not request.validate_only:
+        await controller.save_topics([topic])
+        await controller.reconcile()
+    return Done()
+
+
+async def elect_leaders(controller: Controller, request: ElectLeadersRequest) -> PartitionOutcomes:
+    logs = await controller.read_logs() if request.unclean else {}
+
+    def elect(partition: TopicPartition, state: PartitionState) -> PartitionState:
+        if request.unclean:
+            return election.elect_unclean(partition, state, logs[partition], controller.roster)
+        return election.elect_preferred(partition, state)
+
+    outcomes = await _for_each(
+        controller, controller.states() if request.all_partitions else request.partitions, elect
+    )
+    if request.all_partitions:
+        outcomes = [
+            each for each in outcomes if not each.error or each.error.code != ErrorCode.ELECTION_NOT_NEEDED
+        ]
+    return PartitionOutcomes(tuple(outcomes))
+
+
+async def reassign(controller: Controller, request: ReassignRequest) -> PartitionOutcomes:
+    targets = {each.partition: each.replicas for each in request.partitions}
+
+    def move(partition: TopicPartition, state: PartitionState) -> PartitionState:
+        target = targets[partition]
+        checked = None if target is None else topics.check_replicas(target, controller.roster)
+        return election.begin_move(partition, state, checked)
+
+    return PartitionOutcomes(
+        tuple(await _for_each(controller, [each.partition for each in request.partitions], move))
+    )
+
+
+async def alter_isr(controller: Controller, request: AlterIsrRequest) -> Done:
+    states = {}
+    for proposal in request.proposals:
+        topic = controller.store.topics.get(proposal.partition.topic)
+        if topic and topic.id == proposal.topic_id:
+            state = controller.state(proposal.partition)
+            if state.version == proposal.version:
+                config = controller.topic_config(topic)
+                # A refusal is stored too. The new version tells the leader that no copy of this can land.
+                states[proposal.partition] = replace(
+                    election.alter_isr(proposal.partition, state, proposal.isr, config, controller.roster)
+                )
+    await controller.save_states(states)
+    return Done()
+
+
+async def offline_replicas(controller: Controller, request: OfflineReplicasRequest) -> Done:
+    roster, epoch = controller.roster, request.broker_epoch
+    report = frozenset(request.failed), frozenset(request.damaged)
+    if report != (roster.failed.get(epoch, frozenset()), roster.damaged.get(epoch, frozenset())):
+        roster.failed[epoch], roster.damaged[epoch] = report
+        await controller.reconcile()
+    return Done()
+
+
+async def hand_over(controller: Controller, request: HandOverRequest) -> Done:
+    controller.roster.stopping.add(request.broker_epoch)
+    await controller.reconcile()
+    return Done()
+
+
+async def _for_each(
+    controller: Controller,
+    partitions: Iterable[TopicPartition],
+    decide: Callable[[TopicPartition, PartitionState], PartitionState],
+) -> list[PartitionOutcome]:
+    states, outcomes = {}, []
+    for partition in partitions:
+        try:
+            states[partition] = decide(partition, controller.state(partition))
+            outcomes.append(PartitionOutcome(partition))
+        except KafkaliteError as error:
+            outcomes.append(PartitionOutcome(partition, error))
+    await controller.save_states(states)
+    return outcomes
+
+
+_Work = Callable[[Controller, Any], Awaitable[Any]]
+
+FROM_CLIENTS: dict[type, _Work] = {
+    CreateTopicRequest: create_topic,
+    DeleteTopicRequest: delete_topic,
+    AddPartitionsRequest: add_partitions,
+    AlterTopicConfigRequest: alter_topic_config,
+    ElectLeadersRequest: elect_leaders,
+    ReassignRequest: reassign,
+}
+FROM_BROKERS: dict[type, _Work] = {
+    AlterIsrRequest: alter_isr,
+    OfflineReplicasRequest: offline_replicas,
+    HandOverRequest: hand_over,
+}
+
+
+async def serve(controller: Controller, request: Request[R]) -> R:
+    work = (FROM_CLIENTS | FROM_BROKERS)[type(request)]
+    answer: R = await controller.change(lambda: work(controller, request))
+    if not isinstance(request, AlterIsrRequest | OfflineReplicasRequest):
+        await controller.publisher.delivered()
+        if controller.has_ended:
+            raise error_for(
+                ErrorCode.NOT_CONTROLLER, "The controller's term ended before it could tell the brokers"
+            )
+    return answer

@@ -1,0 +1,149 @@
+"""The controller's topics, in ZooKeeper and in memory. Memory changes only after ZooKeeper has."""
+
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kafkalite.broker import nodes
+from kafkalite.broker.faults import Faults
+from kafkalite.model.control import PartitionState, Topic
+from kafkalite.model.errors import UnavailableError
+from kafkalite.rules.election import Roster, first_state
+from kafkalite_zk.election import Fence
+from kafkalite_zk.session import Create, Delete, Disconnected, Operation, Set
+
+logger = logging.getLogger(__name__)
+
+
+class Store:
+    """A large change takes several transactions, ordered so that `load` can finish one that was cut short."""
+
+    def __init__(self, fence: Fence, faults: Faults) -> None:
+        self.topics: dict[str, Topic] = {}
+        self.deleted_ids: set[str] = set()
+        self._fence = fence
+        self._session = fence.session
+        self._faults = faults
+
+    async def load(self, roster: Roster) -> None:
+        self.deleted_ids = set(await self._session.children(nodes.DELETED_TOPIC_IDS))
+        names = await self._session.children(nodes.TOPICS)
+        read = await self._session.read(
+            f"{folder}/{name}" for name in names for folder in (nodes.TOPICS, nodes.TOPIC_CONFIGS)
+        )
+        found = {}
+        for name, assigned, configured in zip(names, read[::2], read[1::2], strict=True):
+            if assigned and configured:
+                found[name] = (json.loads(assigned.data), json.loads(configured.data)["config"])
+            else:
+                logger.warning(
+                    "%s/%s is ignored: it has no node under %s", nodes.TOPICS, name, nodes.TOPIC_CONFIGS
+                )
+        paths = [
+            nodes.state_path(name, i)
+            for name, (each, _) in found.items()
+            for i in range(len(each["partitions"]))
+        ]
+        state_nodes = dict(zip(paths, await self._session.read(paths), strict=True))
+
+        for name, (assignment, config) in found.items():
+            stored, missing = [], []
+            for index in range(len(assignment["partitions"])):
+                if node := state_nodes[nodes.state_path(name, index)]:
+                    stored.append(nodes.decode_state(index, assignment, node))
+                else:
+                    missing.append(first_state(index, tuple(assignment["partitions"][str(index)]), roster))
+            topic = self.topics[name] = Topic(name, assignment["topic_id"], config, tuple(stored))
+            if topic.id in self.deleted_ids:
+                await self.delete(topic)
+            elif missing:
+                await self.save([replace(topic, partitions=(*stored, *missing))])
+
+    async def save(self, topics: Sequence[Topic]) -> list[Topic]:
+        """Writes each state that is not the very one stored. Returns the topics with only those states."""
+        steps: list[Sequence[Operation]] = []
+        saved, changes = [], []
+        for topic in topics:
+            old = self.topics.get(topic.name)
+            before = old.partitions if old else ()
+            changed = {
+                state.index: replace(state, version=was.version + 1)
+                for state, was in zip(topic.partitions, before, strict=False)
+                if state is not was
+            }
+            added = topic.partitions[len(before) :]
+            new = replace(
+                topic, partitions=tuple(changed.get(state.index, state) for state in topic.partitions)
+            )
+            steps += self._steps(old, new, list(changed.values()), added)
+            saved.append(new)
+            is_configured = old is None or old.config != new.config  # every replica must take that up
+            changes.append(new if is_configured else replace(new, partitions=(*changed.values(), *added)))
+        await self.write(steps)
+        self.topics.update({topic.name: topic for topic in saved})
+        return changes
+
+    async def delete(self, topic: Topic) -> None:
+        steps: list[Sequence[Operation]] = []
+        if topic.id not in self.deleted_ids:
+            steps.append([Create(f"{nodes.DELETED_TOPIC_IDS}/{topic.id}")])
+        for state in reversed(topic.partitions):
+            path = nodes.partition_path(topic.name, state.index)
+            steps.append([Delete(f"{path}/state"), Delete(path)])
+        path = f"{nodes.TOPICS}/{topic.name}"
+        steps.append(
+            [Delete(f"{path}/partitions"), Delete(path), Delete(f"{nodes.TOPIC_CONFIGS}/{topic.name}")]
+        )
+        await self.write(steps)
+        self.deleted_ids.add(topic.id)
+        del self.topics[topic.name]
+
+    async def forget_deleted(self, ids: Iterable[str]) -> None:
+        known = self.deleted_ids.intersection(ids)
+        await self.write([[Delete(f"{nodes.DELETED_TOPIC_IDS}/{id}")] for id in known])
+        self.deleted_ids -= known
+
+    async def write(self, steps: Sequence[Sequence[Operation]], point: str = "ZooKeeperWrite") -> None:
+        if steps:
+            try:
+                await self._faults.passing(point)
+                await self._fence.write(steps)
+                await self._faults.passing(f"{point}.reply")
+            except UnavailableError as injected:
+                raise Disconnected from injected
+
+    def _steps(
+        self,
+        old: Topic | None,
+        new: Topic,
+        changed: Sequence[PartitionState],
+        added: Sequence[PartitionState],
+    ) -> list[Sequence[Operation]]:
+        name, epoch = new.name, self._fence.epoch
+        path, config_path = f"{nodes.TOPICS}/{name}", f"{nodes.TOPIC_CONFIGS}/{name}"
+        # States go first: a replica leaves the ISR before it leaves the assignment.
+        steps: list[Sequence[Operation]] = [
+            [Set(nodes.state_path(name, state.index), nodes.encode_state(state, epoch), state.version - 1)]
+            for state in changed
+        ]
+        if old is None:
+            assignment, config = nodes.encode_assignment(new), nodes.encode_config(new)
+            steps.append(
+                [Create(path, assignment), Create(f"{path}/partitions"), Create(config_path, config)]
+            )
+        else:
+            if added or any(
+                _assignment(state) != _assignment(old.partitions[state.index]) for state in changed
+            ):
+                steps.append([Set(path, nodes.encode_assignment(new))])
+            if new.config != old.config:
+                steps.append([Set(config_path, nodes.encode_config(new))])
+        for state in added:
+            parent = nodes.partition_path(name, state.index)
+            steps.append([Create(parent), Create(f"{parent}/state", nodes.encode_state(state, epoch))])
+        return steps
+
+
+def _assignment(state: PartitionState) -> tuple[tuple[int, ...], ...]:
+    return state.replicas, state.adding, state.removing

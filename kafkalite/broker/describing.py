@@ -1,0 +1,128 @@
+"""Requests that ask how things are."""
+
+import asyncio
+import contextlib
+
+from kafkalite.broker.membership import Membership
+from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.view import View
+from kafkalite.model.admin import (
+    BrokerLogs,
+    ConfigEntries,
+    ConfigEntry,
+    CreateTopicRequest,
+    DescribeConfigRequest,
+    DescribeLogsRequest,
+    ReplicaLog,
+)
+from kafkalite.model.broker_config import TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.model.errors import ErrorCode, KafkaliteError, TopicExistsError, UnavailableError, error_for
+from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
+from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
+from kafkalite.model.settings import declared, to_text
+from kafkalite.model.topic_config import TopicConfig
+from kafkalite.random_id import random_id
+from kafkalite.rules.election import min_isr
+
+_CREATE_TIMEOUT_S = 5
+
+
+class Describing:
+    def __init__(self, config: BrokerConfig, view: View, replicas: Replicas, membership: Membership) -> None:
+        self._config = config
+        self._view = view
+        self._replicas = replicas
+        self._membership = membership
+
+    async def metadata(self, request: MetadataRequest) -> Metadata:
+        view = self._view
+        names = list(view.topics if request.all_topics else dict.fromkeys(request.topics))
+        errors = {}
+        for name in names:
+            if name not in view.topics:
+                try:
+                    check_topic_name(name)
+                    if (
+                        request.create
+                        and self._config.auto_create_topics_enable
+                        and name not in INTERNAL_TOPICS
+                    ):
+                        await self._create(name)
+                except KafkaliteError as error:
+                    errors[name] = TopicMetadata(name, error=error)
+        return Metadata(
+            view.cluster_id,
+            view.controller_id if view.controller_id in view.brokers else self._config.broker_id,
+            tuple(map(view.describe_broker, sorted(view.brokers))),
+            tuple(errors.get(name) or view.describe_topic(name) for name in names),
+        )
+
+    async def config(self, request: DescribeConfigRequest) -> ConfigEntries:
+        entries = self._broker_config() if request.topic is None else self._topic_config(request.topic)
+        return ConfigEntries(tuple(sorted(entries, key=lambda entry: entry.name)))
+
+    async def logs(self, _: DescribeLogsRequest) -> BrokerLogs:
+        return BrokerLogs(
+            self._config.log_dirs,
+            tuple(
+                ReplicaLog(
+                    id,
+                    log.start_offset,
+                    log.end_offset,
+                    each.high_watermark,
+                    log.last_epoch,
+                    log.size_bytes,
+                    each.problem,
+                )
+                for id, each in self._replicas.partitions.items()
+                for log in [each.log]
+            ),
+        )
+
+    async def _create(self, name: str) -> None:
+        with contextlib.suppress(TopicExistsError, UnavailableError, TimeoutError):
+            request = CreateTopicRequest(name, random_id())
+            await asyncio.wait_for(self._membership.ask_controller(request), _CREATE_TIMEOUT_S)
+        if name not in self._view.topics:
+            raise error_for(
+                ErrorCode.LEADER_NOT_AVAILABLE, f"Topic {name!r} is waiting for the controller to create it"
+            )
+
+    def _broker_config(self) -> list[ConfigEntry]:
+        config, defaults = self._config, declared(TopicConfig)
+        values = {name: getattr(config, field.name) for name, field in declared(config).items()}
+        values |= {
+            name: getattr(config.topic_defaults, defaults[target].name)
+            for name, target in TOPIC_DEFAULTS.items()
+        }
+        factor = config.replication_factor(config.default_replication_factor)
+        values |= {
+            "default.replication.factor": factor,
+            "offsets.topic.replication.factor": config.replication_factor(
+                config.offsets_topic_replication_factor
+            ),
+            "min.insync.replicas": config.topic_defaults.min_isr(factor),
+            "listeners": [f"{each.listener}://{each.address}" for each in config.listeners],
+            "advertised.listeners": [
+                f"{each.listener}://{each.address}" for each in config.advertised_listeners
+            ],
+            "listener.security.protocol.map": [
+                f"{each.listener}:{each.protocol}" for each in config.listeners
+            ],
+        }
+        return [
+            ConfigEntry(name, to_text(value), "broker" if name in config.properties else "default")
+            for name, value in values.items()
+        ]
+
+    def _topic_config(self, name: str) -> list[ConfigEntry]:
+        topic, config = self._view.topic(name), self._view.configs[name]
+        values = {name: getattr(config, field.name) for name, field in declared(config).items()}
+        values["min.insync.replicas"] = min_isr(topic.partitions[0], config)
+        sources = {
+            target: "broker" for name, target in TOPIC_DEFAULTS.items() if name in self._config.properties
+        }
+        sources |= dict.fromkeys(topic.config, "topic")
+        return [
+            ConfigEntry(name, to_text(value), sources.get(name, "default")) for name, value in values.items()
+        ]

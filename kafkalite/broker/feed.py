@@ -1,0 +1,187 @@
+"""A leader's end of one follower's stream: it answers the follower's credit with what the follower lacks."""
+
+import asyncio
+from collections.abc import Callable
+
+from kafkalite.broker.partition import Partition, notify
+from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
+from kafkalite.rules.divergence import find_divergence
+from kafkalite.rules.leader import Leader
+
+_REPLY_BYTES = 1 << 20
+# Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
+_WATERMARK_DELAY_S = 0.005
+
+
+class Cursor:
+    """One slot, from the moment that the follower's log is known to match."""
+
+    def __init__(self, feed: "Feed", follow: Follow, partition: Partition, leader: Leader) -> None:
+        self.feed = feed
+        self.slot = follow.slot
+        self.partition = partition
+        self.leader = leader
+        self.offset = follow.end_offset  # sent up to here
+        partition.on_append.add(self.has_records)
+        partition.on_commit.add(self.has_news)
+
+    @property
+    def is_current(self) -> bool:
+        return self.partition.leader is self.leader and self.feed.follower.broker_id in self.leader.followers
+
+    def has_records(self) -> None:
+        self.feed.mark(self, urgent=True)
+
+    def has_news(self) -> None:
+        self.feed.mark(self, urgent=False)
+
+    def close(self) -> None:
+        self.partition.on_append.discard(self.has_records)
+        self.partition.on_commit.discard(self.has_news)
+
+
+class Feed:
+    def __init__(
+        self,
+        follower: ReplicaHello,
+        partitions: dict[TopicPartition, Partition],
+        send: Callable[[ReplicaReply], None],
+    ) -> None:
+        self.follower = follower
+        self._partitions = partitions
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._credit = 0
+        self._cursors: dict[int, Cursor] = {}
+        # A follower can hear of an election before its leader does. Its request then waits here.
+        self._early: dict[int, tuple[Follow, int]] = {}
+        self._marked: dict[Cursor, None] = {}  # in order of arrival, which keeps partitions fair
+        self._divergences: list[Divergence] = []
+        self._soon: asyncio.Handle | None = None
+        self._later: asyncio.Handle | None = None
+
+    def close(self) -> None:
+        for slot in list(self._cursors):
+            self._drop(slot)
+        self._early.clear()
+        self._divergences.clear()
+
+    def on_fetch(self, fetch: ReplicaFetch) -> None:
+        self._credit += fetch.credit
+        for slot in fetch.unfollow:
+            self._early.pop(slot, None)
+            self._drop(slot)
+        for follow in fetch.follow:
+            self._early[follow.slot] = (follow, 0)
+        for slot, offset in fetch.stored.items():
+            if slot in self._early:
+                self._early[slot] = (self._early[slot][0], offset)
+            elif cursor := self._current(slot):
+                self._on_progress(cursor, offset)
+        for slot, offset in fetch.trimmed.items():
+            if cursor := self._current(slot):
+                cursor.leader.followers[self.follower.broker_id].start_offset = offset
+                notify(cursor.partition.on_commit)
+        if fetch.follow:
+            self.on_roles_changed()
+        if fetch.credit and self._marked:
+            self._flush_soon()
+
+    def on_roles_changed(self) -> None:
+        for slot, (follow, stored_offset) in list(self._early.items()):
+            partition = self._partitions.get(follow.partition)
+            if not partition or partition.topic_id != follow.topic_id or not (leader := partition.leader):
+                continue
+            if (
+                leader.state.leader_epoch != follow.leader_epoch
+                or self.follower.broker_id not in leader.followers
+            ):
+                continue
+            del self._early[slot]
+            if divergence := find_divergence(partition.log, follow):
+                self._divergences.append(divergence)
+                self._flush_soon()
+            else:
+                cursor = self._cursors[slot] = Cursor(self, follow, partition, leader)
+                self._on_progress(cursor, stored_offset)
+                if partition.log.end_offset:
+                    cursor.has_records()
+
+    def mark(self, cursor: Cursor, *, urgent: bool) -> None:
+        self._marked[cursor] = None
+        if urgent:
+            self._flush_soon()
+        elif not self._later:
+            self._later = self._loop.call_later(_WATERMARK_DELAY_S, self._flush_news)
+
+    def _on_progress(self, cursor: Cursor, stored_offset: int) -> None:
+        cursor.partition.on_progress(self.follower.broker_id, self.follower.broker_epoch, stored_offset)
+        if self.follower.broker_id not in cursor.leader.state.isr and stored_offset:
+            notify(cursor.partition.on_commit)  # the offset that every replica has passed may have moved
+
+    def _current(self, slot: int) -> Cursor | None:
+        cursor = self._cursors.get(slot)
+        return cursor if cursor and cursor.is_current else None
+
+    def _drop(self, slot: int) -> None:
+        if cursor := self._cursors.pop(slot, None):
+            cursor.close()
+            self._marked.pop(cursor, None)
+
+    def _flush_soon(self) -> None:
+        if not self._soon:
+            self._soon = self._loop.call_soon(self._flush)
+
+    def _flush_news(self) -> None:
+        self._later = None
+        self._flush_soon()
+
+    def _flush(self) -> None:
+        self._soon = None
+        chunks = []
+        room = _REPLY_BYTES
+        for cursor in list(self._marked):
+            if not cursor.is_current:
+                self._drop(cursor.slot)
+            elif cursor.offset < cursor.partition.log.start_offset:
+                self._drop(cursor.slot)
+                self._divergences.append(Divergence(cursor.slot, None, cursor.partition.log.start_offset))
+            elif self._credit and room > 0 and (chunk := self._next_chunk(cursor, room)):
+                chunks.append(chunk)
+                room -= len(chunk.records)
+        if chunks or self._divergences:
+            self._send(ReplicaReply(tuple(chunks), tuple(self._divergences)))
+            self._divergences.clear()
+            if room < _REPLY_BYTES:
+                self._credit -= 1
+            if self._later and not self._marked:
+                self._later.cancel()
+                self._later = None
+        if self._credit and self._marked:
+            self._flush_soon()
+
+    def _next_chunk(self, cursor: Cursor, max_bytes: int) -> Chunk | None:
+        """Records go out before the leader has synced them, so that all the replicas sync at once."""
+        partition, offset = cursor.partition, cursor.offset
+        del self._marked[cursor]
+        records: Records = b""
+        try:
+            if piece := partition.slice(offset, partition.log.end_offset, max_bytes):
+                records, cursor.offset = piece.read(), piece.end_offset
+                if cursor.offset < partition.log.end_offset:
+                    self._marked[cursor] = None
+        except OSError as error:
+            partition.fail(error)
+            return None
+        except KafkaliteError:
+            return None  # the replica has gone offline, and has said why
+        return Chunk(
+            cursor.slot,
+            offset,
+            records,
+            partition.high_watermark,
+            partition.log.start_offset,
+            partition.replicated_offset,
+        )

@@ -1,0 +1,166 @@
+"""This broker's standing in ZooKeeper: its registration, the election, and the removal of the dead.
+
+One handler reads how things stand and does what that calls for. An eviction and an expired session both
+reach it as a fired watch, so there is one path from a death to its new leaders.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from kafkalite.broker import nodes
+from kafkalite.broker.controller import chores
+from kafkalite.broker.controller.controller import Controller
+from kafkalite.broker.faults import Faults
+from kafkalite.broker.peers import Peers
+from kafkalite.broker.registration import Registrar, eviction
+from kafkalite.broker.tasks import Tasks, wall_ms
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, error_for
+from kafkalite.model.request import Request
+from kafkalite_zk.election import Seat
+from kafkalite_zk.session import Conflict, Disconnected, Node, Session
+
+R = TypeVar("R")
+logger = logging.getLogger(__name__)
+
+
+class Membership:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        directory: LogDirectory,
+        tasks: Tasks,
+        faults: Faults,
+        drop_roles: Callable[[], None],
+    ) -> None:
+        self.session = Session(config.zookeeper_connect, config.zookeeper_session_timeout_ms / 1000)
+        self.broker_epoch: int | None = None  # while this process is registered
+        self.controller: Controller | None = None  # while it holds the seat
+        self._config = config
+        self._directory = directory
+        self._faults = faults
+        self._drop_roles = drop_roles
+        self._registrar = Registrar(config, directory, self.session)
+        self._peers = Peers(tasks, self.session.changed.set)
+        self._controller_id: int | None = None
+        self._settled = asyncio.Event()
+
+    @property
+    def incarnation(self) -> str:
+        return self._registrar.incarnation
+
+    async def ask_controller(self, request: Request[R]) -> R:
+        """One attempt."""
+        if self._controller_id is None:
+            raise error_for(ErrorCode.NOT_CONTROLLER, "The cluster has no controller yet")
+        return await self._peers.ask(self._controller_id, request)
+
+    def elected(self) -> Controller:
+        if self.controller is None:
+            raise error_for(
+                ErrorCode.NOT_CONTROLLER, f"Broker {self._config.broker_id} is not the controller"
+            )
+        return self.controller
+
+    async def settled(self) -> None:
+        """Waits until a registration that is on its way has been read back."""
+        await self._settled.wait()
+
+    async def run(self) -> None:
+        await self._await_zookeeper()
+        try:
+            while True:
+                self.session.changed.clear()
+                try:
+                    await self._handle()
+                except (Conflict, UnavailableError) as conflict:
+                    logger.debug("Reading ZooKeeper again: %s", conflict)
+                    await asyncio.sleep(0.002)
+                    continue
+                except Disconnected:
+                    logger.warning("ZooKeeper is unreachable; serving goes on, and control changes wait")
+                await self.session.changed.wait()
+        finally:
+            self._resign()
+
+    async def _await_zookeeper(self) -> None:
+        timeout_s = self._config.zookeeper_connection_timeout_ms / 1000
+        try:
+            await asyncio.wait_for(self.session.changed.wait(), timeout_s)
+        except TimeoutError:
+            raise StartError(
+                f"ZooKeeper at {self._config.zookeeper_connect} did not answer within {timeout_s:g} s"
+            ) from None
+
+    async def _handle(self) -> None:
+        session, me = self.session, self._config.broker_id
+        # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
+        seat = await Seat.watch(session)
+        ids = await session.children(nodes.BROKER_IDS, watch=True)
+        read = await session.read([f"{nodes.BROKER_IDS}/{id}" for id in ids], watch=True)
+        registered = {int(id): node for id, node in zip(ids, read, strict=True) if node}
+        if me not in registered or registered[me].owner != session.id:
+            return await self._register()
+
+        self.broker_epoch = registered[me].created
+        self._settled.set()
+        live = {id: nodes.decode_registration(id, node) for id, node in registered.items()}
+        self._peers.track(live)
+        holder = _holder(seat, registered)
+        if self.controller and (holder != me or self.controller.has_ended):
+            self._resign()
+        if holder is None or holder in self._peers.dead() or (holder == me and not self.controller):
+            return await self._claim(seat, holder, registered)
+
+        self._controller_id = holder
+        if self.controller:
+            self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in self._peers.dead()})
+        return None
+
+    async def _register(self) -> None:
+        self._settled.clear()
+        if self.broker_epoch is not None:
+            logger.warning("This broker's registration is gone: it drops its roles and registers again")
+            self.broker_epoch = self._controller_id = None
+            self._resign()
+            self._drop_roles()
+        await self._registrar.register()
+        self.session.changed.set()
+
+    async def _claim(self, seat: Seat, holder: int | None, registered: dict[int, Node]) -> None:
+        """Also how a controller that is unsure of its own last write starts afresh: the new epoch voids it."""
+        me = self._config.broker_id
+        data = nodes.encode(version=1, brokerid=me, timestamp=str(wall_ms()))
+        if holder is None or holder == me:
+            fence = await seat.claim(self.session, data)
+        else:
+            await self._faults.passing("Eviction")
+            fence = await seat.claim(self.session, data, eviction(holder, registered[holder]))
+            logger.info("Broker %d, the controller, has died", holder)
+        logger.info("Broker %d is the controller, in epoch %d", me, fence.epoch)
+        assert self._directory.cluster_id
+        self.controller = Controller(
+            self._config, self._directory.cluster_id, fence, self._peers, self._faults
+        )
+        self.controller.tasks.start(chores.rebalance_leaders(self.controller))
+        self.controller.tasks.start(chores.take_zookeeper_requests(self.controller))
+        self.session.changed.set()
+
+    def _resign(self) -> None:
+        if self.controller:
+            logger.info("Broker %d resigns as controller", self._config.broker_id)
+            self.controller.close()
+            self.controller = None
+
+
+def _holder(seat: Seat, registered: dict[int, Node]) -> int | None:
+    """The seat of a broker that has registered again since is as good as empty."""
+    if seat.holder is None:
+        return None
+    id: int = json.loads(seat.holder.data)["brokerid"]
+    node = registered.get(id)
+    return id if node and node.owner == seat.holder.owner and node.created < seat.holder.created else None

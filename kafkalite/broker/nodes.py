@@ -1,0 +1,126 @@
+"""ZooKeeper's nodes: classic Kafka's paths and JSON, with a few fields and paths added."""
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from kafkalite.model.broker_config import PLAINTEXT, BrokerConfig
+from kafkalite.model.control import PartitionState, Registration, Topic
+from kafkalite.model.metadata import Endpoint
+from kafkalite_zk.session import Node
+
+BROKER_IDS = "/brokers/ids"
+GUARDS = "/brokers/guards"  # each is bumped by its broker's every registration, and never deleted
+DIRECTORIES = "/brokers/directories"  # each is rewritten when its broker may have lost data
+TOPICS = "/brokers/topics"
+TOPIC_CONFIGS = "/config/topics"
+DELETE_TOPICS = "/admin/delete_topics"
+DELETED_TOPIC_IDS = "/admin/deleted_topic_ids"  # each stays until every broker has deleted its logs
+REASSIGN_PARTITIONS = "/admin/reassign_partitions"
+CLUSTER_ID = "/cluster/id"
+PRODUCER_ID_BLOCK = "/latest_producer_id_block"
+
+FOLDERS = (
+    BROKER_IDS,
+    GUARDS,
+    DIRECTORIES,
+    TOPICS,
+    TOPIC_CONFIGS,
+    DELETE_TOPICS,
+    DELETED_TOPIC_IDS,
+    "/cluster",
+)
+
+
+def encode(**fields: object) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def partition_path(topic: str, index: int) -> str:
+    return f"{TOPICS}/{topic}/partitions/{index}"
+
+
+def state_path(topic: str, index: int) -> str:
+    return f"{partition_path(topic, index)}/state"
+
+
+def encode_registration(
+    config: BrokerConfig, *, incarnation: str, guard_version: int, intact_since: int | None, now_ms: int
+) -> bytes:
+    kafka = [endpoint for endpoint in config.advertised_listeners if endpoint.protocol == PLAINTEXT]
+    return encode(
+        version=4,
+        host=kafka[0].host if kafka else None,
+        port=kafka[0].port if kafka else -1,
+        endpoints=[f"{endpoint.listener}://{endpoint.address}" for endpoint in kafka],
+        listener_security_protocol_map={endpoint.listener: endpoint.protocol for endpoint in kafka},
+        jmx_port=-1,
+        timestamp=str(now_ms),
+        grpc_endpoints=[f"{e.listener}://{e.address}" for e in config.advertised_listeners if e not in kafka],
+        inter_broker_listener=config.inter_broker_listener_name,
+        incarnation=incarnation,
+        guard_version=guard_version,
+        intact_since=intact_since,  # null for "this registration"
+    )
+
+
+def decode_registration(broker_id: int, node: Node) -> Registration:
+    fields = json.loads(node.data)
+
+    def endpoint(text: str) -> Endpoint:
+        listener, _, address = text.partition("://")
+        parts = urlsplit(f"//{address}")
+        protocol = fields["listener_security_protocol_map"].get(listener, "GRPC")
+        return Endpoint(listener, protocol, parts.hostname or "", parts.port or 0)
+
+    return Registration(
+        id=broker_id,
+        epoch=node.created,
+        intact_since=fields["intact_since"] or node.created,
+        incarnation=fields["incarnation"],
+        endpoints=tuple(map(endpoint, fields["endpoints"] + fields["grpc_endpoints"])),
+        peer_listener=fields["inter_broker_listener"],
+    )
+
+
+def encode_assignment(topic: Topic) -> bytes:
+    return encode(
+        version=3,
+        topic_id=topic.id,
+        partitions={state.index: state.replicas for state in topic.partitions},
+        adding_replicas={state.index: state.adding for state in topic.partitions if state.adding},
+        removing_replicas={state.index: state.removing for state in topic.partitions if state.removing},
+    )
+
+
+def encode_config(topic: Topic) -> bytes:
+    return encode(version=1, config=topic.config)
+
+
+def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
+    return encode(
+        version=1,
+        leader=-1 if state.leader is None else state.leader,
+        leader_epoch=state.leader_epoch,
+        controller_epoch=controller_epoch,
+        isr=[replica for replica in state.replicas if replica in state.isr],
+        isr_epochs=state.isr,
+        eligible_epochs=state.eligible,
+        unclean=state.unclean,
+    )
+
+
+def decode_state(index: int, assignment: dict[str, Any], node: Node) -> PartitionState:
+    fields, key = json.loads(node.data), str(index)
+    return PartitionState(
+        index=index,
+        replicas=tuple(assignment["partitions"][key]),
+        adding=tuple(assignment["adding_replicas"].get(key, ())),
+        removing=tuple(assignment["removing_replicas"].get(key, ())),
+        leader=None if fields["leader"] == -1 else fields["leader"],
+        leader_epoch=fields["leader_epoch"],
+        isr={int(id): epoch for id, epoch in fields["isr_epochs"].items()},
+        eligible={int(id): epoch for id, epoch in fields["eligible_epochs"].items()},
+        unclean=fields["unclean"],
+        version=node.version,
+    )

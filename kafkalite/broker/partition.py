@@ -1,0 +1,217 @@
+"""This broker's replica of one partition: its log, its role, and the requests that wait on it.
+
+No method here awaits, so nothing can change between checking a role and acting on it.
+"""
+
+import asyncio
+import heapq
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from kafkalite.broker.tasks import steady_ms, wall_ms
+from kafkalite.log.log import Log, LogDamagedError, LogSlice
+from kafkalite.model.control import PartitionState
+from kafkalite.model.data import ACKS_ALL, Appended
+from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
+from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.records.batch import LOG_APPEND_TIME, BatchHeader
+from kafkalite.rules.leader import Committed, Effect, Leader
+
+logger = logging.getLogger(__name__)
+
+
+class Watcher(Protocol):
+    def __call__(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What a replica needs of its broker."""
+
+    sync: Callable[["Partition"], None]
+    needs_ticks: Callable[["Partition"], None]
+    proposed_isr: Callable[["Partition"], None]
+    went_offline: Callable[["Partition"], None]
+
+
+class Partition:
+    def __init__(
+        self,
+        id: TopicPartition,
+        topic_id: str,
+        state: PartitionState,
+        log: Log,
+        high_watermark: int,
+        around: Surroundings,
+    ) -> None:
+        self.id = id
+        self.topic_id = topic_id
+        self.state = state
+        self.log = log
+        self.leader: Leader | None = None  # while this replica leads
+        self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
+        self.failure: str | None = None  # why it cannot write
+        # All three are also called when the role ends.
+        self.on_append: set[Watcher] = set()
+        self.on_commit: set[Watcher] = set()  # the watermark or a start offset has moved, or the ISR
+        self.on_stored: set[Watcher] = set()
+        self._around = around
+        self._replicated_offset = 0  # as the leader last told this follower
+        self._unacknowledged: list[tuple[int, int, asyncio.Future[Appended], Appended]] = []  # a heap
+        self._arrivals = itertools.count()
+
+    @property
+    def problem(self) -> str | None:
+        return self.log.damage or self.failure
+
+    @property
+    def replicated_offset(self) -> int:
+        return self.leader.replicated_offset if self.leader else self._replicated_offset
+
+    def resign(self) -> None:
+        """Waiting writes fail now, before a truncation can put other records at their offsets."""
+        self.leader = None
+        self._replicated_offset = 0
+        self._fail_waiting(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {self.id}")
+        for watchers in (self.on_append, self.on_commit, self.on_stored):
+            notify(watchers)
+
+    def perform(self, effects: list[Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, Committed):
+                self.high_watermark = effect.high_watermark
+                self._acknowledge()
+                notify(self.on_commit)
+            else:
+                self._around.proposed_isr(self)
+                self._around.needs_ticks(self)
+
+    def on_state(self, min_isr: int) -> None:
+        assert self.leader
+        effects = self.leader.on_state(self.state, min_isr=min_isr, now_ms=steady_ms())
+        if not self.leader.takes_acks_all:
+            self._fail_waiting(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, self.describe_shortage())
+        self.perform(effects)
+        self._around.needs_ticks(self)
+        notify(self.on_commit)
+
+    def on_progress(self, replica: int, broker_epoch: int, stored_offset: int) -> None:
+        assert self.leader
+        self.perform(self.leader.on_progress(replica, broker_epoch, stored_offset, now_ms=steady_ms()))
+        self._around.needs_ticks(self)
+
+    def on_synced(self) -> None:
+        if self.leader:
+            self.perform(self.leader.on_stored(self.log.stored_offset))
+        notify(self.on_stored)
+
+    def append(self, batch: Records, header: BatchHeader, acks: int) -> asyncio.Future[Appended]:
+        """Appends an admitted batch at once, or raises. The future's result may still hold an error."""
+        leader, log = self.leader, self.log
+        assert leader
+        if acks == ACKS_ALL and not leader.takes_acks_all:
+            raise error_for(ErrorCode.NOT_ENOUGH_REPLICAS, self.describe_shortage())
+        if earlier := log.producers.check(header):
+            offset, end_offset, timestamp_ms = earlier.base_offset, earlier.end_offset, earlier.timestamp_ms
+        else:
+            try:
+                offset = log.append(batch, header, leader.state.leader_epoch, wall_ms())
+            except OSError as error:
+                raise self.fail(error) from error
+            end_offset, timestamp_ms = log.end_offset, header.max_timestamp
+            notify(self.on_append)
+            self._sync()
+            self._around.needs_ticks(self)
+            self.perform(
+                leader.on_append(end_offset=end_offset, stored_offset=log.stored_offset, now_ms=steady_ms())
+            )
+        appended = Appended(
+            offset, timestamp_ms if header.attributes & LOG_APPEND_TIME else None, log.start_offset
+        )
+        done: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
+        if acks == ACKS_ALL and end_offset > self.high_watermark:
+            heapq.heappush(self._unacknowledged, (end_offset, next(self._arrivals), done, appended))
+        else:
+            done.set_result(appended)
+        return done
+
+    def replicate(
+        self, records: Records, high_watermark: int, start_offset: int, replicated_offset: int
+    ) -> None:
+        log = self.log
+        try:
+            if records:
+                log.append_replicated(records, wall_ms())
+                self._sync()
+            if log.start_offset < start_offset <= log.end_offset:
+                log.advance_start(start_offset)
+        except OSError as error:
+            raise self.fail(error) from error
+        self.high_watermark = max(self.high_watermark, min(high_watermark, log.end_offset))
+        self._replicated_offset = replicated_offset
+
+    def advance_start(self, offset: int) -> None:
+        if offset > self.log.start_offset:
+            with self.touching_disk():
+                self.log.advance_start(offset)
+            notify(self.on_commit)
+
+    def slice(self, offset: int, end_offset: int, max_bytes: int) -> LogSlice | None:
+        try:
+            return self.log.slice(offset, end_offset=end_offset, max_bytes=max_bytes)
+        except (OSError, LogDamagedError) as error:
+            raise self.fail(error) from error
+
+    @contextmanager
+    def touching_disk(self) -> Iterator[None]:
+        """For any other use of the log: a failure takes the replica offline."""
+        try:
+            yield
+        except (OSError, LogDamagedError) as error:
+            raise self.fail(error) from error
+        self.high_watermark = max(self.log.start_offset, min(self.high_watermark, self.log.end_offset))
+
+    def fail(self, cause: Exception) -> KafkaliteError:
+        if not self.log.damage:
+            self.failure = str(cause)
+        logger.error("%s is offline: %s", self.id, self.problem)
+        self._around.went_offline(self)
+        return self.offline_error()
+
+    def offline_error(self) -> KafkaliteError:
+        return error_for(
+            ErrorCode.KAFKA_STORAGE_ERROR, f"This broker's replica of {self.id} is offline: {self.problem}"
+        )
+
+    def describe_shortage(self) -> str:
+        assert self.leader
+        return (
+            f"{self.id} has only {sorted(self.state.isr)} of {list(self.state.replicas)} in sync, "
+            f"and min.insync.replicas is {self.leader.min_isr}"
+        )
+
+    def _sync(self) -> None:
+        if self.log.stored_offset < self.log.end_offset:
+            self._around.sync(self)
+
+    def _acknowledge(self) -> None:
+        waiting = self._unacknowledged
+        while waiting and waiting[0][0] <= self.high_watermark:
+            _, _, done, appended = heapq.heappop(waiting)
+            if not done.done():
+                done.set_result(appended)
+
+    def _fail_waiting(self, code: ErrorCode, message: str) -> None:
+        waiting, self._unacknowledged = self._unacknowledged, []
+        for _, _, done, _ in sorted(waiting):
+            if not done.done():
+                done.set_result(Appended(error=error_for(code, message)))
+
+
+def notify(watchers: set[Watcher]) -> None:
+    for watcher in list(watchers):
+        watcher()

@@ -1,0 +1,120 @@
+"""A control stream to every registered broker, and the evidence of death that its breaking can give.
+
+Kafka waits for a dead broker's session to expire. But a dead process on a live host can be known at once:
+its stream breaks, and then its port refuses connections or another process answers there.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from kafkalite.broker.tasks import Tasks, steady_ms
+from kafkalite.model.control import Registration
+from kafkalite.model.errors import UnavailableError
+from kafkalite.model.request import Request
+from kafkalite.rpc.connection import Connection
+from kafkalite.rpc.retry import backoff_s
+from kafkalite.rpc.stream import PEER_CONTROL
+
+R = TypeVar("R")
+logger = logging.getLogger(__name__)
+
+_DISTRUST_MS = 60_000
+
+
+class Peer:
+    def __init__(self, broker: Registration, on_death: Callable[[], None]) -> None:
+        self.broker = broker
+        self.seems_dead = False
+        self.was_accused = False
+        self._on_death = on_death
+        self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL)
+
+    async def connection(self) -> Connection:
+        """Waits for a handshake that is under way, and raises if there is none."""
+        connection = await self._connection.opened()
+        if connection.hello.incarnation != self.broker.incarnation:
+            raise UnavailableError(f"Another process has the address of broker {self.broker.id}")
+        return connection
+
+    def close(self) -> None:
+        self._connection.close()
+
+    async def watch(self) -> None:
+        seen_ms: int | None = None  # when a stream that had shaken hands with this incarnation broke
+        started_ms = steady_ms()
+        while True:
+            try:
+                connection = await self.connection()
+            except UnavailableError:
+                is_replaced = self._connection.is_open
+                self._connection.close()
+            else:
+                self.seems_dead = is_replaced = False
+                await connection.broken()
+                seen_ms = steady_ms()
+            if seen_ms and not self.seems_dead and (is_replaced or await refuses_twice(self.broker)):
+                self.seems_dead = self.was_accused = True
+                self._on_death()
+            await asyncio.sleep(backoff_s((steady_ms() - (seen_ms or started_ms)) / 1000))
+            self._connection = Connection(self.broker.peer_endpoint.address, PEER_CONTROL)
+
+
+async def refuses_twice(broker: Registration) -> bool:
+    """A timeout is no evidence, and neither is gRPC's UNAVAILABLE, which has many causes."""
+    for _ in range(2):
+        try:
+            async with asyncio.timeout(1):
+                _, writer = await asyncio.open_connection(
+                    broker.peer_endpoint.host, broker.peer_endpoint.port
+                )
+            writer.close()
+        except ConnectionRefusedError:
+            continue
+        except OSError:
+            pass
+        return False
+    return True
+
+
+class Peers:
+    def __init__(self, tasks: Tasks, on_death: Callable[[], None]) -> None:
+        self._tasks = tasks
+        self._on_death = on_death
+        self._peers: dict[int, tuple[Peer, asyncio.Task[None]]] = {}
+        self._accused: dict[int, str] = {}  # each broker's last incarnation that seemed dead
+        self._distrusted_until_ms: dict[int, int] = {}
+
+    def get(self, broker_id: int) -> Peer | None:
+        return self._peers[broker_id][0] if broker_id in self._peers else None
+
+    async def ask(self, broker_id: int, request: Request[R]) -> R:
+        if (peer := self.get(broker_id)) is None:
+            raise UnavailableError(f"Broker {broker_id} is not registered")
+        return await (await peer.connection()).ask(request)
+
+    def track(self, live: Mapping[int, Registration]) -> None:
+        for id, (peer, task) in list(self._peers.items()):
+            if live.get(id) != peer.broker:
+                task.cancel()
+                peer.close()
+                del self._peers[id]
+                if peer.was_accused:
+                    self._accused[id] = peer.broker.incarnation
+        for id, broker in live.items():
+            if id not in self._peers:
+                if self._accused.pop(id, None) == broker.incarnation:
+                    logger.warning(
+                        "Broker %d seemed dead but is alive; for now only its session can end it", id
+                    )
+                    self._distrusted_until_ms[id] = steady_ms() + _DISTRUST_MS
+                peer = Peer(broker, self._on_death)
+                self._peers[id] = (peer, self._tasks.start(peer.watch()))
+
+    def dead(self) -> list[int]:
+        return [
+            id
+            for id, (peer, _) in self._peers.items()
+            if peer.seems_dead and steady_ms() >= self._distrusted_until_ms.get(id, 0)
+        ]

@@ -1,0 +1,63 @@
+"""Producer ids, from blocks that each broker reserves in ZooKeeper by compare-and-set."""
+
+import asyncio
+import contextlib
+import json
+from collections import deque
+
+from kafkalite.broker import nodes
+from kafkalite.model.data import InitProducerIdRequest, ProducerId
+from kafkalite.model.errors import ErrorCode, error_for
+from kafkalite_zk.session import Conflict, Create, Disconnected, Session, Set
+
+_BLOCK_SIZE = 1000
+
+
+class ProducerIds:
+    def __init__(self, broker_id: int, session: Session) -> None:
+        self._broker_id = broker_id
+        self._session = session
+        self._free: deque[int] = deque()
+        self._is_low = asyncio.Event()
+        self._has_free = asyncio.Event()
+
+    async def take(self, _: InitProducerIdRequest) -> ProducerId:
+        if not self._free:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_free.wait(), 1)
+        if not self._free:
+            raise error_for(
+                ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
+                "This broker is waiting for ZooKeeper to give it producer ids",
+            )
+        id = self._free.popleft()
+        if len(self._free) < _BLOCK_SIZE // 2:
+            self._is_low.set()
+        if not self._free:
+            self._has_free.clear()
+        return ProducerId(id, 0)
+
+    async def reserve_forever(self) -> None:
+        """Reserves ahead, so that producers can start while ZooKeeper is away."""
+        while True:
+            try:
+                self._free.extend(await self._reserve())
+            except Conflict:
+                continue
+            except Disconnected:
+                await asyncio.sleep(0.2)  # if the write did land, that block simply goes unused
+                continue
+            self._has_free.set()
+            self._is_low.clear()
+            await self._is_low.wait()
+
+    async def _reserve(self) -> range:
+        path = nodes.PRODUCER_ID_BLOCK
+        [node] = await self._session.read([path])
+        start = int(json.loads(node.data)["block_end"]) + 1 if node else 0
+        block = range(start, start + _BLOCK_SIZE)
+        data = nodes.encode(
+            version=1, broker=self._broker_id, block_start=str(block[0]), block_end=str(block[-1])
+        )
+        await self._session.commit([Set(path, data, node.version) if node else Create(path, data)])
+        return block

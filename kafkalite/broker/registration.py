@@ -1,0 +1,93 @@
+"""How a broker joins its cluster in ZooKeeper, and how a registration is removed without hitting a newer one."""
+
+import contextlib
+import json
+
+from kafkalite.broker import nodes
+from kafkalite.broker.peers import refuses_twice
+from kafkalite.broker.tasks import steady_ms, wall_ms
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import Registration
+from kafkalite.model.errors import StartError, UnavailableError
+from kafkalite.random_id import random_id
+from kafkalite.rpc.connection import dial
+from kafkalite.rpc.stream import PEER_CONTROL
+from kafkalite_zk.session import Check, Conflict, Create, Delete, Node, Operation, Session, Set
+
+
+def eviction(broker_id: int, node: Node) -> list[Operation]:
+    """A node that is made again starts its versions again, so only the guard can name one registration."""
+    guard_version = json.loads(node.data)["guard_version"]
+    return [Check(f"{nodes.GUARDS}/{broker_id}", guard_version), Delete(f"{nodes.BROKER_IDS}/{broker_id}")]
+
+
+class Registrar:
+    def __init__(self, config: BrokerConfig, directory: LogDirectory, session: Session) -> None:
+        self.incarnation = random_id()
+        self._config = config
+        self._directory = directory
+        self._session = session
+        self._contested_since_ms: int | None = None
+
+    async def register(self) -> None:
+        """One attempt, after which the caller reads what stands. Conflict if it should simply try again."""
+        await self._join_cluster()
+        id = self._config.broker_id
+        paths = [f"{folder}/{id}" for folder in (nodes.GUARDS, nodes.DIRECTORIES, nodes.BROKER_IDS)]
+        guard_path, directory_path, path = paths
+        guard, directory, stale = await self._session.read(paths)
+        directory_id = self._directory.directory_id.encode()
+        intact_since = directory.modified if directory and directory.data == directory_id else None
+
+        operations: list[Operation] = [Set(guard_path, b"", guard.version) if guard else Create(guard_path)]
+        if intact_since is None:
+            operations.append((Set if directory else Create)(directory_path, directory_id))
+        if stale:
+            await self._check_is_stale(
+                nodes.decode_registration(id, stale), had_directory=intact_since is not None
+            )
+            operations.append(Delete(path))
+        data = nodes.encode_registration(
+            self._config,
+            incarnation=self.incarnation,
+            guard_version=guard.version + 1 if guard else 0,
+            intact_since=intact_since,
+            now_ms=wall_ms(),
+        )
+        await self._session.commit([*operations, Create(path, data, ephemeral=True)])
+        self._contested_since_ms = None
+
+    async def _join_cluster(self) -> None:
+        [node] = await self._session.read([nodes.CLUSTER_ID])
+        if node is None:
+            if self._directory.cluster_id is not None:
+                raise StartError(
+                    f"{self._config.log_dirs} belongs to cluster {self._directory.cluster_id}, but ZooKeeper at "
+                    f"{self._config.zookeeper_connect} holds no cluster. Nothing was changed: check "
+                    "zookeeper.connect, or restore ZooKeeper's data"
+                )
+            await self._session.ensure(nodes.FOLDERS)
+            with contextlib.suppress(Conflict):
+                await self._session.commit(
+                    [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=random_id()))]
+                )
+            return await self._join_cluster()
+        return self._directory.bind_cluster(json.loads(node.data)["id"])
+
+    async def _check_is_stale(self, other: Registration, *, had_directory: bool) -> None:
+        endpoint = other.peer_endpoint
+        if other.incarnation == self.incarnation or await refuses_twice(other):
+            return
+        answered = None
+        with contextlib.suppress(UnavailableError):
+            async with dial(endpoint.address, PEER_CONTROL) as (_, hello):
+                answered = hello.incarnation
+        if answered != other.incarnation:
+            # Another process has its address, or this one has the lock that it held.
+            if answered or had_directory:
+                return
+            self._contested_since_ms = self._contested_since_ms or steady_ms()
+            if steady_ms() - self._contested_since_ms < 2 * self._config.zookeeper_session_timeout_ms:
+                raise Conflict("Its session may be about to expire")
+        raise StartError(f"broker.id {other.id} is taken by a live broker at {endpoint.address}")

@@ -1,0 +1,237 @@
+"""The replicas that this broker holds, each in the role that the controller gave it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from kafkalite.broker.faults import Faults
+from kafkalite.broker.feed import Feed
+from kafkalite.broker.partition import Partition, Surroundings
+from kafkalite.broker.puller import Puller
+from kafkalite.broker.syncer import Syncer
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.view import View
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import ClusterUpdate, PartitionState, Topic
+from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.replication import ReplicaHello
+from kafkalite.rules.election import min_isr
+from kafkalite.rules.leader import Leader
+
+logger = logging.getLogger(__name__)
+
+
+class Replicas:
+    def __init__(
+        self, config: BrokerConfig, directory: LogDirectory, view: View, tasks: Tasks, faults: Faults
+    ) -> None:
+        self.partitions: dict[TopicPartition, Partition] = {}
+        self.broker_epoch: int | None = None  # roles are held under it, and end with it
+        self.feeds: set[Feed] = set()
+        self.on_leadership: list[Callable[[Partition], None]] = []  # when one begins and when it ends
+        self.ticking: set[Partition] = set()
+        self.has_ticking = asyncio.Event()
+        self.proposing: set[Partition] = set()
+        self.has_reports = asyncio.Event()
+        self.has_deletions = asyncio.Event()
+        self._config = config
+        self._directory = directory
+        self._view = view
+        self._tasks = tasks
+        self._faults = faults
+        self._high_watermarks = directory.high_watermarks()
+        self._pullers: dict[int, tuple[Puller, asyncio.Task[None]]] = {}  # by the leader's broker epoch
+        self._following: dict[Partition, tuple[Puller, int]] = {}  # and the leader epoch
+        self._around = Surroundings(
+            Syncer(tasks).request, self._needs_ticks, self._proposed_isr, self._went_offline
+        )
+
+    def leading(self, id: TopicPartition, leader_epoch: int | None = None) -> tuple[Partition, Leader]:
+        partition = self.partitions.get(id)
+        if partition and (leader := partition.leader) and leader_epoch in (None, leader.state.leader_epoch):
+            return partition, leader
+        state = self._view.state(id)
+        if leader_epoch is not None and leader_epoch != state.leader_epoch:
+            code = (
+                ErrorCode.FENCED_LEADER_EPOCH
+                if leader_epoch < state.leader_epoch
+                else ErrorCode.UNKNOWN_LEADER_EPOCH
+            )
+            raise error_for(code, f"{id} is in leader epoch {state.leader_epoch}, not {leader_epoch}")
+        if partition and partition.problem:
+            raise partition.offline_error()
+        raise error_for(
+            ErrorCode.NOT_LEADER_OR_FOLLOWER, f"Broker {self._config.broker_id} does not lead {id}"
+        )
+
+    def drop_roles(self) -> None:
+        self.broker_epoch = None
+        for partition in self.partitions.values():
+            self._end_role(partition)
+        self._stop_idle_pullers()
+
+    def apply(self, update: ClusterUpdate, gone: list[str]) -> None:
+        """Follows the view, which has just taken the same update."""
+        for partition in [each for each in self.partitions.values() if each.id.topic in gone] if gone else ():
+            self._forget(partition)
+        if update.full or update.deleted_topic_ids:
+            self._delete_unwanted(update)
+        for topic in update.topics:
+            for state in topic.partitions:
+                self._apply_state(topic, state)
+        self._stop_idle_pullers()
+        for feed in self.feeds:
+            feed.on_roles_changed()
+        if update.full:
+            self.has_reports.set()
+
+    def recover(self, partition: Partition) -> None:
+        """Lets a replica whose disk failed it try again, once nothing counts on it."""
+        if self.broker_epoch is not None and self._config.broker_id not in partition.state.isr:
+            try:
+                with partition.touching_disk():
+                    failed = partition.log
+                    log = self._directory.open_log(partition.id, partition.topic_id, failed.config)
+                    if not log.damage:
+                        log.truncate(failed.stored_offset)  # a failed sync leaves the rest in doubt
+                    partition.log = log
+            except UnavailableError:
+                return
+            partition.failure = None
+            self._take_role(partition)
+            self.has_reports.set()
+
+    def _apply_state(self, topic: Topic, state: PartitionState) -> None:
+        id = TopicPartition(topic.name, state.index)
+        partition = self.partitions.get(id)
+        if self._config.broker_id not in state.replicas:
+            if partition:
+                self._forget(partition)
+                self._delete(id)
+            return
+        config = self._view.configs[topic.name]
+        if partition is None:
+            log = self._directory.open_log(id, topic.id, config)
+            high_watermark = self._high_watermarks.pop(id, 0)
+            partition = self.partitions[id] = Partition(
+                id, topic.id, state, log, high_watermark, self._around
+            )
+            if log.damage:
+                logger.error("%s is offline: %s", id, log.damage)
+        partition.state, partition.log.config = state, config
+        self._take_role(partition)
+
+    def _take_role(self, partition: Partition) -> None:
+        me, state = self._config.broker_id, partition.state
+        if partition.log.damage and self._may_cut_damage(state):
+            try:
+                with partition.touching_disk():
+                    partition.log.cut_damage()
+            except UnavailableError:
+                return
+            logger.warning(
+                "%s was cut back to offset %d, before its damage", partition.id, partition.log.end_offset
+            )
+            self.has_reports.set()
+        if partition.problem:
+            self.has_reports.set()
+        elif state.leader == me and state.isr[me] == self.broker_epoch:
+            self._lead(partition)
+        elif state.leader != me and state.leader in self._view.brokers:
+            self._follow(partition, state.leader)
+        else:
+            self._end_role(partition)
+
+    def _may_cut_damage(self, state: PartitionState) -> bool:
+        """Only when another replica has the records, or an unclean election has accepted their loss."""
+        me = self._config.broker_id
+        if state.leader == me:
+            return state.unclean
+        return state.leader is not None and me not in state.isr and me not in state.eligible
+
+    def _lead(self, partition: Partition) -> None:
+        state, log = partition.state, partition.log
+        minimum = min_isr(state, log.config)
+        if partition.leader and partition.leader.state.leader_epoch == state.leader_epoch:
+            partition.on_state(minimum)
+            return
+        self._end_role(partition)
+        partition.leader = Leader(
+            state=state,
+            min_isr=minimum,
+            max_lag_ms=self._config.replica_lag_time_max_ms,
+            live=self._view.broker_epochs,
+            epoch_start_offset=log.end_offset,
+            end_offset=log.end_offset,
+            stored_offset=log.stored_offset,
+            high_watermark=partition.high_watermark,
+        )
+        partition.on_state(minimum)
+        for observer in self.on_leadership:
+            observer(partition)
+
+    def _follow(self, partition: Partition, leader_id: int) -> None:
+        assert self.broker_epoch is not None
+        leader = self._view.brokers[leader_id]
+        if leader.epoch not in self._pullers:
+            puller = Puller(ReplicaHello(self._config.broker_id, self.broker_epoch), leader, self._faults)
+            self._pullers[leader.epoch] = (puller, self._tasks.start(puller.run()))
+        puller, _ = self._pullers[leader.epoch]
+        if self._following.get(partition) != (puller, partition.state.leader_epoch):
+            self._end_role(partition)
+            self._following[partition] = (puller, partition.state.leader_epoch)
+            puller.follow(partition)
+
+    def _end_role(self, partition: Partition) -> None:
+        if following := self._following.pop(partition, None):
+            following[0].unfollow(partition)
+        had_led = partition.leader is not None
+        partition.resign()
+        for observer in self.on_leadership if had_led else ():
+            observer(partition)
+
+    def _stop_idle_pullers(self) -> None:
+        for epoch, (puller, task) in list(self._pullers.items()):
+            if not len(puller):
+                task.cancel()
+                del self._pullers[epoch]
+
+    def _forget(self, partition: Partition) -> None:
+        self._end_role(partition)
+        del self.partitions[partition.id]
+        if partition.problem:
+            self.has_reports.set()
+
+    def _delete_unwanted(self, update: ClusterUpdate) -> None:
+        """A log goes only on the controller's word. One whose topic is merely unknown stays on disk."""
+        for id, topic_id in self._directory.stored().items():
+            topic = self._view.topics.get(id.topic)
+            is_moved = (
+                topic is not None
+                and topic.id == topic_id
+                and id.partition < len(topic.partitions)
+                and self._config.broker_id not in topic.partitions[id.partition].replicas
+            )
+            if is_moved or topic_id in update.deleted_topic_ids:
+                if id in self.partitions:
+                    self._forget(self.partitions[id])
+                self._delete(id)
+
+    def _delete(self, id: TopicPartition) -> None:
+        self._high_watermarks.pop(id, None)
+        self._directory.delete(id)
+        self.has_deletions.set()
+
+    def _needs_ticks(self, partition: Partition) -> None:
+        self.ticking.add(partition)
+        self.has_ticking.set()
+
+    def _proposed_isr(self, partition: Partition) -> None:
+        self.proposing.add(partition)
+        self.has_reports.set()
+
+    def _went_offline(self, partition: Partition) -> None:
+        self._end_role(partition)
+        self.has_reports.set()

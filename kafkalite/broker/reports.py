@@ -1,0 +1,46 @@
+"""What a broker tells the controller: the ISRs that its leaders propose, and the replicas it cannot serve."""
+
+import asyncio
+import contextlib
+
+from kafkalite.broker.membership import Membership
+from kafkalite.broker.replicas import Replicas
+from kafkalite.model.control import AlterIsrRequest, IsrProposal, OfflineReplicasRequest
+from kafkalite.rpc.retry import retry
+
+_RESEND_S = 1.0
+
+
+async def report_forever(replicas: Replicas, membership: Membership) -> None:
+    """Each report is the whole of what stands, so sending one again does no harm."""
+    had_offline = False
+
+    async def report() -> None:
+        nonlocal had_offline
+        if replicas.broker_epoch is None:
+            return
+        offline = [partition for partition in replicas.partitions.values() if partition.problem]
+        if offline or had_offline:
+            had_offline = True
+            failed = tuple(partition.id for partition in offline if not partition.log.damage)
+            damaged = tuple(partition.id for partition in offline if partition.log.damage)
+            await membership.ask_controller(OfflineReplicasRequest(replicas.broker_epoch, failed, damaged))
+            had_offline = bool(offline)
+        if proposals := _proposals(replicas):
+            await membership.ask_controller(AlterIsrRequest(proposals))
+
+    while True:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(replicas.has_reports.wait(), _RESEND_S if replicas.proposing else None)
+        replicas.has_reports.clear()
+        await retry(report, None, "reporting to the controller")
+
+
+def _proposals(replicas: Replicas) -> tuple[IsrProposal, ...]:
+    proposals = {
+        partition: IsrProposal(partition.id, partition.topic_id, leader.state.version, leader.proposed)
+        for partition in replicas.proposing
+        if (leader := partition.leader) and leader.proposed is not None
+    }
+    replicas.proposing = set(proposals)
+    return tuple(proposals.values())

@@ -1,0 +1,31 @@
+"""Group commit: each log has one sync in flight, and the next covers all that was appended meanwhile."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from kafkalite.broker.partition import Partition
+from kafkalite.broker.tasks import Tasks
+
+
+class Syncer:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._syncing: set[Partition] = set()
+        # Syncs that overlap share one commit of the file system's journal.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="sync")
+
+    def request(self, partition: Partition) -> None:
+        if partition not in self._syncing:
+            self._syncing.add(partition)
+            self._tasks.start(self._sync(partition))
+
+    async def _sync(self, partition: Partition) -> None:
+        try:
+            while not partition.failure and (job := partition.log.begin_sync()):
+                await asyncio.get_running_loop().run_in_executor(self._threads, job.run)
+                partition.log.finish_sync(job)
+                partition.on_synced()
+        except OSError as error:
+            partition.fail(error)
+        finally:
+            self._syncing.discard(partition)

@@ -1,0 +1,124 @@
+"""A broker's periodic work on its replicas."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from kafkalite.broker.partition import Partition, notify
+from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
+from kafkalite.log.cleaner import plan_cleaning
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.errors import UnavailableError
+from kafkalite.model.ids import TopicPartition
+
+logger = logging.getLogger(__name__)
+
+_CHECKPOINT_INTERVAL_S = 5
+
+
+class Upkeep:
+    def __init__(self, config: BrokerConfig, directory: LogDirectory, replicas: Replicas) -> None:
+        self._config = config
+        self._directory = directory
+        self._replicas = replicas
+        self._saved: dict[TopicPartition, int] = {}
+
+    def start(self, tasks: Tasks) -> None:
+        for chore in (
+            self._tick_leaders,
+            self._apply_retention,
+            self._compact,
+            self._checkpoint,
+            self._purge,
+        ):
+            tasks.start(chore())
+
+    async def save_high_watermarks(self) -> None:
+        """They let a lone survivor serve what it knew to be committed. Safety does not rest on them."""
+        current = {
+            id: each.high_watermark for id, each in self._replicas.partitions.items() if each.high_watermark
+        }
+        if current != self._saved:
+            try:
+                await asyncio.to_thread(self._directory.save_high_watermarks, current)
+                self._saved = current
+            except OSError as error:
+                logger.warning("Could not save the high watermarks: %s", error)
+
+    async def _tick_leaders(self) -> None:
+        """Only leaders that wait for something are visited, so an idle partition costs nothing."""
+        replicas = self._replicas
+        while True:
+            await replicas.has_ticking.wait()
+            await asyncio.sleep(min(0.5, self._config.replica_lag_time_max_ms / 4000))
+            for partition in list(replicas.ticking):
+                if partition.leader:
+                    partition.perform(partition.leader.on_tick(now_ms=steady_ms()))
+                if not partition.leader or partition.leader.is_idle:
+                    replicas.ticking.discard(partition)
+            if not replicas.ticking:
+                replicas.has_ticking.clear()
+
+    async def _apply_retention(self) -> None:
+        while True:
+            await asyncio.sleep(self._config.log_retention_check_interval_ms / 1000)
+            for partition in self._in_use():
+                log, start_offset = partition.log, partition.log.start_offset
+                with contextlib.suppress(UnavailableError), partition.touching_disk():
+                    log.apply_retention(
+                        partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
+                    )
+                if log.start_offset > start_offset:
+                    notify(partition.on_commit)
+                await asyncio.sleep(0)
+
+    async def _compact(self) -> None:
+        while True:
+            await asyncio.sleep(self._config.log_cleaner_backoff_ms / 1000)
+            for partition in self._in_use():
+                if partition.log.config.compacts:
+                    with contextlib.suppress(UnavailableError), partition.touching_disk():
+                        await _clean(partition)
+
+    async def _checkpoint(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECKPOINT_INTERVAL_S)
+            await self.save_high_watermarks()
+            for partition in [each for each in self._replicas.partitions.values() if each.failure]:
+                self._replicas.recover(partition)
+
+    async def _purge(self) -> None:
+        while True:
+            self._replicas.has_deletions.clear()
+            await asyncio.to_thread(self._directory.purge)
+            await self._replicas.has_deletions.wait()
+
+    def _in_use(self) -> Iterator[Partition]:
+        """Each is checked as its turn comes, because the caller awaits between them."""
+        partitions = self._replicas.partitions
+        for partition in list(partitions.values()):
+            if (
+                partition.log.end_offset
+                and not partition.problem
+                and partitions.get(partition.id) is partition
+            ):
+                yield partition
+
+
+async def _clean(partition: Partition) -> None:
+    cleaning = plan_cleaning(
+        partition.log,
+        high_watermark=partition.high_watermark,
+        replicated_offset=partition.replicated_offset,
+        now_ms=wall_ms(),
+    )
+    if cleaning:
+        try:
+            await asyncio.to_thread(cleaning.run)
+        except asyncio.CancelledError:
+            cleaning.cancel()
+            raise
+        cleaning.finish()

@@ -1,0 +1,54 @@
+"""A local cluster as a guest in someone else's ZooKeeper: it takes no other's place, and leaves no trace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kazoo.client import KazooClient
+from kazoo.handlers.threading import KazooTimeoutError
+
+from kafkalite.model.errors import ConfigError, StartError
+
+_OURS = (
+    "/brokers",
+    "/cluster",
+    "/config",
+    "/admin",
+    "/controller",
+    "/controller_epoch",
+    "/latest_producer_id_block",
+)
+_TIMEOUT_S = 5
+
+
+def check_is_vacant(connect: str) -> None:
+    with _client(connect) as client:
+        if taken := [path for path in _OURS if client.exists(path)]:
+            raise StartError(
+                f"ZooKeeper at {connect} already has {taken[0]}, which belongs to another cluster. Give that "
+                f"cluster's data_dir, or a chroot of this cluster's own, such as {connect.rstrip('/')}/test"
+            )
+
+
+def remove_cluster(connect: str) -> None:
+    """Only for a cluster that passed `check_is_vacant`."""
+    with _client(connect) as client:
+        for path in _OURS:
+            client.delete(path, recursive=True)
+
+
+@contextmanager
+def _client(connect: str) -> Iterator[KazooClient]:
+    try:
+        client = KazooClient(connect)
+        client.start(_TIMEOUT_S)
+    except ValueError as error:
+        raise ConfigError(
+            f"zookeeper must be host:port,... with an optional /chroot, not {connect!r}"
+        ) from error
+    except KazooTimeoutError:
+        raise StartError(f"ZooKeeper at {connect} did not answer within {_TIMEOUT_S} s") from None
+    try:
+        yield client
+    finally:
+        client.stop()
+        client.close()

@@ -1,0 +1,122 @@
+"""The gRPC listener. Its messages are the broker's own values, so it only carries them."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from kafkalite.broker.broker import Broker
+from kafkalite.broker.tasks import Tasks
+from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.model.groups import JoinGroupRequest
+from kafkalite.model.metadata import Endpoint, Hello
+from kafkalite.model.replication import ReplicaFetch, ReplicaHello
+from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, PEER_CONTROL, PEER_REPLICATE, Stream
+
+# Past either, a stream is not read until it has been answered, which holds its client back.
+_MAX_IN_FLIGHT = 1024
+_MAX_UNSENT_BYTES = 16 << 20
+
+_SERVER_OPTIONS = [
+    *OPTIONS,
+    ("grpc.so_reuseport", 0),  # or two brokers would share a port in silence
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.http2.max_ping_strikes", 0),
+    # A client's process may stand still for a while, in a debugger or a long pause, without being dropped.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.ping_timeout_ms", 60_000),
+]
+
+
+class GrpcListener:
+    def __init__(self, broker: Broker, endpoint: Endpoint) -> None:
+        self._broker = broker
+        self._endpoint = endpoint
+        self._server = grpc.aio.server(options=list(dict(_SERVER_OPTIONS).items()))
+
+    async def start(self) -> None:
+        broker = self._broker
+        methods = {CLIENT_EXCHANGE: functools.partial(_answer, broker.handle)}
+        if self._endpoint.listener == broker.config.inter_broker_listener_name:
+            methods[PEER_CONTROL] = functools.partial(_answer, broker.handle_peer)
+            methods[PEER_REPLICATE] = functools.partial(_feed, broker)
+        for path, converse in methods.items():
+            _, service, method = path.split("/")
+            handler: Any = grpc.stream_stream_rpc_method_handler(self._serving(converse))
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service, {method: handler})]
+            )
+        self._server.add_insecure_port(self._endpoint.address)
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._server.stop(None)
+
+    def _serving(self, converse: Callable[[Stream], Awaitable[None]]) -> Any:
+        hello = Hello(
+            self._broker.config.broker_id, self._broker.membership.incarnation, self._endpoint.listener
+        )
+
+        async def serve(_: object, context: Any) -> None:
+            stream = Stream(context, context.peer())
+            stream.send(0, hello)
+            try:
+                with stream.sending(), contextlib.suppress(UnavailableError):
+                    await converse(stream)
+            except InvalidRequestError as error:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+        return serve
+
+
+async def _answer(handle: Callable[[Any], Awaitable[object]], stream: Stream) -> None:
+    tasks = Tasks()
+    room = asyncio.Semaphore(_MAX_IN_FLIGHT)
+
+    async def answer(call_id: int, request: object) -> None:
+        try:
+            body = await handle(request)
+        except KafkaliteError as error:
+            body = error
+        room.release()
+        if call_id:
+            stream.send(call_id, body)
+
+    try:
+        while True:
+            for call_id, request in await stream.receive():
+                if isinstance(request, JoinGroupRequest):
+                    request = dataclasses.replace(request, client_host=_host(stream.peer))
+                await room.acquire()
+                tasks.start(answer(call_id, request))
+            request = None  # it may be all that keeps a large frame in memory
+            if stream.unsent_bytes > _MAX_UNSENT_BYTES:
+                await stream.drained()
+    finally:
+        # Each task takes its first step before this runs, so a write that is followed by a close is stored.
+        asyncio.get_running_loop().call_soon(tasks.cancel)
+
+
+async def _feed(broker: Broker, stream: Stream) -> None:
+    (_, follower), *calls = await stream.receive() or [(0, None)]
+    if not isinstance(follower, ReplicaHello):
+        raise InvalidRequestError("A follower must begin with a ReplicaHello")
+    with broker.feeding(follower, functools.partial(stream.send, 0)) as feed:
+        while True:
+            for _, fetch in calls:
+                if not isinstance(fetch, ReplicaFetch):
+                    raise InvalidRequestError("A follower must go on with ReplicaFetches")
+                if broker.faults.armed:
+                    await broker.faults.passing("ReplicaFetch", follower.broker_id)
+                feed.on_fetch(fetch)
+            calls = await stream.receive()
+
+
+def _host(peer: str) -> str:
+    """From gRPC's "ipv4:127.0.0.1:4321" to Kafka's "/127.0.0.1"."""
+    return "/" + peer.partition(":")[2].rpartition(":")[0].removeprefix("%5B").removesuffix("%5D")

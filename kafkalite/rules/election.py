@@ -1,0 +1,194 @@
+"""What the controller makes of one partition: who stays in sync, who leads, and when a move is over.
+
+Each function returns the state that should be stored, which equals the given one if nothing should change.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from kafkalite.model.admin import ReplicaLog
+from kafkalite.model.control import PartitionState, Registration
+from kafkalite.model.errors import ErrorCode, error_for
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.topic_config import TopicConfig
+
+
+@dataclass(slots=True)
+class Roster:
+    """The brokers, as the controller knows them. What a broker said of itself is kept by its epoch."""
+
+    live: Mapping[int, Registration] = field(default_factory=dict)
+    known: Collection[int] = ()  # every id that has ever registered
+    stopping: set[int] = field(default_factory=set)
+    failed: dict[int, frozenset[TopicPartition]] = field(default_factory=dict)
+    damaged: dict[int, frozenset[TopicPartition]] = field(default_factory=dict)
+
+    def on_brokers(self, live: Mapping[int, Registration]) -> None:
+        for broker in self.live.values():
+            if live.get(broker.id) != broker:
+                self.stopping.discard(broker.epoch)
+                self.failed.pop(broker.epoch, None)
+                self.damaged.pop(broker.epoch, None)
+        self.live = live
+
+    def staying(self) -> dict[int, int]:
+        """The epochs of the live brokers that are not stopping."""
+        return {id: broker.epoch for id, broker in self.live.items() if broker.epoch not in self.stopping}
+
+    def serving(self, replica: int, partition: TopicPartition) -> int | None:
+        """The broker's epoch, if it can serve this partition."""
+        if (broker := self.live.get(replica)) is None:
+            return None
+        offline = partition in self.failed.get(broker.epoch, ()) or partition in self.damaged.get(
+            broker.epoch, ()
+        )
+        return None if offline else broker.epoch
+
+    def has_lost(self, replica: int, partition: TopicPartition, since_epoch: int) -> bool:
+        broker = self.live.get(replica)
+        return broker is not None and (
+            broker.intact_since > since_epoch or partition in self.damaged.get(broker.epoch, ())
+        )
+
+
+def min_isr(state: PartitionState, config: TopicConfig) -> int:
+    """Replicas that a move is still adding do not raise the majority."""
+    return config.min_isr(len(state.replicas) - len(state.adding))
+
+
+def first_state(index: int, replicas: tuple[int, ...], roster: Roster) -> PartitionState:
+    staying = roster.staying()
+    isr = {replica: staying[replica] for replica in replicas if replica in staying}
+    # With nothing committed, a replica that is away lacks nothing.
+    eligible = {} if isr else dict.fromkeys(replicas, 2**63 - 1)
+    return PartitionState(
+        index=index,
+        replicas=replicas,
+        leader=next(iter(isr), None),
+        leader_epoch=0,
+        isr=isr,
+        eligible=eligible,
+    )
+
+
+def reconcile(
+    partition: TopicPartition, state: PartitionState, config: TopicConfig, roster: Roster
+) -> PartitionState:
+    """Deaths, restarts, stops and bad disks all come down to: is each member still the one that was in sync?"""
+    alive = {id: epoch for id, epoch in state.isr.items() if roster.serving(id, partition) == epoch}
+    isr = {id: epoch for id, epoch in alive.items() if epoch not in roster.stopping}
+    if not isr and state.leader in alive:
+        isr = {state.leader: alive[state.leader]}  # with no one to hand over to, it leads to its last moment
+    state = _finish_move(_with_isr(state, isr, config), config)
+    eligible = {
+        id: epoch for id, epoch in state.eligible.items() if not roster.has_lost(id, partition, epoch)
+    }
+    if eligible != state.eligible:
+        state = replace(state, eligible=eligible)
+    if state.leader in state.isr:
+        return state
+    for replica in state.replicas:
+        if replica in state.isr:
+            return _led_by(state, replica)
+    for replica in state.replicas:
+        epoch = roster.serving(replica, partition)
+        if replica in eligible and epoch is not None and epoch not in roster.stopping:
+            others = {id: since for id, since in eligible.items() if id != replica}
+            return _led_by(replace(state, isr={replica: epoch}, eligible=others), replica)
+    return state if state.leader is None else _led_by(state, None)
+
+
+def alter_isr(
+    partition: TopicPartition, state: PartitionState, isr: dict[int, int], config: TopicConfig, roster: Roster
+) -> PartitionState:
+    """A leader's proposal. It is refused if a member is no longer the one that the leader saw (KIP-903)."""
+    for replica, epoch in isr.items():
+        joins_while_stopping = replica not in state.isr and epoch in roster.stopping
+        if (
+            replica not in state.replicas
+            or roster.serving(replica, partition) != epoch
+            or joins_while_stopping
+        ):
+            return state
+    state = _with_isr(state, isr, config)
+    # The leader holds the watermark back for exactly these members until it sees this state.
+    return replace(state, eligible={}) if _suffices(isr, state, config) else state
+
+
+def elect_preferred(partition: TopicPartition, state: PartitionState) -> PartitionState:
+    preferred = state.replicas[0]
+    if state.leader == preferred:
+        raise error_for(ErrorCode.ELECTION_NOT_NEEDED, f"{partition} is led by its preferred replica")
+    if preferred not in state.isr:
+        raise error_for(
+            ErrorCode.PREFERRED_LEADER_NOT_AVAILABLE, f"Broker {preferred} is not in sync for {partition}"
+        )
+    return _led_by(state, preferred)
+
+
+def elect_unclean(
+    partition: TopicPartition, state: PartitionState, logs: Mapping[int, ReplicaLog], roster: Roster
+) -> PartitionState:
+    """`logs` has the replicas that answered. The one that loses least has the latest epoch, then most records."""
+    if state.leader is not None:
+        raise error_for(ErrorCode.ELECTION_NOT_NEEDED, f"{partition} has a leader")
+    staying = roster.staying()
+    candidates = [
+        replica
+        for replica in state.replicas
+        if replica in logs and replica in staying and partition not in roster.failed.get(staying[replica], ())
+    ]
+    if not candidates:
+        raise error_for(ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE, f"No replica of {partition} is live")
+
+    def completeness(replica: int) -> tuple[int, int]:
+        log = logs[replica]
+        return -1 if log.last_epoch is None else log.last_epoch, log.end_offset
+
+    leader = max(candidates, key=completeness)
+    return replace(_led_by(state, leader), isr={leader: staying[leader]}, eligible={}, unclean=True)
+
+
+def begin_move(
+    partition: TopicPartition, state: PartitionState, target: tuple[int, ...] | None
+) -> PartitionState:
+    """Adds the new replicas. `reconcile` removes the old ones once the new are in sync. None moves back."""
+    settled = tuple(replica for replica in state.replicas if replica not in state.adding)
+    if target is None:
+        if not state.adding and not state.removing:
+            raise error_for(ErrorCode.NO_REASSIGNMENT_IN_PROGRESS, f"{partition} is not being reassigned")
+        target = settled
+    removing = tuple(replica for replica in state.replicas if replica not in target)
+    adding = tuple(replica for replica in target if replica not in settled)
+    return replace(state, replicas=target + removing, adding=adding, removing=removing)
+
+
+def _finish_move(state: PartitionState, config: TopicConfig) -> PartitionState:
+    if not state.adding and not state.removing:
+        return state
+    target = tuple(replica for replica in state.replicas if replica not in state.removing)
+    moved = replace(
+        state,
+        replicas=target,
+        adding=(),
+        removing=(),
+        isr={id: epoch for id, epoch in state.isr.items() if id in target},
+        eligible={id: epoch for id, epoch in state.eligible.items() if id in target},
+    )
+    return moved if set(state.adding) <= state.isr.keys() and _suffices(moved.isr, moved, config) else state
+
+
+def _with_isr(state: PartitionState, isr: dict[int, int], config: TopicConfig) -> PartitionState:
+    """Those who leave too small an ISR stay eligible: nothing is committed without them from then on."""
+    if isr == state.isr:
+        return state
+    kept = state.eligible if _suffices(isr, state, config) else state.eligible | state.isr
+    return replace(state, isr=isr, eligible={id: epoch for id, epoch in kept.items() if id not in isr})
+
+
+def _suffices(isr: Collection[int], state: PartitionState, config: TopicConfig) -> bool:
+    return len(isr) >= min(min_isr(state, config), len(state.replicas))
+
+
+def _led_by(state: PartitionState, leader: int | None) -> PartitionState:
+    return replace(state, leader=leader, leader_epoch=state.leader_epoch + 1, unclean=False)

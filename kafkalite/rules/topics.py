@@ -1,0 +1,124 @@
+"""What the controller makes of a request to create, grow or configure a topic."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from kafkalite.model.admin import AddPartitionsRequest, AlterTopicConfigRequest, CreateTopicRequest, Replicas
+from kafkalite.model.broker_config import MAX_PARTITIONS, BrokerConfig
+from kafkalite.model.control import PartitionState, Topic
+from kafkalite.model.errors import ConfigError, ErrorCode, InvalidRequestError, error_for
+from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
+from kafkalite.model.settings import declared, unknown_setting
+from kafkalite.model.topic_config import TopicConfig
+from kafkalite.rules.election import Roster, first_state
+
+
+def assign(indexes: range, replication_factor: int, roster: Roster) -> list[tuple[int, ...]]:
+    """Replica j of partition i goes to the broker at (i + j) mod n. A death never lowers the factor."""
+    brokers = sorted(roster.staying())
+    if len(brokers) < replication_factor:
+        brokers = sorted(roster.known)
+    if not 1 <= replication_factor <= len(brokers):
+        raise error_for(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            f"The replication factor must be from 1 to the number of brokers, {len(brokers)}, "
+            f"not {replication_factor}",
+        )
+    return [tuple(brokers[(i + j) % len(brokers)] for j in range(replication_factor)) for i in indexes]
+
+
+def check_replicas(replicas: Replicas, roster: Roster) -> tuple[int, ...]:
+    brokers = replicas.brokers
+    if not brokers or len(set(brokers)) < len(brokers) or not set(brokers) <= set(roster.known):
+        raise error_for(
+            ErrorCode.INVALID_REPLICA_ASSIGNMENT,
+            f"Replicas must be one or more distinct brokers of {sorted(roster.known)}, not {list(brokers)}",
+        )
+    return brokers
+
+
+def create(request: CreateTopicRequest, config: BrokerConfig, roster: Roster) -> Topic:
+    check_topic_name(request.name)
+    check_topic_name(request.id)  # it names a node too
+    if request.assignment and (request.partitions is not None or request.replication_factor is not None):
+        raise InvalidRequestError("Give either an assignment, or a partition count and a replication factor")
+    count, factor = request.partitions, request.replication_factor
+    if request.assignment:
+        count, factor = len(request.assignment), len(request.assignment[0].brokers)
+    partitions = _partitions(
+        range(config.num_partitions if count is None else count),
+        config.replication_factor(config.default_replication_factor) if factor is None else factor,
+        request.assignment,
+        roster,
+    )
+    return Topic(request.name, request.id, _checked(request.config), partitions)
+
+
+def missing_internal_topics(
+    existing: Collection[str], config: BrokerConfig, roster: Roster
+) -> list[CreateTopicRequest]:
+    """Each still needs an id. None is made before there are brokers for all its replicas."""
+    factor = config.replication_factor(config.offsets_topic_replication_factor)
+    if len(roster.known) < max(factor, config.cluster_size or 1):
+        return []
+    properties = {
+        "cleanup.policy": "compact",
+        "compression.type": "producer",
+        "segment.bytes": str(config.offsets_topic_segment_bytes),
+    }
+    return [
+        CreateTopicRequest(name, "", config.offsets_topic_num_partitions, factor, config=properties)
+        for name in INTERNAL_TOPICS
+        if name not in existing
+    ]
+
+
+def add_partitions(topic: Topic, request: AddPartitionsRequest, roster: Roster) -> Topic:
+    if topic.name in INTERNAL_TOPICS:
+        raise InvalidRequestError(
+            f"{topic.name} cannot grow: its partition count decides who coordinates what"
+        )
+    if request.is_retry and request.total == len(topic.partitions):
+        return topic
+    first = topic.partitions[0]
+    indexes = range(len(topic.partitions), request.total)
+    added = _partitions(indexes, len(first.replicas) - len(first.adding), request.assignment, roster)
+    return replace(topic, partitions=topic.partitions + added)
+
+
+def alter_config(topic: Topic, request: AlterTopicConfigRequest) -> Topic:
+    for name in set(request.unset) - declared(TopicConfig).keys():
+        raise unknown_setting(name, list(declared(TopicConfig)))
+    kept = {} if request.replace else {k: v for k, v in topic.config.items() if k not in request.unset}
+    config = _checked(kept | request.set)
+    if topic.name in INTERNAL_TOPICS and TopicConfig().overridden(config).cleanup_policy != ("compact",):
+        raise ConfigError(
+            f"{topic.name} must keep cleanup.policy=compact, or retention would delete its state"
+        )
+    return replace(topic, config=config)
+
+
+def _checked(properties: Mapping[str, str]) -> dict[str, str]:
+    TopicConfig().overridden(properties)
+    if any(len(text) > 1000 for text in properties.values()):
+        raise ConfigError("A topic setting's value may have at most 1000 characters")
+    return {name: text.strip() for name, text in properties.items()}
+
+
+def _partitions(
+    indexes: range, replication_factor: int, given: Sequence[Replicas], roster: Roster
+) -> tuple[PartitionState, ...]:
+    if not indexes or indexes.stop > MAX_PARTITIONS:
+        raise error_for(
+            ErrorCode.INVALID_PARTITIONS,
+            f"The partition count must be from {indexes.start + 1} to {MAX_PARTITIONS}, not {indexes.stop}",
+        )
+    assignment = [check_replicas(each, roster) for each in given] or assign(
+        indexes, replication_factor, roster
+    )
+    if len(assignment) != len(indexes) or any(len(each) != replication_factor for each in assignment):
+        raise error_for(
+            ErrorCode.INVALID_REPLICA_ASSIGNMENT,
+            f"The assignment must give {replication_factor} replicas to each of {len(indexes)} partitions",
+        )
+    return tuple(first_state(index, each, roster) for index, each in zip(indexes, assignment, strict=True))

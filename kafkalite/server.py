@@ -1,0 +1,113 @@
+"""One broker process: it assembles the parts, owns their lifetime, and stops on a broken invariant."""
+
+import asyncio
+import logging
+import signal
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from kafkalite.broker.broker import Broker
+from kafkalite.listeners.grpc import GrpcListener
+from kafkalite.log.directory import LogDirectory
+from kafkalite.model.broker_config import GRPC, BrokerConfig
+from kafkalite.model.errors import StartError
+from kafkalite.model.metadata import Endpoint
+from kafkalite.rpc.stream import recycle_large_buffers
+
+logger = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, config: BrokerConfig) -> None:
+        self.config = config
+        self.hand_over = True
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    async def ended(self) -> None:
+        """Raises what ended it, unless that was a request to stop."""
+        await self._ended
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Broker]:
+        """Entered when the broker serves. An orderly stop is skipped if anything has gone wrong."""
+        config = self.config
+        self._loop.set_exception_handler(self._on_unhandled)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self.stop)
+        self.directory = LogDirectory(
+            Path(config.log_dirs), config.broker_id, sync=config.log_flush_before_ack
+        )
+        broker = Broker(config, self.directory)
+        async with AsyncExitStack() as listeners:
+            for endpoint in config.listeners:
+                _check_is_free(endpoint)
+                if endpoint.protocol == GRPC:
+                    listener = GrpcListener(broker, endpoint)
+                    await listener.start()
+                    listeners.push_async_callback(listener.stop)
+            broker.start()
+            threading.Thread(target=self._watch_loop, args=[broker], name="watchdog", daemon=True).start()
+            ready: asyncio.Future[Any] = asyncio.create_task(broker.ready.wait())
+            await asyncio.wait([ready, self._ended], return_when=asyncio.FIRST_COMPLETED)
+            if self._ended.done():
+                self._ended.result()
+            else:
+                addresses = ", ".join(f"{each.listener}://{each.address}" for each in config.listeners)
+                logger.info("Broker %d serves on %s", config.broker_id, addresses)
+            yield broker
+            await broker.stop(hand_over=self.hand_over)
+        self.directory.close()
+        logger.info("Broker %d has stopped", config.broker_id)
+
+    def _on_unhandled(self, _: object, context: dict[str, Any]) -> None:
+        if "future" in context and "task" not in context or "exception" not in context:  # noqa: RUF021
+            logger.debug(
+                "%s: %r", context["message"], context.get("exception")
+            )  # an answer that nobody awaited
+        elif not self._ended.done():
+            self._ended.set_exception(context["exception"])
+
+    def _watch_loop(self, broker: Broker) -> None:
+        """kazoo's thread keeps a session alive while the loop is stuck, and the broker would keep its roles."""
+        checks = 4  # counted, not timed, so that a pause of the whole process is not blamed on the loop
+        interval_s = self.config.zookeeper_session_timeout_ms / 1000 / checks
+        while not self._ended.done():
+            ran = threading.Event()
+            self._loop.call_soon_threadsafe(ran.set)
+            for _ in range(checks):
+                time.sleep(interval_s)
+                if ran.is_set():
+                    break
+            else:
+                logger.error(
+                    "The event loop is stuck: ending the ZooKeeper session, so that others take over"
+                )
+                broker.membership.session.abandon()
+                ran.wait()
+
+
+def _check_is_free(endpoint: Endpoint) -> None:
+    """gRPC would not say why it cannot listen."""
+    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+    try:
+        socket.create_server((endpoint.host, endpoint.port), family=family).close()
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise StartError(f"Cannot listen on {endpoint.address}: {cause}") from None
+
+
+def prepare_process() -> None:
+    """For a process that is nothing but a broker."""
+    recycle_large_buffers()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to reconnect

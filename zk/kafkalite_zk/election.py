@@ -1,0 +1,67 @@
+"""The controller's seat, and the fence that voids a deposed controller's writes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kafkalite_zk.session import Check, Create, Delete, Node, Operation, Session, Set
+
+CONTROLLER = "/controller"
+CONTROLLER_EPOCH = "/controller_epoch"
+
+_MAX_MULTI_BYTES = 400_000  # ZooKeeper drops the connection at 1 MB, for a request or for its answer
+_OPERATION_BYTES = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Fence:
+    session: Session
+    epoch: int
+    version: int  # of the epoch's node, which every election changes
+
+    async def write(self, steps: Iterable[Sequence[Operation]]) -> None:
+        """Each step is atomic and they happen in order, in as few transactions as hold them."""
+        multi: list[Operation] = []
+        size = 0
+        for step in steps:
+            step_size = sum(
+                _OPERATION_BYTES + len(each.path) + len(getattr(each, "data", b"")) for each in step
+            )
+            if multi and size + step_size > _MAX_MULTI_BYTES:
+                await self._commit(multi)
+                multi, size = [], 0
+            multi += step
+            size += step_size
+        if multi:
+            await self._commit(multi)
+
+    async def _commit(self, operations: list[Operation]) -> None:
+        await self.session.commit([Check(CONTROLLER_EPOCH, self.version), *operations])
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """The election as it stood at one moment."""
+
+    epoch: Node | None
+    holder: Node | None
+
+    @staticmethod
+    async def watch(session: Session) -> "Seat":
+        # The epoch is read first: if the holder is newer than it, a claim made from this reading fails.
+        return Seat(*await session.read([CONTROLLER_EPOCH, CONTROLLER], watch=True))
+
+    async def claim(self, session: Session, data: bytes, also: Sequence[Operation] = ()) -> Fence:
+        """Takes the seat, from its holder if it has one. Conflict if anyone has claimed it since."""
+        epoch, version = (int(self.epoch.data) + 1, self.epoch.version + 1) if self.epoch else (1, 0)
+        text = str(epoch).encode()
+        await session.commit(
+            [
+                Set(CONTROLLER_EPOCH, text, self.epoch.version)
+                if self.epoch
+                else Create(CONTROLLER_EPOCH, text),
+                *([Delete(CONTROLLER)] if self.holder else []),
+                Create(CONTROLLER, data, ephemeral=True),
+                *also,
+            ]
+        )
+        return Fence(session, epoch, version)

@@ -1,0 +1,173 @@
+"""One client of a ZooKeeper ensemble, for asyncio. It opens a new session when the old one has expired."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from kazoo import exceptions
+from kazoo.client import KazooClient
+from kazoo.retry import KazooRetry
+
+R = TypeVar("R")
+
+
+class Disconnected(Exception):
+    """ZooKeeper cannot be reached. A write that ends so may still have happened: read it back."""
+
+
+class Conflict(Exception):
+    """A transaction changed nothing, because a node was not as it expected."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    data: bytes
+    version: int  # starts again when the node is made again
+    created: int  # the zxid, which never repeats
+    modified: int
+    owner: int | None  # the session, if the node is ephemeral
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    path: str
+    data: bytes = b""
+    ephemeral: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Set:
+    path: str
+    data: bytes
+    version: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    path: str
+    version: int
+
+
+Operation = Create | Set | Delete | Check
+
+
+class Session:
+    """`changed` is set when a watch fires and when the connection comes or goes.
+
+    A disconnect drops every watch, so it means only "read again", and reading arms the watches again.
+    """
+
+    def __init__(self, connect: str, timeout_s: float) -> None:
+        hosts, slash, chroot = connect.partition("/")
+        self.changed = asyncio.Event()
+        self._root = (slash + chroot).rstrip("/")
+        self._loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="zookeeper")
+        self._client = KazooClient(
+            hosts,
+            timeout_s,
+            connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),
+        )
+        self._client.add_listener(self._notify)
+        self._client.start_async()
+
+    @property
+    def id(self) -> int:
+        if not (client_id := self._client.client_id):
+            raise Disconnected
+        return int(client_id[0])
+
+    async def close(self) -> None:
+        """Ends the session, so that its ephemeral nodes go at once."""
+        self._client.remove_listener(self._notify)
+        await self._loop.run_in_executor(self._threads, self._client.stop)
+
+    def abandon(self) -> None:
+        """Ends the session and opens another. It blocks, and is for any thread but the loop's."""
+        self._client.stop()
+        self._client.start_async()
+
+    async def read(self, paths: Iterable[str], *, watch: bool = False) -> list[Node | None]:
+        """The requests are pipelined, so a thousand nodes cost one round trip."""
+        watcher = self._notify if watch else None
+        rooted = [self._root + path for path in paths]
+
+        def node(path: str, pending: Any) -> Node | None:
+            try:
+                data, stat = pending.get()
+            except exceptions.NoNodeError:
+                if watcher and self._client.exists(path, watcher):  # only `exists` can watch for a creation
+                    return node(path, self._client.get_async(path, watcher))
+                return None
+            return Node(data or b"", stat.version, stat.czxid, stat.mzxid, stat.ephemeralOwner or None)
+
+        return await self._call(
+            lambda: list(map(node, rooted, [self._client.get_async(path, watcher) for path in rooted]))
+        )
+
+    async def children(self, path: str, *, watch: bool = False) -> list[str]:
+        def listed() -> list[str]:
+            with contextlib.suppress(exceptions.NoNodeError):
+                return sorted(self._client.get_children(self._root + path, self._notify if watch else None))
+            return []
+
+        return await self._call(listed)
+
+    async def ensure(self, paths: Iterable[str]) -> None:
+        """Makes those of these nodes and their ancestors that are missing."""
+        lineage = {
+            "/".join(names[:depth])
+            for names in [(self._root + path).split("/") for path in paths]
+            for depth in range(2, len(names) + 1)
+        }
+
+        def create() -> None:
+            for pending in [self._client.create_async(path) for path in sorted(lineage)]:
+                with contextlib.suppress(exceptions.NodeExistsError):
+                    pending.get()
+
+        await self._call(create)
+
+    async def commit(self, operations: Sequence[Operation]) -> None:
+        """All or nothing."""
+        multi = self._client.transaction()
+        for operation in operations:
+            path = self._root + operation.path
+            match operation:
+                case Create():
+                    multi.create(path, operation.data, ephemeral=operation.ephemeral)
+                case Set():
+                    multi.set_data(
+                        path, operation.data, -1 if operation.version is None else operation.version
+                    )
+                case Delete():
+                    multi.delete(path)
+                case Check():
+                    multi.check(path, operation.version)
+        # A failed multi does not raise. The first result that is no mere rollback is the cause.
+        for operation, result in zip(operations, await self._call(multi.commit), strict=True):
+            if isinstance(result, Exception) and not isinstance(result, exceptions.RolledBackError):
+                raise Conflict(f"{type(result).__name__} at {operation.path}")
+
+    async def _call(self, work: Callable[[], R]) -> R:
+        if not self._client.connected:
+            raise Disconnected
+        try:
+            return await self._loop.run_in_executor(self._threads, work)
+        except (
+            exceptions.ConnectionLoss,
+            exceptions.SessionExpiredError,
+            exceptions.SessionMovedError,
+        ) as error:
+            raise Disconnected from error
+
+    def _notify(self, _: object) -> None:
+        self._loop.call_soon_threadsafe(self.changed.set)

@@ -161,28 +161,35 @@ class LogDirectory:
                 return log
             self._logs.pop(partition).close()
         folder = self._folder(partition, topic_id)
-        ids = {read_topic_id(folder.claim), read_topic_id(folder.path / METADATA)} - {None}
-        if ids != {topic_id} and (ids or folder.path.exists()):
-            stray = self.path / "stray" / _random_id()
-            stray.mkdir(mode=0o700, parents=True)
-            logger.warning("%s is not of topic id %s: moving it to %s", folder.path, topic_id, stray)
-            self._move_away(partition, stray / str(partition))
+        self._set_aside_if_stray(folder)
         log = self._logs[partition] = Log(Recovery(folder, config.index_interval_bytes), config)
         return log
+
+    def _set_aside_if_stray(self, folder: Folder) -> None:
+        claimed = read_topic_id(folder.claim)
+        # A claim for this topic stays even if its folder goes, so that the loss shows as damage.
+        if claimed != folder.topic_id:
+            self._drop_claim(folder.claim)
+        if folder.path.exists() and (read_topic_id(folder.path / METADATA) or claimed) != folder.topic_id:
+            stray = self.path / "stray" / _random_id()
+            stray.mkdir(mode=0o700, parents=True)
+            logger.warning("%s is not of topic id %s: moving it to %s", folder.path, folder.topic_id, stray)
+            self._move(folder.path, stray / folder.path.name)
 
     def delete(self, partition: TopicPartition) -> None:
         """Remove the partition at once. `purge` frees its space."""
         if log := self._logs.pop(partition, None):
             log.close(discard=True)
-        self._move_away(partition, self._trash / _random_id())
+        self._drop_claim(self._claims / str(partition))  # first, since a claim with no folder is damage
+        self._move(self.path / str(partition), self._trash / _random_id())
 
-    def _move_away(self, partition: TopicPartition, target: Path) -> None:
-        # The claim goes first: a claim with no folder would read as damage.
-        claim, folder = self._claims / str(partition), self.path / str(partition)
+    def _drop_claim(self, claim: Path) -> None:
         if claim.exists():
             claim.unlink()
             if self._sync:
                 sync_path(self._claims, folder=True)
+
+    def _move(self, folder: Path, target: Path) -> None:
         if folder.exists():
             folder.rename(target)
             if self._sync:

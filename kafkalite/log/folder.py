@@ -121,7 +121,7 @@ class Folder:
         last = segments[-1]
         if not last.size_bytes:
             last.create()
-        elif os.path.getsize(last.path) > last.size_bytes:
+        elif os.path.exists(last.path) and os.path.getsize(last.path) > last.size_bytes:
             os.truncate(last.path, last.size_bytes)
         if self.sync:
             sync_path(last.path)

@@ -11,10 +11,10 @@ from typing import NoReturn, TypeVar
 from kafkalite.log import by_time
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
-from kafkalite.log.scan import INCOMPLETE, MAX_RELATIVE_OFFSET, FlawError, flaw_of
+from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
 from kafkalite.log.segment import LogSlice, Segment
 from kafkalite.log.state import Renames
-from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError
+from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import Records
 from kafkalite.model.topic_config import DAY_MS, TopicConfig
 from kafkalite.records.batch import HEADER, LENGTH_END, BatchHeader, read_header
@@ -84,7 +84,12 @@ class Log:
     def append_replicated(self, records: Records, now_ms: int) -> None:
         """Append the leader's batches as they are. If one is bad, none is appended."""
         view = memoryview(records)
-        pending = self._checked_headers(view)
+        offset = self.end_offset
+        if not self.size_bytes and len(view) >= HEADER.size:
+            # The leader's start offset, at which an empty follower begins, can lie inside a batch.
+            header = read_header(view)
+            offset = header.base_offset if 0 <= header.base_offset < offset < header.end_offset else offset
+        pending = replicated_headers(view, offset, self.last_epoch or 0)
         if pending and pending[0].base_offset < self.end_offset:
             self._restart(pending[0].base_offset, self.start_offset)
         first = 0
@@ -112,26 +117,6 @@ class Log:
             for header in pending[first:last]:
                 self._note(segment, header, header.base_offset, header.leader_epoch, now_ms)
             first, view = last, view[size_bytes:]
-
-    def _checked_headers(self, rest: memoryview) -> list[BatchHeader]:
-        found: list[BatchHeader] = []
-        offset, epoch = self.end_offset, self.last_epoch or 0
-        while rest:
-            cause: str | None = INCOMPLETE
-            if len(rest) >= HEADER.size:
-                header = read_header(rest)
-                # The leader's start offset, at which an empty follower begins, can lie inside a batch.
-                if not (found or self.size_bytes) and 0 <= header.base_offset < offset < header.end_offset:
-                    offset = header.base_offset
-                cause = flaw_of(header, rest, offset, epoch, gaps=True)
-            if cause:
-                message = (
-                    f"{self.folder.path.name} cannot take the leader's batch at offset {offset}: {cause}"
-                )
-                raise InvalidRecordError(message, ErrorCode.CORRUPT_MESSAGE)
-            found.append(header)
-            offset, epoch, rest = header.end_offset, header.leader_epoch, rest[LENGTH_END + header.length :]
-        return found
 
     def _fits(self, segment: Segment, size_bytes: int, end_offset: int) -> bool:
         return (
@@ -183,7 +168,7 @@ class Log:
         segments, segment = self.state.segments, self.folder.segment(self.end_offset)
         with self.folder.changing():
             if segments:
-                segments[-1].summary()
+                segments[-1].flush_indexes()
                 segments[-1].forget_recent()
             else:
                 self.folder.create()
@@ -202,6 +187,10 @@ class Log:
         self.folder.create()
         self.state.segments.append(self.folder.segment(offset))
         self.commit()
+
+    @property
+    def is_writable(self) -> bool:
+        return not (self.damage or self.folder.failure or self.folder.closed)
 
     def _check_writable(self) -> None:
         self.folder.check_usable()
@@ -280,8 +269,7 @@ class Log:
             return
         segment = self.state.segments[count - 1]
         with self.folder.changing():
-            if offset < segment.end_offset:
-                segment.cut(self._search(segment, Segment.locate, offset)[0])
+            self._search(segment, Segment.truncate, offset)
             self.state.drop_after(segment)
         self.commit()
 
@@ -355,7 +343,7 @@ class Log:
         self.revision += 1
         logger.error("The log is damaged: %s", self.damage)
         try:
-            segment.cut(flaw.position)
+            segment.cut(flaw.position, self.state.epochs)
         except FlawError as earlier:
             self.report_damage(segment, earlier)
         self.state.drop_after(segment)
@@ -434,7 +422,7 @@ class Log:
         """Leave a checkpoint at the end, so that the next open scans nothing, unless `discard`."""
         try:
             behind = self._debt_bytes or self._unlisted or self.stored_offset < self.end_offset
-            if behind and not (discard or self.damage or self.folder.failure or self.folder.closed):
+            if behind and self.is_writable and not discard:
                 self._checkpoint()
         finally:
             self.folder.close()

@@ -81,9 +81,15 @@ class Producers:
     def expire(self, before_ms: int) -> None:
         self._by_id = {id_: each for id_, each in self._by_id.items() if each.appended_ms >= before_ms}
 
-    def last_offsets(self) -> set[int]:
-        """The base offset of each producer's last batch."""
-        return {producer.batches[-1].base_offset for producer in self._by_id.values()}
+    def last_offsets(self, end_offset: int) -> set[int]:
+        """The base offset of each producer's last batch below `end_offset`."""
+        return {
+            max(
+                (batch.base_offset for batch in producer.batches if batch.end_offset <= end_offset),
+                default=-1,
+            )
+            for producer in self._by_id.values()
+        }
 
     def rewind(self, end_offset: int, recent: Iterable[BatchHeader]) -> None:
         """Forget the batches past `end_offset`, and refill from `recent`, the last batches before it.

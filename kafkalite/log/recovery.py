@@ -41,7 +41,7 @@ class Recovery:
             return
         candidates, self.state.segments = self.state.segments, []
         for segment in candidates:
-            if not self._take(segment, is_last=segment is candidates[-1]):
+            if not self._take(segment):
                 break
         self.state.rewind(self.state.end_offset)
         if folder.sync and self.scanned_bytes:
@@ -89,7 +89,7 @@ class Recovery:
                 segment.index_interval_bytes = self.index_interval_bytes
                 self.changed = True
 
-    def _take(self, segment: Segment, *, is_last: bool) -> bool:
+    def _take(self, segment: Segment) -> bool:
         """Add what is sound of a segment to the log. False if the log ends with it."""
         segments, base_offset = self.state.segments, segment.base_offset
         listed = base_offset in self._listed
@@ -102,7 +102,7 @@ class Recovery:
         size_bytes = self._sizes.get(base_offset)
         if size_bytes is None:
             segment.clear()
-            self._stop(segment, "the file is missing", torn=is_last and not promised)
+            self._stop(segment, "the file is missing", torn=False)
             return False
         suspect = base_offset in self._suspects
         if (
@@ -117,10 +117,10 @@ class Recovery:
             if size_bytes < promised:
                 raise FlawError(size_bytes, INCOMPLETE)
         except FlawError as flaw:
+            segment.cut(flaw.position, self.state.epochs)
             cut_short = size_bytes < promised and flaw.position == last_position
             torn = (
-                not suspect
-                and (flaw.position >= promised or cut_short)
+                (flaw.position >= promised or cut_short)
                 and self._nothing_stored_after(segment)
                 and is_torn(segment.fileno(), flaw, segment.end_offset, rebooted=self.rebooted)
             )
@@ -152,7 +152,7 @@ class Recovery:
             segment.synced_bytes = segment.size_bytes
 
     def _nothing_stored_after(self, segment: Segment) -> bool:
-        if any(base_offset > segment.base_offset for base_offset in self._listed):
+        if segment.base_offset in self._suspects or any(base > segment.base_offset for base in self._listed):
             return False
         # A sync lists a new segment before it reports any of it stored, so a power cut may take the unlisted.
         if self.rebooted and (self._listed or not self.trusted or not self.folder.claimed):

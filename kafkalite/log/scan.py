@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from crc32c import crc32c
 
 from kafkalite.log.epochs import Epochs
+from kafkalite.model.errors import ErrorCode, InvalidRecordError
 from kafkalite.model.ids import Records
 from kafkalite.records.batch import (
     CRC_START,
@@ -57,11 +58,18 @@ def flaw_of(header: BatchHeader, rest: Records, offset: int, epoch: int, *, gaps
 
 
 def checked_batches(
-    descriptor: int, position: int, limit: int, offset: int, *, gaps: bool, epochs: Epochs | None = None
+    descriptor: int,
+    position: int,
+    limit: int,
+    offset: int,
+    *,
+    gaps: bool,
+    epochs: Epochs | None = None,
+    end_offset: int = 2**63,
 ) -> Iterator[tuple[BatchHeader, memoryview]]:
     """The batches from `position`, where `offset` is next, to `limit`. Raises FlawError at a bad one."""
     rest = memoryview(b"")
-    epoch = -1
+    epoch, previous = 0, position
     while position < limit:
         if len(rest) < HEADER.size:
             rest = memoryview(os.pread(descriptor, min(_CHUNK_BYTES, limit - position), position))
@@ -73,13 +81,33 @@ def checked_batches(
             wanted = min(max(_CHUNK_BYTES, size_bytes), limit - position)
             rest = memoryview(os.pread(descriptor, wanted, position))
         if cause := flaw_of(header, rest, offset, epoch, gaps=gaps):
-            raise FlawError(position, cause)
+            # Where gaps are allowed, a raised offset shows only at the next batch.
+            overtaken = gaps and header.base_offset < offset and crc_matches(rest, header)
+            raise FlawError(previous if overtaken else position, cause)
+        if header.end_offset > end_offset:
+            raise FlawError(position, f"the batch reaches past offset {end_offset}")
         offset, epoch = header.end_offset, header.leader_epoch
         if epochs and (known := epochs.at(header.base_offset)) not in (epoch, None):
             raise FlawError(position, f"the batch has leader epoch {epoch}, but was written in epoch {known}")
         yield header, rest[:size_bytes]
         rest = rest[size_bytes:]
-        position += size_bytes
+        previous, position = position, position + size_bytes
+
+
+def replicated_headers(rest: memoryview, offset: int, epoch: int) -> list[BatchHeader]:
+    """The headers of a leader's batches, which must all be sound and follow `offset` and `epoch`."""
+    found = []
+    while rest:
+        cause: str | None = INCOMPLETE
+        if len(rest) >= HEADER.size:
+            header = read_header(rest)
+            cause = flaw_of(header, rest, offset, epoch, gaps=True)
+        if cause:
+            message = f"cannot take the leader's batch at offset {offset}: {cause}"
+            raise InvalidRecordError(message, ErrorCode.CORRUPT_MESSAGE)
+        found.append(header)
+        offset, epoch, rest = header.end_offset, header.leader_epoch, rest[LENGTH_END + header.length :]
+    return found
 
 
 def headers(descriptor: int, position: int, limit: int) -> Iterator[tuple[int, BatchHeader]]:

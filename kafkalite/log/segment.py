@@ -106,11 +106,14 @@ class Segment:
         for path in self.paths:
             self._files.forget(path)
 
+    def flush_indexes(self) -> None:
+        self.offsets.flush()
+        self.times.flush()
+
     def summary(self) -> list[Any]:
         """All that `restore` needs to use the files without reading them."""
+        self.flush_indexes()
         offsets, times = self.offsets, self.times
-        offsets.flush()
-        times.flush()
         return [offsets.written_bytes, offsets.crc, times.written_bytes, times.crc, *_summarize(self)]
 
     def restore(self, summary: list[Any], *, inherited: bool) -> None:
@@ -133,8 +136,7 @@ class Segment:
     def write(self, parts: list[Records], size_bytes: int, now_ms: int) -> None:
         """Add bytes to the file, all or none. They are invisible until their batches are noted."""
         if len(self.offsets.pending) >= _PENDING_INDEX_BYTES:
-            self.offsets.flush()
-            self.times.flush()
+            self.flush_indexes()
         descriptor = self._files.descriptor(self.path)
         written = os.writev(descriptor, parts)
         if written != size_bytes:
@@ -167,23 +169,28 @@ class Segment:
         if len(self._recent_offsets) > 2 * _RECENT_BATCHES:
             del self._recent_offsets[:_RECENT_BATCHES], self._recent_positions[:_RECENT_BATCHES]
 
-    def scan(self, limit: int, epochs: Epochs | None = None) -> Iterator[BatchHeader]:
+    def scan(self, limit: int) -> Iterator[BatchHeader]:
         """Check and note the file's batches from the segment's end to `limit`, each after it is yielded."""
+        ceiling = self.base_offset + MAX_RELATIVE_OFFSET
         for header, _ in checked_batches(
-            self.fileno(), self.size_bytes, limit, self.end_offset, gaps=self.has_gaps, epochs=epochs
+            self.fileno(), self.size_bytes, limit, self.end_offset, gaps=self.has_gaps, end_offset=ceiling
         ):
-            if header.end_offset - self.base_offset > MAX_RELATIVE_OFFSET:
-                raise FlawError(self.size_bytes, f"offset {header.base_offset} is too far into the segment")
             yield header
             self.note(header, header.end_offset)
 
-    def cut(self, position: int) -> None:
+    def truncate(self, offset: int, epochs: Epochs) -> None:
+        """Forget the batches that reach past `offset`."""
+        if offset < self.end_offset:
+            self.cut(self.locate(offset, epochs)[0], epochs)
+
+    def cut(self, position: int, epochs: Epochs) -> None:
         """Forget the batches from `position` on. The log file is untouched."""
         if position >= self.size_bytes:
             return
         self._prepare()
         span = self.offsets.count_up_to(position - 1, column=1)
         last, start = self.offsets[span - 1] if span else (-1, 0)
+        kept = list(self._checked_headers(span, position, epochs))
         self.offsets.keep(span)
         self.times.keep(self.times.count_up_to(last, column=1))
         self._empty()
@@ -191,12 +198,12 @@ class Segment:
             self.max_timestamp, relative = self.times[len(self.times) - 1]
             self._indexed_timestamp, self.offset_of_max = self.max_timestamp, self.base_offset + relative
         self.size_bytes = self._indexed_position = start
-        for _, header in headers(self.fileno(), start, position):
+        for header in kept:
             self.note(header, header.end_offset)
         self.forget_recent()
         self.synced_bytes = min(self.synced_bytes, position)
         if self._unchecked:
-            del self._unchecked[span + 1 :]
+            del self._unchecked[span:]
 
     def slice(self, offset: int, end_offset: int, max_bytes: int, epochs: Epochs) -> LogSlice | None:
         """See `Log.slice`. `offset` is below the segment's end."""
@@ -249,8 +256,8 @@ class Segment:
         raise FlawError(self._span_start(first), f"offset {offset} is not where the index has it")
 
     def last_headers(self, span_count: int) -> Iterator[BatchHeader]:
-        self._prepare()
-        start = self._span_start(len(self.offsets) + 1 - span_count)
+        indexed = not self._inherited or self.offsets.is_intact()
+        start = self._span_start(len(self.offsets) + 1 - span_count) if indexed else 0
         for header, _ in checked_batches(self.fileno(), start, self.size_bytes, self.base_offset, gaps=True):
             yield header
 
@@ -291,6 +298,8 @@ class Segment:
         self.clear()
         for _ in self.scan(size_bytes):
             pass
+        self.forget_recent()
+        self._unchecked = bytearray(b"\1") * (len(self.offsets) + 1)  # their epochs, that is
 
     def _check(self, first_span: int, last_span: int, epochs: Epochs) -> None:
         """Check the batches of those spans that this process has neither written nor checked."""
@@ -298,23 +307,23 @@ class Segment:
         if not unchecked or (first_span := unchecked.find(1, first_span, last_span + 1)) < 0:
             return
         last_span = unchecked.rfind(1, first_span, last_span + 1)
-        start, limit = self._span_start(first_span), self._span_start(last_span + 1)
-        descriptor, offset = self.fileno(), self.base_offset
-        if first_span:
-            offset += (
-                self.offsets[first_span - 1][0] - next(headers(descriptor, start, limit))[1].last_offset_delta
-            )
-        try:
-            for header, _ in checked_batches(
-                descriptor, start, limit, offset, gaps=self.has_gaps, epochs=epochs
-            ):
-                offset = header.end_offset
-        except FlawError as flaw:
-            # Where gaps are allowed, a raised offset shows only at a later batch.
-            raise FlawError(start, flaw.cause) if self.has_gaps else flaw from None
-        following = (
-            self.offsets[last_span][0] + self.base_offset if limit < self.size_bytes else self.end_offset
-        )
-        if offset > following:
-            raise FlawError(start, f"the batches from here reach offset {offset}, past {following}")
+        for _ in self._checked_headers(first_span, self._span_start(last_span + 1), epochs):
+            pass
         unchecked[first_span : last_span + 1] = bytes(last_span + 1 - first_span)
+
+    def _checked_headers(self, span: int, limit: int, epochs: Epochs) -> Iterator[BatchHeader]:
+        """From the start of the span to `limit`. The index vouches for the offsets at both ends."""
+        descriptor, start, offset = self.fileno(), self._span_start(span), self.base_offset
+        if span:
+            first, _ = next(checked_batches(descriptor, start, self._span_start(span + 1), 0, gaps=True))
+            offset += self.offsets[span - 1][0] - first.last_offset_delta
+        following = self.offsets.count_up_to(limit - 1, column=1)
+        ceiling = (
+            self.base_offset + self.offsets[following][0]
+            if following < len(self.offsets)
+            else self.end_offset
+        )
+        for header, _ in checked_batches(
+            descriptor, start, limit, offset, gaps=self.has_gaps, epochs=epochs, end_offset=ceiling
+        ):
+            yield header

@@ -17,6 +17,7 @@ def main() -> None:
         "--side", choices=report.SIDES, help="measure one side; keep the other's last figures"
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the work, for a smoke run")
+    parser.add_argument("--warm-up", type=float, default=20, help="seconds for Kafka's JIT (default: 20)")
     options = parser.parse_intermixed_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"no row named {', '.join(unknown)}; choose from {', '.join(ROWS)}")
@@ -26,7 +27,7 @@ def main() -> None:
     rows = {row: parts for row, parts in ROWS.items() if row in (options.rows or ROWS)}
     if options.side != "ours":
         jars.classpath(*jars.KAFKA)  # a download is no part of Kafka's start
-    bench = Bench(rows, options.runs, options.scale)
+    bench = Bench(rows, options.runs, options.scale, options.warm_up * options.scale)
     try:
         bench.run([options.side] if options.side else report.SIDES)
     finally:

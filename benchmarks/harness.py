@@ -20,6 +20,7 @@ class Turn:
     run: int
     runs: int
     scale: float
+    warm_up_seconds: float
     launched_at: float  # by perf_counter, before anything of the cluster existed
     shared: dict[str, dict[str, float]] = field(default_factory=dict)  # work that two rows report on
 
@@ -41,6 +42,7 @@ class Bench:
     rows: dict[str, Sequence[Part]]
     runs: int
     scale: float
+    warm_up_seconds: float
     samples: list[Sample] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     began: str = field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))
@@ -65,7 +67,7 @@ class Bench:
         try:
             launched_at = time.perf_counter()
             with deploy(setup) as cluster:
-                turn = Turn(cluster, run, self.runs, self.scale, launched_at)
+                turn = Turn(cluster, run, self.runs, self.scale, self.warm_up_seconds, launched_at)
                 self._measure(row, part, turn)
                 while waiting:
                     row, part = waiting.pop(0)
@@ -77,7 +79,8 @@ class Bench:
 
     def _measure(self, row: str, part: Part, turn: Turn) -> None:
         cluster = turn.cluster
+        settings = {**cluster.settings, "warm_up_seconds": self.warm_up_seconds}
         for figure in part.measure(turn):
-            self.samples.append(Sample(row, cluster.side, figure, self.scale, self.began, cluster.settings))
+            self.samples.append(Sample(row, cluster.side, figure, self.scale, self.began, settings))
             where = f"{time.strftime('%X')} run {turn.run + 1} {cluster.side} {row}"
             print(f"{where}: {figure.label}: {figure.value:,.2f} {figure.unit}", file=sys.stderr)

@@ -122,7 +122,7 @@ class Ours(Deployment):
             consumer.subscribe([topic])
             yield NativeMember(consumer, topic)
 
-    def warm_up(self, scale: float) -> None:
+    def warm_up(self, seconds: float) -> None:
         """There is no JIT to warm."""
 
 

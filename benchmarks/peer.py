@@ -1,5 +1,6 @@
 """The peer's side: Apache Kafka, driven by confluent-kafka."""
 
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
@@ -45,7 +46,6 @@ SETUP_CONFIG = {
     },
 }
 SMALL_HEAP = "96M"
-WARM_UP_REQUESTS = 10_000
 
 
 class Peer(Deployment):
@@ -94,20 +94,30 @@ class Peer(Deployment):
     def member(self, group: str, topic: str) -> AbstractContextManager[Member]:
         return confluent.member(self.bootstrap_servers, group, topic)
 
-    def warm_up(self, scale: float) -> None:
-        """The JIT compiles by call count, so send many small requests, plain and compressed."""
-        if self._is_warm:
-            return
-        self._is_warm = True
-        table = workloads.synthetic(max(1, int(WARM_UP_REQUESTS * scale)) * 10, 100)
-        with self.topic() as topic, self.reader() as reader:
-            reader.assign(topic, 0)
+    def warm_up(self, seconds: float) -> None:
+        """The JIT compiles by call count, so first send many small requests, plain and compressed."""
+        if not self._is_warm:
+            self._is_warm = True
             for codec in ("none", "lz4"):
-                settings = {"linger.ms": 0, "batch.num.messages": 20, "compression.type": codec}
-                with closing(confluent.ConfluentWriter(self.bootstrap_servers, settings)) as writer:
-                    writer.send_table(topic, table)
-                    writer.flush()
-                workloads.read_table(reader, len(table))
+                self._exercise(codec, until=time.monotonic() + seconds / 2)
+        # The compiler's backlog would compete with the next case for the cores.
+        deadline = time.monotonic() + seconds / 5
+        while time.monotonic() < deadline:
+            before = self.cpu_seconds()
+            time.sleep(0.25)
+            if self.cpu_seconds() - before < 0.1:
+                break
+
+    def _exercise(self, codec: str, until: float) -> None:
+        pairs = workloads.to_pairs(workloads.synthetic(100, 100))
+        settings = {"linger.ms": 1, "compression.type": codec}
+        writer = confluent.ConfluentWriter(self.bootstrap_servers, settings)
+        with self.topic() as topic, closing(writer), self.reader() as reader:
+            reader.assign(topic, 0)
+            while time.monotonic() < until:
+                writer.send_pairs(topic, pairs)
+                writer.flush()
+                workloads.read_pairs(reader, len(pairs))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Protocol
 
+import psutil
 import pyarrow as pa
 
 Side = Literal["ours", "peer"]
@@ -120,8 +121,12 @@ class Deployment(ABC):
     def member(self, group: str, topic: str) -> AbstractContextManager[Member]: ...
 
     @abstractmethod
-    def warm_up(self, scale: float) -> None:
-        """Bring the brokers to their steady speed. Only the first call does any work."""
+    def warm_up(self, seconds: float) -> None:
+        """Bring the brokers to their steady speed, for `seconds` on the first call."""
+
+    def cpu_seconds(self) -> float:
+        times = [psutil.Process(pid).cpu_times() for pid in self.pids()]
+        return sum(each.user + each.system for each in times)
 
     def new_topic(self, partitions: int = PARTITIONS, config: Mapping[str, str] | None = None) -> str:
         name = unique_name()

@@ -35,7 +35,7 @@ def read(cluster: Deployment, topic: str, expected: pa.Table) -> float:
 
 def rates(turn: Turn, table: pa.Table, config: Mapping[str, str] | None = None) -> tuple[float, float]:
     """Records a second in and out, after a rehearsal with a quarter of them."""
-    turn.cluster.warm_up(turn.scale)
+    turn.cluster.warm_up(turn.warm_up_seconds)
     for records in (table.slice(0, len(table) // 4 + 1), table):
         with turn.cluster.topic(config=config) as topic:
             write_seconds = write(turn.cluster, topic, records)

@@ -1,6 +1,7 @@
 """The rows, in the order in which they use a shared cluster.
 
-`start` and `memory` need it untouched, and `failover` leaves a broker dead.
+`start` and `memory` need it untouched, and `failover` leaves a broker dead. `groups` and `latency` come
+late because they gain most from a warm JVM.
 """
 
 from collections.abc import Sequence
@@ -26,10 +27,10 @@ ROWS: dict[str, Sequence[Part]] = {
     "produce": produce.PARTS,
     "consume": consume.PARTS,
     "records": records.PARTS,
-    "latency": latency.PARTS,
     "durable": durable.PARTS,
-    "groups": groups.PARTS,
     "kafka-tools": kafka_tools.PARTS,
+    "groups": groups.PARTS,
+    "latency": latency.PARTS,
     "compaction": compaction.PARTS,
     "failover": failover.PARTS,
 }

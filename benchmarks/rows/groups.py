@@ -73,7 +73,7 @@ def commit_rate(join: Join, topic: str, count: int) -> float:
 
 def measure(turn: Turn, native: bool = False) -> Iterator[Figure]:
     cluster = turn.cluster
-    cluster.warm_up(turn.scale)
+    cluster.warm_up(turn.warm_up_seconds)
     join: Join = cluster.member if native else partial(confluent.member, cluster.bootstrap_servers)
     figure = partial(Figure, target=2, variant="native client" if native else "")
     with cluster.topic(PARTITIONS) as topic:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -67,24 +66,19 @@ def check_content(cluster: Deployment, topic: str, count: int, values: list[byte
     )
 
 
-def cpu_seconds(cluster: Deployment) -> float:
-    times = [psutil.Process(pid).cpu_times() for pid in cluster.pids()]
-    return sum(each.user + each.system for each in times)
-
-
 def measure(turn: Turn) -> Iterator[Figure]:
     cluster = turn.cluster
-    cluster.warm_up(turn.scale)
+    cluster.warm_up(turn.warm_up_seconds)
     figure = partial(Figure, target=1, settings={"ProducerPerformance": PRODUCER})
     for size, value_bytes, full_count in SIZES:
         count, values = turn.scaled(full_count), payloads(value_bytes)
         for codec, name in (("none", "plain"), ("lz4", "lz4")):
             with cluster.topic() as topic:
                 workloads.warm_page_cache(count * value_bytes)
-                before = cpu_seconds(cluster)
+                before = cluster.cpu_seconds()
                 produced = produce_rate(cluster, topic, count, values, codec)
                 consumed = consume_rate(cluster, topic, count)
-                cpu = cpu_seconds(cluster) - before
+                cpu = cluster.cpu_seconds() - before
                 check_content(cluster, topic, count, values)
             yield figure(f"produce, {size}, {name}", produced, "records/s")
             yield figure(f"consume, {size}, {name}", consumed, "records/s")

@@ -27,7 +27,7 @@ def delays_ms(cluster: Deployment, count: int) -> list[float]:
 
 
 def measure(turn: Turn) -> Iterator[Figure]:
-    turn.cluster.warm_up(turn.scale)
+    turn.cluster.warm_up(turn.warm_up_seconds)
     percentiles = quantiles(delays_ms(turn.cluster, turn.scaled(1000) + 1), n=100, method="inclusive")
     yield Figure("p50", percentiles[49], "ms", target=None)
     yield Figure("p99", percentiles[98], "ms", target=2)

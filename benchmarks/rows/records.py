@@ -11,7 +11,7 @@ from benchmarks.sides import Tuning
 
 def measure(turn: Turn) -> Iterator[Figure]:
     cluster = turn.cluster
-    cluster.warm_up(turn.scale)
+    cluster.warm_up(turn.warm_up_seconds)
     for case, table in workloads.bulk_cases(turn.scale / 2):
         pairs = workloads.to_pairs(table)
         with (

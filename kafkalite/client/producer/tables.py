@@ -34,8 +34,7 @@ def batches_of(
 
     batches = encode(table)
     if settings.partitioner == "murmur2":
-        keyless = table.column("key").null_count if "key" in table.schema.names else table.num_rows
-        topic.turn = (first_partition + keyless) % count
+        topic.turn = (first_partition + _count_unplaced(table)) % count
         return batches
     chosen = [
         _choose(table.slice(start, _SLICE_ROWS), topic, accumulator, settings)
@@ -43,6 +42,14 @@ def batches_of(
     ]
     others = pa.table(table).select([name for name in table.schema.names if name != "partition"])
     return encode(others.append_column("partition", pa.chunked_array(chosen, pa.int32()).combine_chunks()))
+
+
+def _count_unplaced(table: Any) -> int:
+    """The rows that take a turn, since they have neither a key nor a partition."""
+    columns = [table.column(name) for name in ("key", "partition") if name in table.schema.names]
+    if len(columns) == 2 and all(column.null_count for column in columns):
+        return int(columns[1].filter(columns[0].is_null()).null_count)
+    return min((int(column.null_count) for column in columns), default=table.num_rows)
 
 
 def _choose(rows: Any, topic: Topic, accumulator: Accumulator, settings: Settings) -> pa.Array:

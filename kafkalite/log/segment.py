@@ -299,6 +299,7 @@ class Segment:
         for _ in self.scan(size_bytes):
             pass
         self.forget_recent()
+        self.flush_indexes()
         self._unchecked = bytearray(b"\1") * (len(self.offsets) + 1)  # their epochs, that is
 
     def _check(self, first_span: int, last_span: int, epochs: Epochs) -> None:

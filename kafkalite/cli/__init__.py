@@ -35,8 +35,8 @@ app = App(
 )
 
 
-@app.command
-def up(
+@app.command(name="up")
+def _up(
     *,
     brokers: int = 3,
     data_dir: Path | None = None,
@@ -79,8 +79,8 @@ def up(
         watch(cluster, is_temporary=data_dir is None)
 
 
-@app.command
-def serve(properties: Path, /) -> None:
+@app.command(name="serve")
+def _serve(properties: Path, /) -> None:
     """Run one broker of a real deployment. SIGTERM hands its leaderships over, then stops it.
 
     Parameters
@@ -91,6 +91,15 @@ def serve(properties: Path, /) -> None:
     from kafkalite.cli.serve import read_config, run_broker
 
     run_broker(read_config(properties))
+
+
+@app.command(name="demo")
+def _demo() -> None:
+    """Send orders, kill their leader, land them in Parquet with Spark, and check that none was lost."""
+    from kafkalite.cli.demo import run_demo
+
+    if not run_demo():
+        sys.exit(FAILED)
 
 
 def report(error: object) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.grpc import GrpcListener
+from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import GRPC, BrokerConfig
 from kafkalite.model.errors import StartError
@@ -50,11 +51,16 @@ class Server:
         broker = Broker(config, self.directory)
         async with AsyncExitStack() as listeners:
             for endpoint in config.listeners:
-                _check_is_free(endpoint)
+                listening = _listen(endpoint)
                 if endpoint.protocol == GRPC:
+                    listening.close()  # gRPC opens its own, but would not say why it cannot
                     listener = GrpcListener(broker, endpoint)
                     await listener.start()
                     listeners.push_async_callback(listener.stop)
+                else:
+                    kafka = KafkaListener(broker, endpoint.listener, listening)
+                    kafka.start()
+                    listeners.callback(kafka.stop)
             broker.start()
             threading.Thread(target=self._watch_loop, args=[broker], name="watchdog", daemon=True).start()
             ready: asyncio.Future[Any] = asyncio.create_task(broker.ready.wait())
@@ -96,11 +102,10 @@ class Server:
                 ran.wait()
 
 
-def _check_is_free(endpoint: Endpoint) -> None:
-    """gRPC would not say why it cannot listen."""
+def _listen(endpoint: Endpoint) -> socket.socket:
     family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
     try:
-        socket.create_server((endpoint.host, endpoint.port), family=family).close()
+        return socket.create_server((endpoint.host, endpoint.port), family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise StartError(f"Cannot listen on {endpoint.address}: {cause}") from None

@@ -20,10 +20,12 @@ from kafkalite.broker.upkeep import Upkeep
 from kafkalite.broker.view import View
 from kafkalite.broker.writes import Writes
 from kafkalite.log.directory import LogDirectory
+from kafkalite.log.log import LogSlice
 from kafkalite.model import admin, data
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, HandOverRequest
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, TimedOutError, UnavailableError, error_for
+from kafkalite.model.ids import Records
 from kafkalite.model.metadata import MetadataRequest
 from kafkalite.model.replication import ReplicaHello, ReplicaReply
 from kafkalite.model.request import Done, Request
@@ -87,10 +89,19 @@ class Broker:
             await asyncio.wait_for(self.membership.session.close(), 1)
 
     async def handle(self, request: Request[R]) -> R:
-        """A client's request. Those that start in order take effect in order."""
+        """A client's request. Those that start in order take effect in order.
+
+        Once it is ready, a Produce or a Fetch may run outside any task, where `asyncio.timeout` fails.
+        """
         if not self.ready.is_set():
             await self._await_start()
         return await self._handle(self._for_clients, request)
+
+    async def fetch(
+        self, request: data.FetchRequest, load: Callable[[LogSlice], Records]
+    ) -> data.FetchResponse:
+        """For a listener that has its own way to take the records from a file. The broker must be ready."""
+        return await self._handle({data.FetchRequest: lambda _: self.reads.fetch(request, load)}, request)
 
     async def handle_peer(self, request: Request[R]) -> R:
         return await self._handle(self._for_peers, request)

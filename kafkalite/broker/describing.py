@@ -22,7 +22,7 @@ from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
 from kafkalite.model.settings import declared, to_text
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.random_id import random_id
-from kafkalite.rules.election import min_isr
+from kafkalite.rules.topics import describe_config
 
 _CREATE_TIMEOUT_S = 5
 
@@ -58,8 +58,9 @@ class Describing:
         )
 
     async def config(self, request: DescribeConfigRequest) -> ConfigEntries:
-        entries = self._broker_config() if request.topic is None else self._topic_config(request.topic)
-        return ConfigEntries(tuple(sorted(entries, key=lambda entry: entry.name)))
+        if request.topic is not None:
+            return ConfigEntries(describe_config(self._view.topic(request.topic), self._config))
+        return ConfigEntries(tuple(sorted(self._broker_config(), key=lambda entry: entry.name)))
 
     async def logs(self, _: DescribeLogsRequest) -> BrokerLogs:
         return BrokerLogs(
@@ -113,16 +114,4 @@ class Describing:
         return [
             ConfigEntry(name, to_text(value), "broker" if name in config.properties else "default")
             for name, value in values.items()
-        ]
-
-    def _topic_config(self, name: str) -> list[ConfigEntry]:
-        topic, config = self._view.topic(name), self._view.configs[name]
-        values = {name: getattr(config, field.name) for name, field in declared(config).items()}
-        values["min.insync.replicas"] = min_isr(topic.partitions[0], config)
-        sources = {
-            target: "broker" for name, target in TOPIC_DEFAULTS.items() if name in self._config.properties
-        }
-        sources |= dict.fromkeys(topic.config, "topic")
-        return [
-            ConfigEntry(name, to_text(value), sources.get(name, "default")) for name, value in values.items()
         ]

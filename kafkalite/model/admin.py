@@ -16,9 +16,17 @@ class Replicas:
 
 
 @dataclass(frozen=True, slots=True)
+class ConfigEntry:
+    name: str
+    value: str
+    source: str  # "topic", "broker" or "default"
+
+
+@dataclass(frozen=True, slots=True)
 class CreatedTopic:
     partitions: int
     replication_factor: int
+    config: tuple[ConfigEntry, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +63,8 @@ class AlterTopicConfigRequest(Request[Done]):
     unset: tuple[str, ...] = ()
     replace: bool = False  # unset all others
     validate_only: bool = False
+    append: dict[str, str] = field(default_factory=dict)  # items to add to a list's value in force
+    subtract: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +96,6 @@ class ReassignRequest(Request[PartitionOutcomes]):
     """Answered once the moves have begun. Metadata shows those still in progress."""
 
     partitions: tuple[Reassignment, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class ConfigEntry:
-    name: str
-    value: str
-    source: str  # "topic", "broker" or "default"
 
 
 @dataclass(frozen=True, slots=True)

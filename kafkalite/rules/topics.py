@@ -3,14 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from kafkalite.model.admin import AddPartitionsRequest, AlterTopicConfigRequest, CreateTopicRequest, Replicas
-from kafkalite.model.broker_config import MAX_PARTITIONS, BrokerConfig
+from kafkalite.model.admin import (
+    AddPartitionsRequest,
+    AlterTopicConfigRequest,
+    ConfigEntry,
+    CreateTopicRequest,
+    Replicas,
+)
+from kafkalite.model.broker_config import MAX_PARTITIONS, TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.model.control import PartitionState, Topic
 from kafkalite.model.errors import ConfigError, ErrorCode, InvalidRequestError, error_for
 from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
-from kafkalite.model.settings import declared, unknown_setting
+from kafkalite.model.settings import declared, list_of, to_text, unknown_setting
 from kafkalite.model.topic_config import TopicConfig
-from kafkalite.rules.election import Roster, first_state
+from kafkalite.rules.election import Roster, first_state, min_isr
 
 
 def assign(indexes: range, replication_factor: int, roster: Roster) -> list[tuple[int, ...]]:
@@ -86,16 +92,39 @@ def add_partitions(topic: Topic, request: AddPartitionsRequest, roster: Roster) 
     return replace(topic, partitions=topic.partitions + added)
 
 
-def alter_config(topic: Topic, request: AlterTopicConfigRequest) -> Topic:
-    for name in set(request.unset) - declared(TopicConfig).keys():
+def describe_config(topic: Topic, broker: BrokerConfig) -> tuple[ConfigEntry, ...]:
+    config = broker.topic_defaults.overridden(topic.config)
+    values = {name: getattr(config, field.name) for name, field in declared(config).items()}
+    values["min.insync.replicas"] = min_isr(topic.partitions[0], config)
+    sources = {target: "broker" for name, target in TOPIC_DEFAULTS.items() if name in broker.properties}
+    sources |= dict.fromkeys(topic.config, "topic")
+    return tuple(
+        ConfigEntry(name, to_text(values[name]), sources.get(name, "default")) for name in sorted(values)
+    )
+
+
+def alter_config(topic: Topic, request: AlterTopicConfigRequest, defaults: TopicConfig) -> Topic:
+    for name in {*request.unset, *request.append, *request.subtract} - declared(TopicConfig).keys():
         raise unknown_setting(name, list(declared(TopicConfig)))
     kept = {} if request.replace else {k: v for k, v in topic.config.items() if k not in request.unset}
-    config = _checked(kept | request.set)
+    config = _checked(kept | request.set | _edited_lists(defaults.overridden(kept), request))
     if topic.name in INTERNAL_TOPICS and TopicConfig().overridden(config).cleanup_policy != ("compact",):
         raise ConfigError(
             f"{topic.name} must keep cleanup.policy=compact, or retention would delete its state"
         )
     return replace(topic, config=config)
+
+
+def _edited_lists(config: TopicConfig, request: AlterTopicConfigRequest) -> dict[str, str]:
+    items, edited = list_of(str), {}
+    for name in request.append | request.subtract:
+        value = getattr(config, declared(config)[name].name)
+        if not isinstance(value, tuple):
+            raise ConfigError(f"{name} is not a list, so nothing can be appended to it or subtracted from it")
+        removed = set(items(request.subtract.get(name, "")))
+        grown = dict.fromkeys(value + items(request.append.get(name, "")))
+        edited[name] = ",".join(item for item in grown if item not in removed)
+    return edited
 
 
 def _checked(properties: Mapping[str, str]) -> dict[str, str]:

@@ -39,7 +39,11 @@ async def create_topic(controller: Controller, request: CreateTopicRequest) -> C
         topic = topics.create(request, controller.config, controller.roster)
         if not request.validate_only:
             await controller.save_topics([topic])
-    return CreatedTopic(len(topic.partitions), len(topic.partitions[0].replicas))
+    return CreatedTopic(
+        len(topic.partitions),
+        len(topic.partitions[0].replicas),
+        topics.describe_config(topic, controller.config),
+    )
 
 
 async def delete_topic(controller: Controller, request: DeleteTopicRequest) -> Done:
@@ -61,7 +65,7 @@ async def add_partitions(controller: Controller, request: AddPartitionsRequest) 
 
 
 async def alter_topic_config(controller: Controller, request: AlterTopicConfigRequest) -> Done:
-    topic = topics.alter_config(controller.topic(request.topic), request)
+    topic = topics.alter_config(controller.topic(request.topic), request, controller.config.topic_defaults)
     if not request.validate_only:
         await controller.save_topics([topic])
         await controller.reconcile()

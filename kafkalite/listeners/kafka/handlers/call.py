@@ -1,0 +1,91 @@
+"""What a handler knows of its caller, its ways to ask the broker, and the translations that all share."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kafkalite.broker.broker import Broker
+from kafkalite.model.admin import PartitionOutcomes
+from kafkalite.model.errors import KafkaliteError, TimedOutError
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.request import Request
+from kafkalite.rpc.retry import retry
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+_DEFAULT_TIMEOUT_MS = 30_000
+_MAX_MESSAGE_CHARACTERS = 2000  # a message may quote the request, and must still fit a string
+
+
+@dataclass(slots=True)
+class Call:
+    broker: Broker
+    listener: str
+    client_host: str
+    version: int
+    client_id: str | None
+
+    async def ask(self, request: Request[R]) -> R | KafkaliteError:
+        try:
+            return await self.broker.handle(request)
+        except KafkaliteError as error:
+            return error
+
+
+class Forwarding:
+    """The changes of one request, each retried through a controller's failover until they share a timeout.
+
+    A client that gives no timeout asks not to wait. It gets the outcome all the same, which is as quick.
+    """
+
+    def __init__(self, call: Call, timeout_ms: int = 0) -> None:
+        self._broker = call.broker
+        self._now = asyncio.get_running_loop().time
+        self._deadline = self._now() + (timeout_ms if timeout_ms > 0 else _DEFAULT_TIMEOUT_MS) / 1000
+
+    async def ask(self, request: Request[R], again: Request[R] | None = None) -> R | KafkaliteError:
+        """`again` takes the request's place after an attempt whose outcome is unknown."""
+        if (left_s := round(self._deadline - self._now(), 3)) <= 0:
+            return TimedOutError("The request's timeout passed before this part of it was tried")
+        first = iter([request])
+        try:
+            return await retry(
+                lambda: self._broker.handle(next(first, again or request)), left_s, "asking the controller"
+            )
+        except KafkaliteError as error:
+            return error
+
+
+def code_of(outcome: object) -> int:
+    return outcome.code if isinstance(outcome, KafkaliteError) else 0
+
+
+def message_of(outcome: object) -> str | None:
+    return str(outcome)[:_MAX_MESSAGE_CHARACTERS] if isinstance(outcome, KafkaliteError) else None
+
+
+def optional(number: int) -> int | None:
+    return None if number == -1 else number
+
+
+def or_unset(number: int | None) -> int:
+    return -1 if number is None else number
+
+
+def by_topic(items: Iterable[T], partition_of: Callable[[T], TopicPartition]) -> dict[str, list[T]]:
+    topics: dict[str, list[T]] = {}
+    for item in items:
+        topics.setdefault(partition_of(item).topic, []).append(item)
+    return topics
+
+
+def errors_of(
+    outcome: PartitionOutcomes | KafkaliteError,
+) -> Callable[[str, int], KafkaliteError | None]:
+    """Looks up a partition's error, which is the request's own if that failed as a whole."""
+    if isinstance(outcome, KafkaliteError):
+        return lambda topic, index: outcome
+    errors = {each.partition: each.error for each in outcome.partitions}
+    return lambda topic, index: errors.get(TopicPartition(topic, index))

@@ -1,0 +1,172 @@
+"""ApiVersions, Metadata, DescribeCluster and DescribeLogDirs."""
+
+import base64
+import re
+import uuid
+from collections.abc import Collection
+from typing import Any
+
+from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of
+from kafkalite.listeners.kafka.messages import APIS
+from kafkalite.listeners.kafka.messages import cluster as wire
+from kafkalite.listeners.kafka.wire.api import Api
+from kafkalite.listeners.kafka.wire.schema import NO_UUID
+from kafkalite.model.admin import DescribeLogsRequest
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError
+from kafkalite.model.ids import INTERNAL_TOPICS
+from kafkalite.model.metadata import Endpoint, Metadata, MetadataRequest, PartitionMetadata, TopicMetadata
+
+# There are no ACLs, so a client may do all that applies. The bits are Kafka's codes for operations.
+_TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
+_CLUSTER_OPERATIONS = sum(1 << code for code in (5, 7, 8, 9, 10, 11, 12))
+_BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
+
+
+def _versions(api: Api[Any, Any]) -> wire.ApiVersion:
+    return wire.ApiVersion(api_key=api.key, min_version=api.advertised[0], max_version=api.advertised[-1])
+
+
+async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.ApiVersionsResponse:
+    return wire.ApiVersionsResponse(api_keys=[_versions(APIS[key]) for key in sorted(APIS)])
+
+
+def unsupported_api_versions() -> wire.ApiVersionsResponse:
+    return wire.ApiVersionsResponse(
+        error_code=ErrorCode.UNSUPPORTED_VERSION, api_keys=[_versions(wire.API_VERSIONS)]
+    )
+
+
+def topic_uuid(topic_id: str) -> bytes:
+    """A gRPC client draws its topic's id itself, and need not write it as Kafka does."""
+    if re.fullmatch(r"[\w-]{22}", topic_id):
+        return base64.urlsafe_b64decode(topic_id + "==")
+    return uuid.uuid5(uuid.NAMESPACE_OID, topic_id).bytes
+
+
+def _reachable(call: Call, cluster: Metadata) -> tuple[dict[int, Endpoint], int]:
+    """The brokers that this listener's clients can reach, and one of them to call the controller."""
+    brokers = {each.id: endpoint for each in cluster.brokers if (endpoint := each.endpoint(call.listener))}
+    return (
+        brokers,
+        cluster.controller_id if cluster.controller_id in brokers else call.broker.config.broker_id,
+    )
+
+
+async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataResponse:
+    """The response has no error of its own: a failure closes the connection, and the client asks another."""
+    asked = request.topics or []
+    ids = dict.fromkeys(each.topic_id for each in asked if each.topic_id != NO_UUID)
+    if (ids and call.version < 12) or (not ids and any(each.name is None for each in asked)):
+        raise InvalidRequestError("Metadata needs a name for each topic, or from v12 an id")
+    everything = bool(ids) or request.topics is None or (call.version == 0 and not asked)
+    names = () if everything else tuple(each.name or "" for each in asked)
+    cluster = await call.broker.handle(MetadataRequest(names, everything, request.allow_auto_topic_creation))
+    brokers, controller_id = _reachable(call, cluster)
+    topics = [_topic(each, brokers, call.version) for each in cluster.topics]
+    if request.include_topic_authorized_operations:
+        for topic in topics:
+            topic.topic_authorized_operations = _TOPIC_OPERATIONS
+    if ids:
+        known = {topic.topic_id: topic for topic in topics}
+        unknown = ErrorCode.UNKNOWN_TOPIC_ID
+        topics = [
+            known.get(id) or wire.MetadataResponseTopic(error_code=unknown, name=None, topic_id=id)
+            for id in ids
+        ]
+    return wire.MetadataResponse(
+        brokers=[
+            wire.MetadataResponseBroker(node_id=id, host=each.host, port=each.port)
+            for id, each in brokers.items()
+        ],
+        cluster_id=cluster.cluster_id,
+        controller_id=controller_id,
+        topics=topics,
+        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+    )
+
+
+def _topic(topic: TopicMetadata, brokers: Collection[int], version: int) -> wire.MetadataResponseTopic:
+    return wire.MetadataResponseTopic(
+        error_code=code_of(topic.error),
+        name=topic.name,
+        topic_id=topic_uuid(topic.id) if topic.id else NO_UUID,
+        is_internal=topic.name in INTERNAL_TOPICS,
+        partitions=[_partition(each, brokers, version) for each in topic.partitions],
+    )
+
+
+def _partition(
+    state: PartitionMetadata, brokers: Collection[int], version: int
+) -> wire.MetadataResponsePartition:
+    if state.leader is not None and state.leader in brokers:
+        leader, code = state.leader, ErrorCode.NONE
+    elif state.leader is not None and version >= 6:
+        leader, code = -1, ErrorCode.LISTENER_NOT_FOUND
+    else:
+        leader, code = -1, ErrorCode.LEADER_NOT_AVAILABLE
+    return wire.MetadataResponsePartition(
+        error_code=code,
+        partition_index=state.partition,
+        leader_id=leader,
+        leader_epoch=state.leader_epoch,
+        replica_nodes=list(state.replicas),
+        isr_nodes=list(state.isr),
+        offline_replicas=[id for id in state.replicas if id in state.offline_replicas or id not in brokers],
+    )
+
+
+def _cluster_operations(wanted: bool) -> int:
+    return _CLUSTER_OPERATIONS if wanted else wire.OPERATIONS_OMITTED
+
+
+async def describe_cluster(call: Call, request: wire.DescribeClusterRequest) -> wire.DescribeClusterResponse:
+    if request.endpoint_type != _BROKER_ENDPOINTS:
+        is_known = request.endpoint_type == _CONTROLLER_ENDPOINTS
+        return wire.DescribeClusterResponse(
+            error_code=ErrorCode.MISMATCHED_ENDPOINT_TYPE
+            if is_known
+            else ErrorCode.UNSUPPORTED_ENDPOINT_TYPE,
+            error_message=f"This is a broker's endpoint, and not one of type {request.endpoint_type}",
+        )
+    cluster = await call.broker.handle(MetadataRequest())
+    brokers, controller_id = _reachable(call, cluster)
+    return wire.DescribeClusterResponse(
+        cluster_id=cluster.cluster_id,
+        controller_id=controller_id,
+        brokers=[
+            wire.DescribeClusterBroker(broker_id=id, host=each.host, port=each.port)
+            for id, each in brokers.items()
+        ],
+        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+    )
+
+
+async def describe_log_dirs(call: Call, request: wire.DescribeLogDirsRequest) -> wire.DescribeLogDirsResponse:
+    logs = await call.ask(DescribeLogsRequest())
+    if isinstance(logs, KafkaliteError):
+        return wire.DescribeLogDirsResponse(error_code=logs.code)
+    wanted = {(topic.topic, index) for topic in request.topics or () for index in topic.partitions}
+    replicas = [each for each in logs.replicas if request.topics is None or each.partition in wanted]
+    topics = [
+        wire.DescribeLogDirsTopic(
+            name=name,
+            partitions=[
+                wire.DescribeLogDirsPartition(
+                    partition_index=each.partition.partition, partition_size=each.size_bytes
+                )
+                for each in held
+            ],
+        )
+        for name, held in by_topic(replicas, lambda each: each.partition).items()
+    ]
+    return wire.DescribeLogDirsResponse(
+        results=[wire.DescribeLogDirsResult(log_dir=logs.directory, topics=topics)]
+    )
+
+
+HANDLERS: dict[Any, Any] = {
+    wire.API_VERSIONS: api_versions,
+    wire.METADATA: metadata,
+    wire.DESCRIBE_CLUSTER: describe_cluster,
+    wire.DESCRIBE_LOG_DIRS: describe_log_dirs,
+}

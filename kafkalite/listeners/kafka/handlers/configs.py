@@ -1,0 +1,155 @@
+"""DescribeConfigs, AlterConfigs and IncrementalAlterConfigs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of
+from kafkalite.listeners.kafka.messages import configs as wire
+from kafkalite.listeners.kafka.messages.topics import CreatableTopicConfig
+from kafkalite.model import admin
+from kafkalite.model.errors import ConfigError, InvalidRequestError, KafkaliteError
+from kafkalite.model.ids import check_topic_name
+
+SOURCES = {"topic": 1, "broker": 4, "default": 5}
+_TOPIC, _BROKER = 2, 4
+_SET, _DELETE, _APPEND, _SUBTRACT = range(4)
+
+_Setting = CreatableTopicConfig | wire.AlterableConfig | wire.IncrementalAlterableConfig
+
+
+def properties_of(settings: Iterable[_Setting]) -> dict[str, str]:
+    properties = {}
+    for each in settings:
+        if each.value is None:
+            raise ConfigError(f"{each.name} must have a value")
+        properties[each.name] = each.value
+    return properties
+
+
+def _check_resource(call: Call, kind: int, name: str) -> None:
+    """An empty broker name stands for the defaults that Kafka lets one set on a running cluster."""
+    if kind not in (_TOPIC, _BROKER):
+        raise InvalidRequestError(f"Only topics and brokers have settings, not resources of type {kind}")
+    if kind == _BROKER and name not in ("", str(call.broker.config.broker_id)):
+        raise InvalidRequestError(f"This is broker {call.broker.config.broker_id}, not {name!r}")
+
+
+async def describe_configs(call: Call, request: wire.DescribeConfigsRequest) -> wire.DescribeConfigsResponse:
+    results = []
+    for (kind, name), keys in {
+        (each.resource_type, each.resource_name): set(each.configuration_keys or ())
+        for each in request.resources
+    }.items():
+        result = wire.DescribeConfigsResult(error_message=None, resource_type=kind, resource_name=name)
+        try:
+            result.configs = [
+                _described(each, request, read_only=kind == _BROKER)
+                for each in await _entries(call, kind, name)
+                if not keys or each.name in keys
+            ]
+        except KafkaliteError as error:
+            result.error_code, result.error_message = error.code, message_of(error)
+        results.append(result)
+    return wire.DescribeConfigsResponse(results=results)
+
+
+async def _entries(call: Call, kind: int, name: str) -> tuple[admin.ConfigEntry, ...]:
+    _check_resource(call, kind, name)
+    if kind == _TOPIC:
+        check_topic_name(name)
+    elif not name:
+        return ()
+    return (await call.broker.handle(admin.DescribeConfigRequest(name if kind == _TOPIC else None))).entries
+
+
+def _described(
+    entry: admin.ConfigEntry, request: wire.DescribeConfigsRequest, *, read_only: bool
+) -> wire.DescribeConfigsResourceResult:
+    source = SOURCES[entry.source]
+    itself = wire.DescribeConfigsSynonym(name=entry.name, value=entry.value, source=source)
+    return wire.DescribeConfigsResourceResult(
+        name=entry.name,
+        value=entry.value,
+        read_only=read_only,
+        config_source=source,
+        synonyms=[itself] if request.include_synonyms else [],
+        documentation=None,
+    )
+
+
+async def alter_configs(call: Call, request: wire.AlterConfigsRequest) -> wire.AlterConfigsResponse:
+    def change(resource: wire.AlterConfigsResource) -> admin.AlterTopicConfigRequest:
+        return admin.AlterTopicConfigRequest(
+            resource.resource_name,
+            properties_of(resource.configs),
+            replace=True,
+            validate_only=request.validate_only,
+        )
+
+    return await _alter(call, request.resources, change)
+
+
+async def incremental_alter_configs(
+    call: Call, request: wire.IncrementalAlterConfigsRequest
+) -> wire.AlterConfigsResponse:
+    def change(resource: wire.IncrementalAlterConfigsResource) -> admin.AlterTopicConfigRequest:
+        settings: dict[int, list[_Setting]] = {_SET: [], _DELETE: [], _APPEND: [], _SUBTRACT: []}
+        for each in resource.configs:
+            if each.config_operation not in settings:
+                raise InvalidRequestError(f"There is no operation {each.config_operation} on a setting")
+            settings[each.config_operation].append(each)
+        return admin.AlterTopicConfigRequest(
+            resource.resource_name,
+            properties_of(settings[_SET]),
+            tuple(each.name for each in settings[_DELETE]),
+            validate_only=request.validate_only,
+            append=properties_of(settings[_APPEND]),
+            subtract=properties_of(settings[_SUBTRACT]),
+        )
+
+    return await _alter(call, request.resources, change)
+
+
+async def _alter(
+    call: Call, resources: list[Any], change: Callable[[Any], admin.AlterTopicConfigRequest]
+) -> wire.AlterConfigsResponse:
+    controller = Forwarding(call)
+    counts = Counter((each.resource_type, each.resource_name) for each in resources)
+    responses = []
+    for resource in resources:
+        kind, name = resource.resource_type, resource.resource_name
+        outcome: object = None
+        try:
+            _check_resource(call, kind, name)
+            if counts[kind, name] > 1 or len({each.name for each in resource.configs}) < len(
+                resource.configs
+            ):
+                raise InvalidRequestError("The request names this resource, or one of its settings, twice")
+            asked = change(resource)
+            if kind == _TOPIC:
+                outcome = await controller.ask(asked)
+            elif (
+                asked.set or asked.append or asked.subtract
+            ):  # to remove what cannot have been set is no change
+                raise InvalidRequestError(
+                    "A running broker's settings cannot change: edit its properties and restart it"
+                )
+        except KafkaliteError as error:
+            outcome = error
+        responses.append(
+            wire.AlterConfigsResourceResponse(
+                error_code=code_of(outcome),
+                error_message=message_of(outcome),
+                resource_type=kind,
+                resource_name=name,
+            )
+        )
+    return wire.AlterConfigsResponse(responses=responses)
+
+
+HANDLERS: dict[Any, Any] = {
+    wire.DESCRIBE_CONFIGS: describe_configs,
+    wire.ALTER_CONFIGS: alter_configs,
+    wire.INCREMENTAL_ALTER_CONFIGS: incremental_alter_configs,
+}

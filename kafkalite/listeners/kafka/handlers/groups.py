@@ -1,0 +1,75 @@
+"""DescribeGroups, ListGroups and DeleteGroups."""
+
+from typing import Any
+
+from kafkalite.listeners.kafka.handlers.call import Call, code_of
+from kafkalite.listeners.kafka.messages import groups as wire
+from kafkalite.listeners.kafka.messages.cluster import OPERATIONS_OMITTED
+from kafkalite.model import groups
+from kafkalite.model.errors import KafkaliteError
+
+_GROUP_OPERATIONS = sum(1 << code for code in (3, 6, 8))  # read, delete and describe: there are no ACLs
+
+
+async def describe_groups(call: Call, request: wire.DescribeGroupsRequest) -> wire.DescribeGroupsResponse:
+    operations = _GROUP_OPERATIONS if request.include_authorized_operations else OPERATIONS_OMITTED
+    return wire.DescribeGroupsResponse(
+        groups=[await _describe(call, group_id, operations) for group_id in dict.fromkeys(request.groups)]
+    )
+
+
+async def _describe(call: Call, group_id: str, operations: int) -> wire.DescribedGroup:
+    group = await call.ask(groups.DescribeGroupRequest(group_id))
+    if isinstance(group, KafkaliteError):
+        return wire.DescribedGroup(error_code=group.code, group_id=group_id)
+    return wire.DescribedGroup(
+        group_id=group_id,
+        group_state=group.state,
+        protocol_type=group.protocol_type,
+        protocol_data=group.protocol,
+        members=[
+            wire.DescribedGroupMember(
+                member_id=each.member_id,
+                group_instance_id=each.instance_id,
+                client_id=each.client_id,
+                client_host=each.client_host,
+                member_metadata=each.metadata,
+                member_assignment=each.assignment,
+            )
+            for each in group.members
+        ],
+        authorized_operations=operations,
+    )
+
+
+async def list_groups(call: Call, request: wire.ListGroupsRequest) -> wire.ListGroupsResponse:
+    listed = await call.ask(groups.ListGroupsRequest())
+    if isinstance(listed, KafkaliteError):
+        return wire.ListGroupsResponse(error_code=listed.code)
+    states = {state.strip().lower() for state in request.states_filter}
+    return wire.ListGroupsResponse(
+        error_code=code_of(listed.error),
+        groups=[
+            wire.ListedGroup(group_id=each.group_id, protocol_type=each.protocol_type, group_state=each.state)
+            for each in listed.groups
+            if not states or each.state.lower() in states
+        ],
+    )
+
+
+async def delete_groups(call: Call, request: wire.DeleteGroupsRequest) -> wire.DeleteGroupsResponse:
+    return wire.DeleteGroupsResponse(
+        results=[
+            wire.DeletableGroupResult(
+                group_id=group_id, error_code=code_of(await call.ask(groups.DeleteGroupRequest(group_id)))
+            )
+            for group_id in dict.fromkeys(request.groups_names)
+        ]
+    )
+
+
+HANDLERS: dict[Any, Any] = {
+    wire.DESCRIBE_GROUPS: describe_groups,
+    wire.LIST_GROUPS: list_groups,
+    wire.DELETE_GROUPS: delete_groups,
+}

@@ -1,0 +1,108 @@
+"""OffsetCommit, OffsetFetch and OffsetDelete."""
+
+from typing import Any
+
+from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
+from kafkalite.listeners.kafka.messages import offsets as wire
+from kafkalite.model import groups
+from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.ids import TopicPartition
+
+
+async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
+    member = groups.Membership(
+        request.member_id, request.generation_id_or_member_epoch, request.group_instance_id
+    )
+    is_member = member.generation >= 0 or member.member_id or member.instance_id is not None
+    offsets = tuple(
+        groups.CommittedOffset(
+            TopicPartition(topic.name, each.partition_index),
+            each.committed_offset,
+            optional(each.committed_leader_epoch),
+            each.committed_metadata or "",
+        )
+        for topic in request.topics
+        for each in topic.partitions
+    )
+    error_of = errors_of(
+        await call.ask(groups.CommitOffsetsRequest(request.group_id, member if is_member else None, offsets))
+    )
+    return wire.OffsetCommitResponse(
+        topics=[
+            wire.OffsetCommitResponseTopic(
+                name=topic.name,
+                partitions=[
+                    wire.OffsetCommitResponsePartition(
+                        partition_index=each.partition_index,
+                        error_code=code_of(error_of(topic.name, each.partition_index)),
+                    )
+                    for each in topic.partitions
+                ],
+            )
+            for topic in request.topics
+        ]
+    )
+
+
+async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
+    asked = dict.fromkeys(
+        TopicPartition(topic.name, index)
+        for topic in request.topics or ()
+        for index in topic.partition_indexes
+    )
+    found = await call.ask(groups.FetchOffsetsRequest(request.group_id, tuple(asked), request.topics is None))
+    if isinstance(found, KafkaliteError) and call.version >= 2:  # v1 has only its partitions' errors
+        return wire.OffsetFetchResponse(error_code=found.code)
+    offsets = {partition: groups.CommittedOffset(partition, -1) for partition in asked}
+    if not isinstance(found, KafkaliteError):
+        offsets |= {each.partition: each for each in found.offsets}
+    return wire.OffsetFetchResponse(
+        topics=[
+            wire.OffsetFetchResponseTopic(
+                name=name,
+                partitions=[
+                    wire.OffsetFetchResponsePartition(
+                        partition_index=each.partition.partition,
+                        committed_offset=each.offset,
+                        committed_leader_epoch=or_unset(each.leader_epoch),
+                        metadata=each.metadata,
+                        error_code=code_of(found),
+                    )
+                    for each in committed
+                ],
+            )
+            for name, committed in by_topic(offsets.values(), lambda each: each.partition).items()
+        ]
+    )
+
+
+async def offset_delete(call: Call, request: wire.OffsetDeleteRequest) -> wire.OffsetDeleteResponse:
+    partitions = tuple(
+        TopicPartition(topic.name, each.partition_index)
+        for topic in request.topics
+        for each in topic.partitions
+    )
+    outcome = await call.ask(groups.DeleteOffsetsRequest(request.group_id, partitions))
+    if isinstance(outcome, KafkaliteError):
+        return wire.OffsetDeleteResponse(error_code=outcome.code)
+    return wire.OffsetDeleteResponse(
+        topics=[
+            wire.OffsetDeleteResponseTopic(
+                name=name,
+                partitions=[
+                    wire.OffsetDeleteResponsePartition(
+                        partition_index=each.partition.partition, error_code=code_of(each.error)
+                    )
+                    for each in outcomes
+                ],
+            )
+            for name, outcomes in by_topic(outcome.partitions, lambda each: each.partition).items()
+        ]
+    )
+
+
+HANDLERS: dict[Any, Any] = {
+    wire.OFFSET_COMMIT: offset_commit,
+    wire.OFFSET_FETCH: offset_fetch,
+    wire.OFFSET_DELETE: offset_delete,
+}

@@ -1,0 +1,75 @@
+"""Produce and InitProducerId."""
+
+from typing import Any
+
+from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
+from kafkalite.listeners.kafka.messages import produce as wire
+from kafkalite.model import data
+from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
+from kafkalite.model.ids import TopicPartition
+
+_STORAGE_ERROR_SINCE = 4
+
+# Of the codes that fit, only this one makes every client give up at once.
+NO_TRANSACTIONS = error_for(
+    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    "kafkalite does not support transactions: leave transactional.id unset",
+)
+
+
+async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceResponse | None:
+    batches = tuple(
+        [
+            data.ProduceBatch(TopicPartition(topic.name, each.index), each.records or b"")
+            for topic in request.topic_data
+            for each in topic.partition_data
+        ]
+    )
+    try:
+        results = (
+            await call.broker.handle(data.ProduceRequest(batches, request.acks, request.timeout_ms))
+        ).batches
+    except KafkaliteError as error:
+        results = (data.Appended(error=error),) * len(batches)
+    if request.acks == 0:
+        for result in results:
+            if result.error:  # a closed connection is the only way to make this client look again
+                raise KafkaliteError(f"A Produce with acks=0 failed: {result.error}")
+        return None
+    appended = iter(results)
+    return wire.ProduceResponse(
+        responses=[
+            wire.TopicProduceResponse(
+                name=topic.name,
+                partition_responses=[
+                    _partition(each.index, next(appended), call.version) for each in topic.partition_data
+                ],
+            )
+            for topic in request.topic_data
+        ]
+    )
+
+
+def _partition(index: int, appended: data.Appended, version: int) -> wire.PartitionProduceResponse:
+    response = wire.PartitionProduceResponse(
+        index=index,
+        base_offset=or_unset(appended.offset),
+        log_append_time_ms=or_unset(appended.log_append_time_ms),
+        log_start_offset=or_unset(appended.log_start_offset),
+    )
+    if error := appended.error:
+        response.error_code, response.error_message = error.code, message_of(error)
+        if error.code == ErrorCode.KAFKA_STORAGE_ERROR and version < _STORAGE_ERROR_SINCE:
+            response.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
+    return response
+
+
+async def init_producer_id(call: Call, request: wire.InitProducerIdRequest) -> wire.InitProducerIdResponse:
+    is_plain = request.transactional_id is None
+    producer = await call.ask(data.InitProducerIdRequest()) if is_plain else NO_TRANSACTIONS
+    if isinstance(producer, KafkaliteError):
+        return wire.InitProducerIdResponse(error_code=producer.code, producer_epoch=-1)
+    return wire.InitProducerIdResponse(producer_id=producer.id, producer_epoch=producer.epoch)
+
+
+HANDLERS: dict[Any, Any] = {wire.PRODUCE: produce, wire.INIT_PRODUCER_ID: init_producer_id}

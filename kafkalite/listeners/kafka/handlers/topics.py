@@ -1,0 +1,169 @@
+"""CreateTopics, DeleteTopics, CreatePartitions and DeleteRecords."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
+from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
+from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
+from kafkalite.listeners.kafka.handlers.fetch import each_found
+from kafkalite.listeners.kafka.messages import topics as wire
+from kafkalite.listeners.kafka.wire.schema import NO_UUID
+from kafkalite.model import admin, data
+from kafkalite.model.errors import (
+    ErrorCode,
+    InvalidRequestError,
+    KafkaliteError,
+    UnknownTopicError,
+    error_for,
+)
+from kafkalite.model.ids import TopicPartition
+from kafkalite.model.metadata import MetadataRequest
+from kafkalite.random_id import random_id
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+async def _once_each(
+    topics: list[T], names: list[str], change: Callable[[T], Awaitable[R | KafkaliteError]]
+) -> dict[str, R | KafkaliteError]:
+    """Each topic's outcome. A response has one entry for a name, so one that is given twice is refused."""
+    counts = Counter(names)
+    outcomes: dict[str, R | KafkaliteError] = {}
+    for name, topic in dict(zip(names, topics, strict=True)).items():
+        try:
+            if counts[name] > 1:
+                raise InvalidRequestError("The request names this topic more than once")
+            outcomes[name] = await change(topic)
+        except KafkaliteError as error:
+            outcomes[name] = error
+    return outcomes
+
+
+async def create_topics(call: Call, request: wire.CreateTopicsRequest) -> wire.CreateTopicsResponse:
+    controller = Forwarding(call, request.timeout_ms)
+
+    async def create(topic: wire.CreatableTopic) -> wire.CreatableTopicResult | KafkaliteError:
+        asked = _creation(topic, validate_only=request.validate_only)
+        created = await controller.ask(asked)
+        if isinstance(created, KafkaliteError):
+            return created
+        return wire.CreatableTopicResult(
+            name=topic.name,
+            topic_id=NO_UUID if request.validate_only else topic_uuid(asked.id),
+            error_message=None,
+            num_partitions=created.partitions,
+            replication_factor=created.replication_factor,
+            configs=[
+                wire.CreatableTopicConfigs(
+                    name=each.name, value=each.value, config_source=SOURCES[each.source]
+                )
+                for each in created.config
+            ],
+        )
+
+    outcomes = await _once_each(request.topics, [topic.name for topic in request.topics], create)
+    return wire.CreateTopicsResponse(
+        topics=[
+            wire.CreatableTopicResult(name=name, error_code=outcome.code, error_message=message_of(outcome))
+            if isinstance(outcome, KafkaliteError)
+            else outcome
+            for name, outcome in outcomes.items()
+        ]
+    )
+
+
+def _creation(topic: wire.CreatableTopic, *, validate_only: bool) -> admin.CreateTopicRequest:
+    assignments = sorted(topic.assignments, key=lambda each: each.partition_index)
+    if any(each.partition_index != index for index, each in enumerate(assignments)):
+        raise error_for(
+            ErrorCode.INVALID_REPLICA_ASSIGNMENT, "An assignment must name each partition once, from 0 up"
+        )
+    return admin.CreateTopicRequest(
+        topic.name,
+        random_id(),
+        optional(topic.num_partitions),
+        optional(topic.replication_factor),
+        tuple(admin.Replicas(tuple(each.broker_ids)) for each in assignments),
+        properties_of(topic.configs),
+        validate_only,
+    )
+
+
+async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.DeleteTopicsResponse:
+    controller = Forwarding(call, request.timeout_ms)
+
+    async def delete(name: str) -> object:
+        [topic] = (await call.broker.handle(MetadataRequest((name,)))).topics
+        if topic.error:
+            return UnknownTopicError(str(topic.error))
+        return await controller.ask(admin.DeleteTopicRequest(topic.id))
+
+    def code(outcome: object) -> int:
+        is_too_new = code_of(outcome) == ErrorCode.TOPIC_DELETION_DISABLED and call.version < 3
+        return ErrorCode.INVALID_REQUEST if is_too_new else code_of(outcome)
+
+    outcomes = await _once_each(request.topic_names, request.topic_names, delete)
+    return wire.DeleteTopicsResponse(
+        responses=[
+            wire.DeletableTopicResult(name=name, error_code=code(outcome), error_message=message_of(outcome))
+            for name, outcome in outcomes.items()
+        ]
+    )
+
+
+async def create_partitions(
+    call: Call, request: wire.CreatePartitionsRequest
+) -> wire.CreatePartitionsResponse:
+    controller = Forwarding(call, request.timeout_ms)
+
+    async def grow(topic: wire.CreatePartitionsTopic) -> object:
+        assignment = tuple(admin.Replicas(tuple(each.broker_ids)) for each in topic.assignments or ())
+        asked = admin.AddPartitionsRequest(topic.name, topic.count, assignment, request.validate_only)
+        return await controller.ask(asked, again=replace(asked, is_retry=True))
+
+    outcomes = await _once_each(request.topics, [topic.name for topic in request.topics], grow)
+    return wire.CreatePartitionsResponse(
+        results=[
+            wire.CreatePartitionsTopicResult(
+                name=name, error_code=code_of(outcome), error_message=message_of(outcome)
+            )
+            for name, outcome in outcomes.items()
+        ]
+    )
+
+
+async def delete_records(call: Call, request: wire.DeleteRecordsRequest) -> wire.DeleteRecordsResponse:
+    targets = tuple(
+        data.PartitionOffset(TopicPartition(topic.name, each.partition_index), each.offset)
+        for topic in request.topics
+        for each in topic.partitions
+    )
+    results = each_found(await call.ask(data.DeleteRecordsRequest(targets, request.timeout_ms)))
+    return wire.DeleteRecordsResponse(
+        topics=[
+            wire.DeleteRecordsTopicResult(
+                name=topic.name,
+                partitions=[
+                    wire.DeleteRecordsPartitionResult(
+                        partition_index=each.partition_index,
+                        low_watermark=or_unset(found.offset),
+                        error_code=code_of(found.error),
+                    )
+                    for each, found in zip(topic.partitions, results, strict=False)
+                ],
+            )
+            for topic in request.topics
+        ]
+    )
+
+
+HANDLERS: dict[Any, Any] = {
+    wire.CREATE_TOPICS: create_topics,
+    wire.DELETE_TOPICS: delete_topics,
+    wire.CREATE_PARTITIONS: create_partitions,
+    wire.DELETE_RECORDS: delete_records,
+}

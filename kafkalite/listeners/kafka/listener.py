@@ -1,0 +1,51 @@
+"""One PLAINTEXT endpoint: it accepts connections, and owns them."""
+
+import asyncio
+import logging
+import socket
+
+from kafkalite.broker.broker import Broker
+from kafkalite.broker.tasks import Tasks
+from kafkalite.listeners.kafka.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG = 1024
+_ACCEPT_PAUSE_S = 0.5
+
+
+class KafkaListener:
+    def __init__(self, broker: Broker, name: str, listening: socket.socket) -> None:
+        self._broker = broker
+        self._name = name
+        self._socket = listening
+        self._connections: set[Connection] = set()
+        self._tasks = Tasks()
+
+    def start(self) -> None:
+        self._socket.setblocking(False)
+        self._socket.listen(_BACKLOG)
+        self._tasks.start(self._accept_forever())
+
+    def stop(self) -> None:
+        self._tasks.cancel()
+        asyncio.get_running_loop().remove_reader(self._socket)
+        self._socket.close()
+        for connection in list(self._connections):
+            connection.close()
+
+    async def _accept_forever(self) -> None:
+        await self._broker.ready.wait()  # early clients wait in the backlog, as they do with Kafka
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                accepted, address = await loop.sock_accept(self._socket)
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            except OSError as error:
+                logger.warning("Listener %s cannot accept a connection: %s", self._name, error)
+                await asyncio.sleep(_ACCEPT_PAUSE_S)
+            else:
+                self._connections.add(
+                    Connection(self._broker, self._name, accepted, address[:2], self._connections.discard)
+                )

@@ -49,7 +49,7 @@ def take_records(
             steps.append(Step(chunk, decoded[stop - 1].offset + 1, decoded))
             break
         steps.append(Step(chunk, chunk.next_offset))
-        if len(taken) == max_records:
+        if len(taken) == max_records or chunk.error:
             break
     return taken, steps
 
@@ -57,7 +57,7 @@ def take_records(
 def take_table(chunks: Iterable[Chunk], timestamp_type: bool) -> tuple["pa.Table", list[Step]]:
     from kafkalite.records.arrow import decode_table
 
-    chosen = list(_first(chunks, _TABLE_BYTES))
+    chosen = _first(chunks, _TABLE_BYTES)
     fetches = [(*chunk.feed.partition, chunk.records, chunk.offset, chunk.next_offset) for chunk in chosen]
     try:
         table = decode_table(fetches, timestamp_type=timestamp_type)
@@ -68,15 +68,17 @@ def take_table(chunks: Iterable[Chunk], timestamp_type: bool) -> tuple["pa.Table
     return table, [Step(chunk, chunk.next_offset) for chunk in chosen]
 
 
-def _first(chunks: Iterable[Chunk], size_bytes: int) -> Iterable[Chunk]:
+def _first(chunks: Iterable[Chunk], size_bytes: int) -> list[Chunk]:
     """None past an error, which must be raised in its turn."""
+    chosen = []
     for chunk in chunks:
         if chunk.offset >= chunk.next_offset:
-            return
-        yield chunk
+            break
+        chosen.append(chunk)
         size_bytes -= len(chunk.records)
         if size_bytes <= 0 or chunk.error:
-            return
+            break
+    return chosen
 
 
 def _decode(chunk: Chunk) -> list[Record]:

@@ -192,7 +192,9 @@ class Fetcher:
         share_bytes = min(max_bytes, max(_MIN_SHARE_BYTES, max_bytes // (len(route.epochs) or 1)))
         route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed.needs_broker}
         asked = {
-            feed: FetchPosition(feed.partition, feed.fetch_offset, share_bytes, epoch, feed.topic_id)
+            feed: FetchPosition(
+                feed.partition, feed.fetch_offset, feed.bytes_wanted(share_bytes), epoch, feed.topic_id
+            )
             for feed, epoch in route.epochs.items()
             if feed.fetch_offset is not None
         }
@@ -222,6 +224,7 @@ class Fetcher:
         feed.outage.end()
         end = fetched.next_offset
         if end is not None and end > asked.offset and feed.is_live:
+            feed.bytes_per_offset = 1 + len(fetched.records) // (end - asked.offset)
             end = end if feed.end_offset is None else min(end, feed.end_offset)
             feed.fetch_offset, feed.leader_epoch = end, asked.leader_epoch
             self._inbox.chunks.append(Chunk(feed, fetched.records, asked.offset, end))

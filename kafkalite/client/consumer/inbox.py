@@ -51,6 +51,7 @@ class Feed:
     is_paused: bool = False
     is_live: bool = True
     error: KafkaliteError | None = None  # stops the fetching
+    bytes_per_offset: int = 128  # as last seen, to size the fetches that lead up to `end_offset`
     fetch_offset: int | None = field(init=False)
     outage: Outage = field(init=False)
 
@@ -63,6 +64,11 @@ class Feed:
         if not self.is_live or self.error:
             return False
         return self.fetch_offset is None or not (self.is_paused or self.ends_by(self.fetch_offset))
+
+    def bytes_wanted(self, limit: int) -> int:
+        if self.end_offset is None or self.fetch_offset is None:
+            return limit
+        return min(limit, (self.end_offset - self.fetch_offset) * self.bytes_per_offset)
 
     def ends_by(self, offset: int | None) -> bool:
         return self.end_offset is not None and offset is not None and offset >= self.end_offset

@@ -47,31 +47,29 @@ class Reading:
 
     def drop(self, partitions: Iterable[TopicPartition]) -> None:
         for partition in list(partitions):
-            self._retire(self.feeds[partition])
-            del self.feeds[partition]
+            self._replace(self.feeds[partition], None)
 
     def seek(self, partition: TopicPartition, offset: int, end_offset: int | None = None) -> None:
         feed = self.feed(partition)
         self._restart(feed, position=offset, end_offset=end_offset, seeks_commit=False, leader_epoch=None)
 
     def set_paused(self, partitions: Iterable[TopicPartition], is_paused: bool) -> None:
-        self.has_news = True
         for feed in [self.feed(partition) for partition in partitions]:
-            feed.is_paused = is_paused
-            feed.outage.end()
+            if feed.is_paused != is_paused:
+                self.has_news, feed.is_paused = True, is_paused
+                feed.outage.end()
 
     @property
     def is_finished(self) -> bool:
         """Whether every partition has an end offset, and has reached it."""
-        return bool(self.feeds) and all(feed.ends_by(feed.position) for feed in self.feeds.values())
+        return bool(self.feeds) and all(map(_is_finished, self.feeds.values()))
 
     def readable(self) -> Iterator[Chunk]:
-        for chunk in self._inbox.chunks:
-            if chunk.feed.is_live and not chunk.feed.is_paused:
-                yield chunk
+        # A poll drops no unfinished generator: Python would swallow a Ctrl-C that came as it closed one.
+        return filter(lambda chunk: chunk.feed.is_live and not chunk.feed.is_paused, self._inbox.chunks)
 
     def sweep(self) -> None:
-        if self._has_spent_chunks:
+        if self._has_spent_chunks or self._inbox.is_holding_up:  # a chunk can arrive after its feed has ended
             chunks = self._inbox.chunks
             count = len(chunks)  # the I/O thread may append meanwhile
             chunks[:count] = [
@@ -81,7 +79,7 @@ class Reading:
 
     def evict_paused(self) -> bool:
         """Gives up what was fetched for paused partitions, if others need the room. Tells whether it did."""
-        if all(feed.is_paused for feed in self.feeds.values()):
+        if all([feed.is_paused for feed in self.feeds.values()]):
             return False
         hogs = {chunk.feed for chunk in self._inbox.chunks if chunk.feed.is_paused and chunk.feed.is_live}
         for feed in hogs:
@@ -105,12 +103,17 @@ class Reading:
             raise own from error.__cause__
 
     def _restart(self, feed: Feed, **changes: Any) -> None:
-        self.has_news = self._has_spent_chunks = True
-        feed.outage.end()
-        successor = dataclasses.replace(feed, error=None, **changes)
-        feed.is_live, self.feeds[feed.partition] = False, successor
+        self._replace(feed, dataclasses.replace(feed, error=None, **changes))
 
-    def _retire(self, feed: Feed) -> None:
+    def _replace(self, feed: Feed, successor: Feed | None) -> None:
         self.has_news = self._has_spent_chunks = True
         feed.outage.end()
-        feed.is_live = False
+        feed.is_live = False  # no call from here on, so no signal can leave a dead feed assigned
+        if successor is None:
+            del self.feeds[feed.partition]
+        else:
+            self.feeds[feed.partition] = successor
+
+
+def _is_finished(feed: Feed) -> bool:
+    return feed.ends_by(feed.position)

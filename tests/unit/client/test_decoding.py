@@ -1,0 +1,46 @@
+import pytest
+
+from kafkalite import TopicPartition
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.decoding import take_records, take_table
+from kafkalite.client.consumer.inbox import Chunk, Feed
+from kafkalite.records.batch import MAGIC, BatchHeader, assemble
+
+RECORD = bytes.fromhex("0e 00 00 00 01 02 78 00")  # a null key, and the value "x"
+
+
+def batch(offset):
+    return bytes(assemble(BatchHeader(offset, 0, 0, MAGIC, 0, 0, 0, 0, 0, -1, -1, -1, 1), RECORD))
+
+
+def as_records(chunks):
+    records, steps = take_records(chunks, None, ConsumerConfig())
+    return [record.offset for record in records], steps
+
+
+def as_table(chunks):
+    table, steps = take_table(chunks, False)
+    return table["offset"].to_pylist(), steps
+
+
+@pytest.mark.parametrize("take", [as_records, as_table])
+def test_damage_anywhere_in_a_batch_gives_the_records_before_it_and_none_after(take):
+    whole = batch(1)
+    checked = [*range(8, 12), *range(16, len(whole))]  # the offset and the epoch are outside the CRC
+    for position in checked:
+        damaged = bytearray(whole)
+        damaged[position] ^= 0x80
+        feed = Feed(TopicPartition("t", 0))
+        chunks = [Chunk(feed, batch(0) + damaged + batch(2), 0, 3), Chunk(feed, batch(3), 3, 4)]
+
+        found, steps = take(chunks)
+
+        assert (found, [step.offset for step in steps]) == ([0], [1])
+        assert "Cannot read t-0 at offset 1" in str(chunks[0].error)
+
+
+@pytest.mark.parametrize("take", [as_records, as_table])
+def test_the_position_passes_gaps_and_stops_before_an_error(take):
+    feed = Feed(TopicPartition("t", 0))
+    found, steps = take([Chunk(feed, batch(0) + batch(5), 0, 9), Chunk(feed, error=ValueError())])
+    assert (found, [step.offset for step in steps]) == ([0, 5], [9])

@@ -28,17 +28,42 @@ INT32 = 2**31 - 1
 
 # The broker setting that gives each topic setting its default, where it is not "log." and the same name.
 _RENAMED = {
+    "compression.gzip.level": "compression.gzip.level",
+    "compression.lz4.level": "compression.lz4.level",
     "compression.type": "compression.type",
+    "compression.zstd.level": "compression.zstd.level",
     "delete.retention.ms": "log.cleaner.delete.retention.ms",
+    "file.delete.delay.ms": "log.segment.delete.delay.ms",
+    "flush.messages": "log.flush.interval.messages",
+    "flush.ms": "log.flush.interval.ms",
     "max.compaction.lag.ms": "log.cleaner.max.compaction.lag.ms",
     "max.message.bytes": "message.max.bytes",
     "min.cleanable.dirty.ratio": "log.cleaner.min.cleanable.ratio",
     "min.compaction.lag.ms": "log.cleaner.min.compaction.lag.ms",
     "min.insync.replicas": "min.insync.replicas",
+    "segment.index.bytes": "log.index.size.max.bytes",
+    "segment.jitter.ms": "log.roll.jitter.ms",
     "segment.ms": "log.roll.ms",
     "unclean.leader.election.enable": "unclean.leader.election.enable",
 }
-TOPIC_DEFAULTS = {_RENAMED.get(name, f"log.{name}"): name for name in declared(TopicConfig)}
+TOPIC_DEFAULTS = {
+    _RENAMED.get(name, f"log.{name}"): name
+    for name in declared(TopicConfig)
+    if not name.endswith((".throttled.replicas", ".storage.enable"))  # only a topic has these
+}
+
+# Kafka's sample server.properties and most compose files have these. They size parts that do not exist here.
+WITHOUT_EFFECT = (
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.fetchers",
+    "replica.fetch.max.bytes",
+    "socket.receive.buffer.bytes",
+    "socket.send.buffer.bytes",
+    "transaction.state.log.min.isr",
+    "transaction.state.log.replication.factor",
+)
 
 # Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
 _SYNONYMS = {
@@ -206,10 +231,12 @@ class BrokerConfig:
 
 
 def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
-    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS]
+    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS, *WITHOUT_EFFECT]
     for name in given.keys() - set(known):
         raise unknown_setting(name, known)
-    properties = {name: text.strip() for name, text in given.items() if name not in _SYNONYMS}
+    properties = {
+        name: text.strip() for name, text in given.items() if name not in (*_SYNONYMS, *WITHOUT_EFFECT)
+    }
     for synonym, (name, unit) in _SYNONYMS.items():
         if (text := given.get(synonym)) is not None:
             if unit is not None:

@@ -10,6 +10,13 @@ from kafkalite.model.settings import boolean, integer, limit, list_of, one_of, p
 DAY_MS = 86_400_000
 FOREVER_MS = 2**63 - 1
 MAX_BATCH_BYTES = 64 << 20
+NO_EFFECT = "Accepted, with no effect: "
+
+_NO_FLUSH = NO_EFFECT + "`log.flush.before.ack` alone decides, and syncs every append or none."
+_NO_LEVEL = NO_EFFECT + "a batch that the broker recompresses gets the codec's default level."
+_NO_THROTTLE = NO_EFFECT + "a throttle also needs a rate, which is refused."
+_NO_TIERS = NO_EFFECT + "there is no remote storage."
+_NO_FORMATS = NO_EFFECT + "every batch is stored and served in format v2."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,6 +66,26 @@ class TopicConfig:
     unclean_leader_election_enable: bool = setting(
         False, boolean, "Elect a replica that may lack committed records, when no other is live."
     )
+
+    # Clients and tools commonly set these, and nothing that a client can see depends on them.
+    compression_gzip_level: int = setting(-1, integer(-1, 9), _NO_LEVEL)
+    compression_lz4_level: int = setting(9, integer(1, 17), _NO_LEVEL)
+    compression_zstd_level: int = setting(3, integer(-131_072, 22), _NO_LEVEL)
+    file_delete_delay_ms: int = setting(60_000, integer(0), NO_EFFECT + "readers keep a deleted file open.")
+    flush_messages: int = setting(2**63 - 1, integer(1), _NO_FLUSH)
+    flush_ms: int = setting(FOREVER_MS, integer(0), _NO_FLUSH)
+    follower_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
+    leader_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
+    local_retention_bytes: int = setting(-2, integer(-2), _NO_TIERS)
+    local_retention_ms: int = setting(-2, integer(-2), _NO_TIERS)
+    message_downconversion_enable: bool = setting(True, boolean, _NO_FORMATS)
+    message_format_version: str = setting("3.0-IV1", str, _NO_FORMATS)
+    preallocate: bool = setting(False, boolean, NO_EFFECT + "a segment grows as it is written.")
+    remote_storage_enable: str = setting("false", one_of("false"), _NO_TIERS + " `true` is refused.")
+    segment_index_bytes: int = setting(
+        10 << 20, integer(4, 2**31 - 1), NO_EFFECT + "an index grows with its segment."
+    )
+    segment_jitter_ms: int = setting(0, integer(0), NO_EFFECT + "a segment rolls at `segment.ms` exactly.")
 
     def overridden(self, properties: Mapping[str, str]) -> Self:
         return dataclasses.replace(self, **parse_settings(self, properties)) if properties else self

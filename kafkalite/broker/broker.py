@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 from kafkalite.broker.controller import requests
+from kafkalite.broker.coordinator.groups import GroupCoordinator
 from kafkalite.broker.describing import Describing
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.feed import Feed
@@ -51,6 +52,7 @@ class Broker:
         self.reads = Reads(self.replicas)
         self._upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
+        self._groups = GroupCoordinator(config, self.view, self.replicas, self._tasks)
         writes = Writes(self.replicas)
         describing = Describing(config, self.view, self.replicas, self.membership)
         self._for_clients: dict[type, Handler] = {
@@ -63,6 +65,7 @@ class Broker:
             MetadataRequest: describing.metadata,
             admin.DescribeConfigRequest: describing.config,
             admin.DescribeLogsRequest: describing.logs,
+            **self._groups.handlers,
             **dict.fromkeys(requests.FROM_CLIENTS, self.membership.ask_controller),
         }
         self._for_peers: dict[type, Handler] = {
@@ -156,6 +159,8 @@ class Broker:
         gone = self.view.apply(update)
         self.replicas.broker_epoch = epoch
         self.replicas.apply(update, gone)
+        if gone:
+            self._groups.on_topics_gone()
         if not self.ready.is_set():
             self._tasks.start(report_forever(self.replicas, self.membership))
             self._tasks.start(self._producer_ids.reserve_forever())

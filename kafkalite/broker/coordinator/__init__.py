@@ -1,0 +1,1 @@
+"""Coordinators: state machines whose state lives in the partitions of an internal topic."""

@@ -1,0 +1,117 @@
+"""A coordinator's writes to its partition, from decided to committed."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from kafkalite.broker.partition import Partition
+from kafkalite.broker.tasks import steady_ms, wall_ms
+from kafkalite.model.data import ACKS_ALL
+from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, error_for
+from kafkalite.records.batch import read_header
+from kafkalite.records.builder import BatchBuilder
+from kafkalite.rules.groups.effects import Record, Sequel, Store
+
+_BATCH_BYTES = 512 << 10  # a larger record gets a batch of its own, whatever max.message.bytes is
+
+
+class Journal:
+    """Within one leader epoch, whatever is appended will be committed unless the epoch ends first.
+
+    So a write is never undone. One that takes too long is reported to its sequel, and is still replayed
+    when the watermark passes it. One that finds the ISR too small waits for it to grow.
+    """
+
+    def __init__(
+        self,
+        partition: Partition,
+        timeout_ms: int,
+        replay: Callable[[Record], None],
+        report: Callable[[Sequel, KafkaliteError | None], None],
+    ) -> None:
+        assert partition.leader
+        self._partition, self._leader = partition, partition.leader
+        self._timeout_ms = timeout_ms
+        self._replay, self._report = replay, report
+        self._loop = asyncio.get_running_loop()
+        self._unwritten: list[Record] = []
+        # This is the partition's only writer, so a record's offset is known as soon as it is decided.
+        self._end_offset = partition.log.end_offset
+        self._uncommitted: deque[tuple[int, Sequence[Record]]] = deque()  # each with its end offset
+        self._unreported: deque[tuple[int, int, Sequel]] = deque()  # and its deadline
+        self._flushing: asyncio.Handle | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def shortage(self) -> KafkaliteError | None:
+        """Why nothing can be written now."""
+        if self._leader.takes_acks_all:
+            return None
+        return error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, self._partition.describe_shortage())
+
+    def write(self, store: Store) -> None:
+        """All that is decided in one pass of the event loop shares a batch."""
+        self._unwritten += store.records
+        self._end_offset += len(store.records)
+        self._uncommitted.append((self._end_offset, store.records))
+        if store.sequel:
+            self._unreported.append((self._end_offset, steady_ms() + self._timeout_ms, store.sequel))
+        self._flush_soon()
+
+    def on_commit(self) -> None:
+        """The watermark or the ISR has changed."""
+        high_watermark = self._partition.high_watermark
+        while self._uncommitted and self._uncommitted[0][0] <= high_watermark:
+            for record in self._uncommitted.popleft()[1]:
+                self._replay(record)
+        while self._unreported and self._unreported[0][0] <= high_watermark:
+            self._report(self._unreported.popleft()[2], None)
+        if shortage := self.shortage():
+            while self._unreported:
+                self._report(self._unreported.popleft()[2], shortage)
+        elif self._unwritten:
+            self._flush_soon()
+
+    def close(self) -> None:
+        for handle in (self._flushing, self._timer):
+            if handle:
+                handle.cancel()
+
+    def _flush_soon(self) -> None:
+        self._flushing = self._flushing or self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flushing = None
+        if self._leader.takes_acks_all:
+            records, self._unwritten = self._unwritten, []
+            try:
+                for batch in _batches(records):
+                    self._partition.append(batch, read_header(batch), ACKS_ALL)
+            except UnavailableError:
+                assert self._partition.leader is None  # the disk failed, which has ended the coordinator
+                return
+        self.on_commit()
+        self._watch_deadline()
+
+    def _watch_deadline(self) -> None:
+        if self._unreported and self._timer is None:
+            self._timer = self._loop.call_later((self._unreported[0][1] - steady_ms()) / 1000, self._time_out)
+
+    def _time_out(self) -> None:
+        self._timer = None
+        while self._unreported and self._unreported[0][1] <= steady_ms():
+            message = f"The in-sync replicas of {self._partition.id} did not answer in {self._timeout_ms} ms"
+            self._report(
+                self._unreported.popleft()[2], error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, message)
+            )
+        self._watch_deadline()
+
+
+def _batches(records: list[Record]) -> Iterator[bytearray]:
+    builder, now_ms = BatchBuilder(_BATCH_BYTES), wall_ms()
+    for record in records:
+        key, value, headers = record.encode()
+        while not builder.append(now_ms, key, value, headers):
+            yield builder.finish()
+            builder = BatchBuilder(_BATCH_BYTES)
+    if records:
+        yield builder.finish()

@@ -1,0 +1,69 @@
+"""Runs a state machine on each partition of an internal topic that this broker leads."""
+
+import functools
+from collections.abc import Callable
+from typing import Generic
+
+from kafkalite.broker.coordinator.shard import M, Shard, not_coordinator
+from kafkalite.broker.partition import Partition
+from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.view import View
+from kafkalite.model.control import PartitionState
+from kafkalite.model.errors import ErrorCode, error_for
+from kafkalite.model.ids import coordinator_partition
+from kafkalite.model.metadata import BrokerMetadata
+
+MAX_ID_BYTES = 32767  # what a record's key can hold
+
+
+class Runtime(Generic[M]):
+    def __init__(
+        self,
+        topic: str,
+        new_machine: Callable[[], M],
+        write_timeout_ms: int,
+        view: View,
+        replicas: Replicas,
+        tasks: Tasks,
+    ) -> None:
+        self.shards: dict[int, Shard[M]] = {}
+        self._topic = topic
+        self._view = view
+        self._new_shard = lambda partition: Shard(partition, new_machine(), write_timeout_ms, tasks)
+        replicas.on_leadership.append(self._on_leadership)
+
+    def find(self, id: str) -> BrokerMetadata:
+        state = self._state(id)
+        if state.leader is None or state.leader not in self._view.brokers:
+            raise error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, f"{self._topic}-{state.index} has no leader")
+        return self._view.describe_broker(state.leader)
+
+    def shard(self, id: str) -> Shard[M]:
+        index = self._state(id).index
+        if index not in self.shards:
+            raise not_coordinator(self._topic, index)
+        return self.shards[index]
+
+    def _state(self, id: str) -> PartitionState:
+        if (topic := self._view.topics.get(self._topic)) is None:
+            raise error_for(
+                ErrorCode.COORDINATOR_NOT_AVAILABLE,
+                f"{self._topic} will be created when enough brokers for its replicas have joined",
+            )
+        return topic.partitions[_partition_of(id, len(topic.partitions))]
+
+    def _on_leadership(self, partition: Partition) -> None:
+        topic, index = partition.id
+        if topic == self._topic:
+            if partition.leader:
+                self.shards[index] = self._new_shard(partition)
+            else:
+                self.shards.pop(index).close()
+
+
+@functools.lru_cache(maxsize=512)
+def _partition_of(id: str, count: int) -> int:
+    if len(id.encode()) > MAX_ID_BYTES:
+        raise error_for(ErrorCode.INVALID_GROUP_ID, f"An id may have {MAX_ID_BYTES} bytes: {id[:100]!r}...")
+    return coordinator_partition(id, count)

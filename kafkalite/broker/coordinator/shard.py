@@ -1,0 +1,164 @@
+"""One state machine on one partition that this broker leads: it is loaded, then asked, then closed."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, Protocol, TypeVar
+
+from kafkalite.broker.coordinator.journal import Journal
+from kafkalite.broker.partition import Partition
+from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
+from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, UnavailableError, error_for
+from kafkalite.model.request import Request
+from kafkalite.records.reader import read_records
+from kafkalite.rules.groups.effects import Answer, Caller, Effect, Headers, Now, Record, Sequel, Store
+
+_CHUNK_BYTES = 128 << 10
+_LOAD_PATIENCE_S = 1
+
+
+class Machine(Protocol):
+    def load(self, key: bytes, value: bytes | None, headers: Headers) -> None:
+        """A record of an earlier epoch. One that a later record replaces may be left out."""
+
+    def replay(self, record: Record) -> None:
+        """A record of its own is committed."""
+
+    def on_loaded(self, now: Now) -> list[Effect]: ...
+    def on_request(self, request: Request[Any], caller: Caller, now: Now) -> list[Effect]: ...
+    def on_written(self, sequel: Sequel, error: KafkaliteError | None, now: Now) -> list[Effect]: ...
+    def on_wake(self, key: Any, now: Now) -> list[Effect]: ...
+
+
+M = TypeVar("M", bound=Machine)
+R = TypeVar("R")
+
+
+class Shard(Generic[M]):
+    """State changes only in plain calls, never in a caller's task, so cancelling that changes nothing."""
+
+    def __init__(self, partition: Partition, machine: M, write_timeout_ms: int, tasks: Tasks) -> None:
+        assert partition.leader
+        self._partition, self._leader = partition, partition.leader
+        self._machine = machine
+        self._journal = Journal(partition, write_timeout_ms, machine.replay, self._on_written)
+        self._loop = asyncio.get_running_loop()
+        self._is_serving = False
+        self._callers: set[asyncio.Future[Any]] = set()
+        self._early: dict[asyncio.Future[Any], tuple[Request[Any], bool]] = {}  # in order of arrival
+        self._timers: dict[Hashable, asyncio.TimerHandle] = {}
+        self._loading = tasks.start(self._load()) if partition.log.size_bytes else None
+        partition.on_commit.add(self._on_commit)
+        self._on_commit()
+
+    async def ask(self, request: Request[R], *, writes: bool = False) -> R:
+        """With `writes`, it is refused while the ISR is too small, before it can change anything."""
+        caller: asyncio.Future[R | KafkaliteError] = self._loop.create_future()
+        self._callers.add(caller)
+        try:
+            if self._is_serving:
+                self._decide(request, caller, writes)
+            else:
+                self._early[caller] = (request, writes)
+                self._loop.call_later(_LOAD_PATIENCE_S, self._give_up, caller)
+            answer = await caller
+        finally:
+            self._callers.discard(caller)
+        if isinstance(answer, KafkaliteError):
+            raise answer
+        return answer
+
+    def tell(self, event: Callable[[M, Now], list[Effect]]) -> None:
+        """A machine that is still loading misses it, and looks at the world when it has loaded."""
+        if self._is_serving:
+            self._perform(event(self._machine, _now()))
+
+    def close(self) -> None:
+        self._partition.on_commit.discard(self._on_commit)
+        self._journal.close()
+        if self._loading:
+            self._loading.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
+        for caller in self._callers:
+            _answer(caller, not_coordinator(self._partition.id.topic, self._partition.id.partition))
+
+    async def _load(self) -> None:
+        """To the log's end: the last leader may have acknowledged more than this replica's watermark."""
+        partition, log = self._partition, self._partition.log
+        offset = log.start_offset
+        try:
+            while chunk := partition.slice(offset, log.end_offset, _CHUNK_BYTES):
+                with partition.touching_disk():
+                    data = chunk.read()
+                latest = {record.key: record for record in read_records(data, *partition.id, offset)}
+                for record in latest.values():
+                    self._machine.load(record.key, record.value, record.headers)
+                offset = chunk.end_offset
+                await asyncio.sleep(0)
+        except InvalidRecordError as error:
+            partition.fail(error)
+        except UnavailableError:
+            assert partition.leader is None  # the disk failed, which has closed this shard
+        else:
+            self._loading = None
+            self._on_commit()
+
+    def _on_commit(self) -> None:
+        if self._partition.leader is not self._leader:
+            return
+        if self._is_serving:
+            self._journal.on_commit()
+        elif self._loading is None and self._leader.knows_watermark:
+            self._is_serving = True
+            self._perform(self._machine.on_loaded(_now()))
+            early, self._early = self._early, {}
+            for caller, (request, writes) in early.items():
+                self._decide(request, caller, writes)
+
+    def _give_up(self, caller: asyncio.Future[Any]) -> None:
+        if self._early.pop(caller, None):
+            doing = "loading" if self._loading else "waiting for the in-sync replicas of"
+            message = f"The new coordinator is {doing} {self._partition.id}"
+            _answer(caller, error_for(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, message))
+
+    def _decide(self, request: Request[Any], caller: asyncio.Future[Any], writes: bool) -> None:
+        if writes and (shortage := self._journal.shortage()):
+            _answer(caller, shortage)
+        else:
+            self._perform(self._machine.on_request(request, caller, _now()))
+
+    def _on_written(self, sequel: Sequel, error: KafkaliteError | None) -> None:
+        self._perform(self._machine.on_written(sequel, error, _now()))
+
+    def _on_wake(self, key: Hashable) -> None:
+        del self._timers[key]
+        self._perform(self._machine.on_wake(key, _now()))
+
+    def _perform(self, effects: list[Effect]) -> None:
+        for effect in effects:
+            if isinstance(effect, Answer):
+                _answer(effect.caller, effect.value)
+            elif isinstance(effect, Store):
+                self._journal.write(effect)
+            else:
+                if timer := self._timers.pop(effect.key, None):
+                    timer.cancel()
+                if effect.at_ms is not None:
+                    delay_s = (effect.at_ms - steady_ms()) / 1000
+                    self._timers[effect.key] = self._loop.call_later(delay_s, self._on_wake, effect.key)
+
+
+def not_coordinator(topic: str, index: int) -> KafkaliteError:
+    return error_for(
+        ErrorCode.NOT_COORDINATOR, f"The coordinator is the leader of {topic}-{index}, not this broker"
+    )
+
+
+def _now() -> Now:
+    return Now(steady_ms(), wall_ms())
+
+
+def _answer(caller: asyncio.Future[Any], value: object) -> None:
+    """An error too is a result: an exception that a cancelled caller never took would stop the broker."""
+    if not caller.done():
+        caller.set_result(value)

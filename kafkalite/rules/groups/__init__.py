@@ -1,0 +1,1 @@
+"""The classic group protocol and committed offsets, as state machines."""

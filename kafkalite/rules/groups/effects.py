@@ -1,0 +1,76 @@
+"""What a coordinator's state machine asks of its runtime. Nothing here is particular to groups."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from kafkalite.model.errors import KafkaliteError
+
+Caller: TypeAlias = Any  # whoever waits for an answer; a machine only hands it back
+Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
+Sequel: TypeAlias = Callable[[KafkaliteError | None], None]  # a runtime only hands it back
+
+
+class Now(NamedTuple):
+    steady_ms: int  # for deadlines
+    wall_ms: int  # for timestamps that are stored
+
+
+class Record(Protocol):
+    def encode(self) -> tuple[bytes, bytes | None, Headers]:
+        """Its key, value and headers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    caller: Caller
+    value: object  # or a KafkaliteError
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Records are never taken back: they are committed in order, or the machine ends with its leadership.
+
+    So an error that `sequel` is given only means "not yet", and the records may still be replayed.
+    """
+
+    records: Sequence[Record]
+    sequel: Sequel | None
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """Replaces the timer that has this key. None cancels it."""
+
+    key: Hashable
+    at_ms: int | None
+
+
+Effect = Answer | Store | Wake
+
+
+@dataclass(slots=True)
+class Turn:
+    """The time of the event in hand, and its effects so far. All parts of one machine share it."""
+
+    now: Now
+    effects: list[Effect] = field(default_factory=list)
+
+    def begin(self, now: Now) -> list[Effect]:
+        self.now, self.effects = now, []
+        return self.effects
+
+    def answer(self, caller: Caller, value: object) -> None:
+        self.effects.append(Answer(caller, value))
+
+    def store(self, records: Sequence[Record], sequel: Sequel | None = None) -> None:
+        self.effects.append(Store(records, sequel))
+
+    def store_then_answer(self, records: Sequence[Record], caller: Caller, value: object) -> None:
+        if records:
+            self.store(records, lambda error: self.answer(caller, error or value))
+        else:
+            self.answer(caller, value)
+
+    def wake(self, key: Hashable, after_ms: int | None) -> None:
+        self.effects.append(Wake(key, None if after_ms is None else self.now.steady_ms + after_ms))

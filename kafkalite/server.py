@@ -76,10 +76,8 @@ class Server:
         logger.info("Broker %d has stopped", config.broker_id)
 
     def _on_unhandled(self, _: object, context: dict[str, Any]) -> None:
-        if "future" in context and "task" not in context or "exception" not in context:  # noqa: RUF021
-            logger.debug(
-                "%s: %r", context["message"], context.get("exception")
-            )  # an answer that nobody awaited
+        if "future" in context or "exception" not in context:  # such as an answer that nobody waited for
+            logger.debug("%s: %r", context["message"], context.get("exception"))
         elif not self._ended.done():
             self._ended.set_exception(context["exception"])
 

@@ -118,7 +118,7 @@ class Feed:
 
     def _on_progress(self, cursor: Cursor, stored_offset: int) -> None:
         cursor.partition.on_progress(self.follower.broker_id, self.follower.broker_epoch, stored_offset)
-        if self.follower.broker_id not in cursor.leader.state.isr and stored_offset:
+        if stored_offset and cursor.partition.log.config.compacts:
             notify(cursor.partition.on_commit)  # the offset that every replica has passed may have moved
 
     def _current(self, slot: int) -> Cursor | None:

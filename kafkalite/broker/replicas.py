@@ -45,7 +45,7 @@ class Replicas:
         self._pullers: dict[int, tuple[Puller, asyncio.Task[None]]] = {}  # by the leader's broker epoch
         self._following: dict[Partition, tuple[Puller, int]] = {}  # and the leader epoch
         self._around = Surroundings(
-            Syncer(tasks).request, self._needs_ticks, self._proposed_isr, self._went_offline
+            Syncer(tasks, faults).request, self._needs_ticks, self._proposed_isr, self._went_offline
         )
 
     def leading(self, id: TopicPartition, leader_epoch: int | None = None) -> tuple[Partition, Leader]:

@@ -3,12 +3,15 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import Tasks
+from kafkalite.model.errors import KafkaliteError
 
 
 class Syncer:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, faults: Faults) -> None:
+        self._faults = faults
         self._tasks = tasks
         self._syncing: set[Partition] = set()
         # Syncs that overlap share one commit of the file system's journal.
@@ -21,11 +24,12 @@ class Syncer:
 
     async def _sync(self, partition: Partition) -> None:
         try:
+            await self._faults.passing("Sync")
             while not partition.failure and (job := partition.log.begin_sync()):
                 await asyncio.get_running_loop().run_in_executor(self._threads, job.run)
                 partition.log.finish_sync(job)
                 partition.on_synced()
-        except OSError as error:
+        except (OSError, KafkaliteError) as error:
             partition.fail(error)
         finally:
             self._syncing.discard(partition)

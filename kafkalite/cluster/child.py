@@ -1,7 +1,9 @@
 """A broker of a local cluster, with the controls that its launcher can work."""
 
 import asyncio
+import itertools
 import os
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -67,6 +69,19 @@ class Controls:
 
     def stall(self, seconds: float) -> None:
         asyncio.get_running_loop().call_soon(time.sleep, seconds)
+
+    def crash_before_file_change(self, number: int, folder: str) -> None:
+        changes = itertools.count(1)
+
+        def audit(event: str, arguments: tuple[object, ...]) -> None:
+            if (
+                event in ("os.rename", "os.remove")
+                and folder in str(arguments[0])
+                and next(changes) == number
+            ):
+                os._exit(1)
+
+        sys.addaudithook(audit)
 
     def cut_power(self) -> None:
         for partition in self._broker.replicas.partitions.values():

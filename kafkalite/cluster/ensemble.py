@@ -22,7 +22,7 @@ _TIMEOUT_S = 5
 
 def check_is_vacant(connect: str) -> None:
     with _client(connect) as client:
-        if taken := [path for path in _OURS if client.exists(path)]:
+        if taken := [path for path in _paths(connect) if client.exists(path)]:
             raise StartError(
                 f"ZooKeeper at {connect} already has {taken[0]}, which belongs to another cluster. Give that "
                 f"cluster's data_dir, or a chroot of this cluster's own, such as {connect.rstrip('/')}/test"
@@ -32,14 +32,18 @@ def check_is_vacant(connect: str) -> None:
 def remove_cluster(connect: str) -> None:
     """Only for a cluster that passed `check_is_vacant`."""
     with _client(connect) as client:
-        for path in _OURS:
+        for path in _paths(connect):
             client.delete(path, recursive=True)
+
+
+def _paths(connect: str) -> list[str]:
+    return [f"/{connect.partition('/')[2]}".rstrip("/") + path for path in _OURS]
 
 
 @contextmanager
 def _client(connect: str) -> Iterator[KazooClient]:
     try:
-        client = KazooClient(connect)
+        client = KazooClient(connect.partition("/")[0])
         client.start(_TIMEOUT_S)
     except ValueError as error:
         raise ConfigError(

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from kafkalite.cluster.channel import Channel
 from kafkalite.model.errors import InvalidRequestError, StartError, TimedOutError, UnavailableError
 from kafkalite.model.faults import Fault
+from kafkalite.model.ids import TopicPartition
 
 R = TypeVar("R")
 
@@ -123,6 +124,10 @@ class LocalBroker(Process):
     def stall(self, seconds: float) -> None:
         """Blocks its event loop, while its other threads go on."""
         self.call("stall", seconds)
+
+    def crash_before_file_change(self, number: int, partition: tuple[str, int]) -> None:
+        """It will die just before the `number`th rename or deletion, from now, of one of the partition's files."""
+        self.call("crash_before_file_change", number, f"{self.log_dir / str(TopicPartition(*partition))}/")
 
     def cut_power(self) -> None:
         """Kills it, and drops whatever it had not synced."""

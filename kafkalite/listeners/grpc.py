@@ -1,7 +1,6 @@
 """The gRPC listener. Its messages are the broker's own values, so it only carries them."""
 
 import asyncio
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Awaitable, Callable
@@ -37,6 +36,8 @@ class GrpcListener:
     def __init__(self, broker: Broker, endpoint: Endpoint) -> None:
         self._broker = broker
         self._endpoint = endpoint
+        self._conversations: set[asyncio.Future[None]] = set()
+        self._is_stopping = False
         self._server = grpc.aio.server(options=list(dict(_SERVER_OPTIONS).items()))
 
     async def start(self) -> None:
@@ -55,7 +56,11 @@ class GrpcListener:
         await self._server.start()
 
     async def stop(self) -> None:
-        await self._server.stop(None)
+        """Streams are ended first: were gRPC to cancel them, every client's library would print a complaint."""
+        for conversation in self._conversations:
+            conversation.cancel()
+        self._is_stopping = True
+        await self._server.stop(grace=1)
 
     def _serving(self, converse: Callable[[Stream], Awaitable[None]]) -> Any:
         hello = Hello(
@@ -63,13 +68,24 @@ class GrpcListener:
         )
 
         async def serve(_: object, context: Any) -> None:
+            if self._is_stopping:
+                return
             stream = Stream(context, context.peer())
             stream.send(0, hello)
+            conversation = asyncio.ensure_future(converse(stream))
+            self._conversations.add(conversation)
             try:
-                with stream.sending(), contextlib.suppress(UnavailableError):
-                    await converse(stream)
+                with stream.sending():
+                    await conversation
             except InvalidRequestError as error:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            except UnavailableError:
+                pass  # the other end has gone
+            except asyncio.CancelledError:
+                if not self._is_stopping:
+                    raise
+            finally:
+                self._conversations.discard(conversation)
 
         return serve
 

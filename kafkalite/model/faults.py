@@ -11,8 +11,8 @@ class Fault:
     """Acts on messages that reach a point in a broker.
 
     A point is the name of a message that the broker receives ("ProduceRequest", "AlterIsrRequest",
-    "ReplicaFetch", "ReplicaReply"...), or "ZooKeeperWrite" or "Eviction" before the controller's writes.
-    With ".reply" after a request's name or "ZooKeeperWrite", it is the moment after the work is done.
+    "ReplicaFetch", "ReplicaReply"...), "ZooKeeperWrite" or "Eviction" before the controller's writes, or
+    "Sync". With ".reply" after a request's name or "ZooKeeperWrite", it is the moment after the work.
     """
 
     point: str

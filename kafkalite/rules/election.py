@@ -170,6 +170,8 @@ def _finish_move(state: PartitionState, config: TopicConfig) -> PartitionState:
     moved = replace(
         state,
         replicas=target,
+        leader_epoch=state.leader_epoch
+        + 1,  # so nothing said to a removed replica holds if it is added again
         adding=(),
         removing=(),
         isr={id: epoch for id, epoch in state.isr.items() if id in target},

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+
+from kafkalite.model.admin import ReplicaLog
+from kafkalite.model.control import Registration
+from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.ids import TopicPartition, coordinator_partition
+from kafkalite.model.topic_config import TopicConfig
+from kafkalite.rules import election
+from kafkalite.rules.election import Roster
+from kafkalite.rules.topics import assign
+
+T0 = TopicPartition("t", 0)
+
+
+def roster(epochs, wiped=(), **said):
+    live = {
+        id: Registration(id, epoch, epoch if id in wiped else 0, "", (), "") for id, epoch in epochs.items()
+    }
+    return Roster(live, known=range(3), **said)
+
+
+ALL = {0: 10, 1: 11, 2: 12}
+FULL = election.first_state(0, (0, 1, 2), roster(ALL))
+
+
+def after(*rosters, state=FULL):
+    for each in rosters:
+        state = election.reconcile(T0, state, TopicConfig(), each)
+    return state
+
+
+def test_a_state_that_needs_no_change_is_returned_as_it_is():
+    assert after(roster(ALL)) is FULL
+
+
+def test_a_followers_death_keeps_the_leader_and_its_epoch():
+    assert after(roster({0: 10, 2: 12})) == replace(FULL, isr={0: 10, 2: 12})
+
+
+def test_a_restart_is_a_death_and_a_birth():
+    state = after(roster(ALL | {0: 20}))
+    assert (state.leader, state.leader_epoch, state.isr) == (1, 1, {1: 11, 2: 12})
+
+
+def test_only_those_who_leave_too_small_an_isr_stay_eligible():
+    state = after(roster({1: 11, 2: 12}), roster({2: 12}), roster({}))
+    assert (state.leader, state.isr, state.eligible) == (None, {}, {1: 11, 2: 12})
+    assert after(roster({0: 20}), state=state).leader is None
+    back = after(roster({0: 20, 1: 21}), state=state)
+    assert (back.leader, back.isr, back.eligible) == (1, {1: 21}, {2: 12})
+
+
+def test_a_replica_that_lost_its_data_loses_its_eligibility_for_good():
+    state = after(roster({}), roster({0: 20}, wiped={0}))
+    assert (state.leader, state.eligible) == (None, {1: 11, 2: 12})
+
+
+def test_a_leader_that_finds_damage_gives_way_to_another_eligible_replica():
+    epochs = {0: 20, 1: 21}
+    state = after(roster({}), roster(epochs))
+    assert state.leader == 0
+    state = after(roster(epochs, damaged={20: frozenset({T0})}), state=state)
+    assert (state.leader, state.eligible) == (1, {2: 12})
+
+
+def test_replicas_that_all_ran_out_of_disk_are_electable_again_when_there_is_room():
+    state = after(roster(ALL, failed=dict.fromkeys(ALL.values(), frozenset({T0}))))
+    assert state.leader is None
+    assert after(roster(ALL), state=state).leader == 0
+
+
+def test_a_stopping_leader_hands_over_if_it_can_and_else_leads_to_the_end():
+    assert after(roster(ALL, stopping={10})).leader == 1
+    assert after(roster({0: 10}, stopping={10})).leader == 0
+
+
+@pytest.mark.parametrize("now", [roster(ALL | {2: 22}), roster({0: 10, 1: 11}), roster(ALL, stopping={12})])
+def test_a_proposal_that_names_a_broker_that_has_changed_is_refused(now):
+    state = replace(FULL, isr={0: 10, 1: 11})
+    assert election.alter_isr(T0, state, ALL, TopicConfig(), now) == state
+    assert election.alter_isr(T0, state, ALL, TopicConfig(), roster(ALL)) == FULL
+
+
+def test_an_unclean_election_takes_the_latest_epoch_before_the_longest_log():
+    logs = {
+        id: ReplicaLog(T0, 0, end_offset, 0, epoch, 0, None)
+        for id, (epoch, end_offset) in {0: (1, 99), 1: (2, 5), 2: (2, 7)}.items()
+    }
+    state = election.elect_unclean(T0, after(roster({})), logs, roster(ALL))
+    assert (state.leader, state.isr, state.eligible, state.unclean) == (2, {2: 12}, {}, True)
+
+
+def test_assignment_runs_over_the_live_brokers_or_if_they_are_too_few_the_known_ones():
+    assert assign(range(3), 2, roster({2: 12, 0: 10})) == [(0, 2), (2, 0), (0, 2)]
+    assert assign(range(2), 3, roster({2: 12, 0: 10})) == [(0, 1, 2), (1, 2, 0)]
+    with pytest.raises(InvalidRequestError):
+        assign(range(1), 4, roster(ALL))
+
+
+@pytest.mark.parametrize(
+    ("group", "partition"), [("my-group", 12), ("test", 48), ("analytics", 10), ("g\U0001f600", 32)]
+)
+def test_a_groups_partition_is_the_one_that_java_computes(group, partition):
+    assert coordinator_partition(group, 50) == partition

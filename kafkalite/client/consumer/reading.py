@@ -79,7 +79,7 @@ class Reading:
 
     def evict_paused(self) -> bool:
         """Gives up what was fetched for paused partitions, if others need the room. Tells whether it did."""
-        if all([feed.is_paused for feed in self.feeds.values()]):
+        if not [feed for feed in self.feeds.values() if not feed.is_paused]:
             return False
         hogs = {chunk.feed for chunk in self._inbox.chunks if chunk.feed.is_paused and chunk.feed.is_live}
         for feed in hogs:

@@ -19,6 +19,7 @@ from kafkalite.model.errors import (
     StartError,
     TimedOutError,
     TopicExistsError,
+    TransactionAbortedError,
     UnavailableError,
     UnknownTopicError,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "TimedOutError",
     "TopicExistsError",
     "TopicPartition",
+    "TransactionAbortedError",
     "UnavailableError",
     "UnknownTopicError",
 ]

@@ -41,6 +41,8 @@ class ProduceRequest(Request[ProduceResponse]):
     batches: tuple[ProduceBatch, ...]
     acks: int
     timeout_ms: int
+    transactional_id: str | None = None
+    own_epoch: bool = False  # as in Transaction
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +55,23 @@ class FetchPosition:
 
 
 @dataclass(frozen=True, slots=True)
+class AbortedRange:
+    """The producer's transactional batches from `first_offset` up to its marker are aborted."""
+
+    producer_id: int
+    first_offset: int
+    marker_offset: int
+
+
+@dataclass(frozen=True, slots=True)
 class Fetched:
     records: Records = b""  # the first batch may start before the offset asked for
     next_offset: int | None = None  # where the records end
     high_watermark: int | None = None  # None while a new leader does not know it yet
     log_start_offset: int | None = None
     error: KafkaliteError | None = None
+    last_stable_offset: int | None = None  # None when the watermark is
+    aborted: tuple[AbortedRange, ...] = ()  # with read_committed, all that overlap the records
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +87,7 @@ class FetchRequest(Request[FetchResponse]):
     max_wait_ms: int
     max_bytes: int
     min_bytes: int = 1
+    read_committed: bool = False  # stop at the last stable offset
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +113,7 @@ class FoundOffsets:
 @dataclass(frozen=True, slots=True)
 class ListOffsetsRequest(Request[FoundOffsets]):
     partitions: tuple[OffsetQuery, ...]
+    read_committed: bool = False  # the latest is then the last stable offset
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,13 @@ class ErrorCode(IntEnum):
     POLICY_VIOLATION = 44
     OUT_OF_ORDER_SEQUENCE_NUMBER = 45
     INVALID_PRODUCER_EPOCH = 47
+    INVALID_TXN_STATE = 48
+    INVALID_PRODUCER_ID_MAPPING = 49
+    INVALID_TRANSACTION_TIMEOUT = 50
+    CONCURRENT_TRANSACTIONS = 51
+    TRANSACTION_COORDINATOR_FENCED = 52
     TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
+    OPERATION_NOT_ATTEMPTED = 55
     KAFKA_STORAGE_ERROR = 56
     REASSIGNMENT_IN_PROGRESS = 60
     NON_EMPTY_GROUP = 68
@@ -66,11 +72,15 @@ class ErrorCode(IntEnum):
     NO_REASSIGNMENT_IN_PROGRESS = 85
     GROUP_SUBSCRIBED_TO_TOPIC = 86
     INVALID_RECORD = 87
+    UNSTABLE_OFFSET_COMMIT = 88
+    PRODUCER_FENCED = 90
     UNKNOWN_TOPIC_ID = 100
     INCONSISTENT_TOPIC_ID = 103
     INCONSISTENT_CLUSTER_ID = 104
+    TRANSACTIONAL_ID_NOT_FOUND = 105
     MISMATCHED_ENDPOINT_TYPE = 114
     UNSUPPORTED_ENDPOINT_TYPE = 115
+    TRANSACTION_ABORTABLE = 120
 
 
 class KafkaliteError(Exception):
@@ -105,6 +115,9 @@ class UnavailableError(KafkaliteError):
         ErrorCode.STALE_CONTROLLER_EPOCH,
         ErrorCode.STALE_BROKER_EPOCH,
         ErrorCode.KAFKA_STORAGE_ERROR,
+        ErrorCode.CONCURRENT_TRANSACTIONS,
+        ErrorCode.TRANSACTION_COORDINATOR_FENCED,
+        ErrorCode.UNSTABLE_OFFSET_COMMIT,
     )
 
 
@@ -129,6 +142,7 @@ class InvalidRequestError(KafkaliteError, ValueError):
         ErrorCode.INCONSISTENT_GROUP_PROTOCOL,
         ErrorCode.OFFSET_METADATA_TOO_LARGE,
         ErrorCode.INVALID_COMMIT_OFFSET_SIZE,
+        ErrorCode.INVALID_TRANSACTION_TIMEOUT,
         ErrorCode.POLICY_VIOLATION,
         ErrorCode.TOPIC_DELETION_DISABLED,
     )
@@ -189,7 +203,18 @@ class RebalanceError(KafkaliteError):
 class FencedError(KafkaliteError):
     """A newer instance has taken this client's place. Close it."""
 
-    codes = (ErrorCode.FENCED_INSTANCE_ID, ErrorCode.INVALID_PRODUCER_EPOCH)
+    codes = (
+        ErrorCode.FENCED_INSTANCE_ID,
+        ErrorCode.INVALID_PRODUCER_EPOCH,
+        ErrorCode.PRODUCER_FENCED,
+        ErrorCode.INVALID_PRODUCER_ID_MAPPING,
+    )
+
+
+class TransactionAbortedError(KafkaliteError):
+    """The transaction cannot commit. Abort it, and the same producer can begin another."""
+
+    codes = (ErrorCode.TRANSACTION_ABORTABLE, ErrorCode.INVALID_TXN_STATE)
 
 
 class StartError(KafkaliteError):

@@ -121,6 +121,7 @@ class FetchOffsetsRequest(Request[CommittedOffsets]):
     group_id: str
     partitions: tuple[TopicPartition, ...] = ()
     all_partitions: bool = False
+    require_stable: bool = False  # refuse while a transaction's commit of any of them is pending (KIP-447)
 
 
 @dataclass(frozen=True, slots=True)

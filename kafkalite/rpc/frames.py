@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from kafkalite.model import admin, control, data, groups, metadata, replication
+from kafkalite.model import admin, control, data, groups, metadata, replication, transactions
 from kafkalite.model.errors import InvalidRequestError, KafkaliteError
 from kafkalite.model.ids import Records
 from kafkalite.rpc.convert import decoder, encoder
@@ -24,7 +24,7 @@ _RECORDS_TAG = 0x0A
 
 _VALUES = {"Error": KafkaliteError} | {
     name: value
-    for module in (admin, control, data, groups, metadata, replication)
+    for module in (admin, control, data, groups, metadata, replication, transactions)
     for name, value in vars(module).items()
 }
 BODIES: dict[str, type] = {

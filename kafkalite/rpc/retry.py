@@ -29,6 +29,10 @@ async def retry(attempt: Callable[[], Awaitable[R]], timeout_s: float | None, do
     limit = asyncio.timeout(timeout_s)
     try:
         async with limit:
+            try:  # outside tenacity, which costs more than a whole request that succeeds
+                return await attempt()
+            except UnavailableError as error:
+                cause = str(error)
             async for trial in tenacity.AsyncRetrying(
                 retry=tenacity.retry_if_exception_type(UnavailableError), wait=pause
             ):

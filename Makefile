@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo test test-interop bench protos clean setup
+.PHONY: demo test test-interop bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
@@ -28,6 +28,9 @@ bench: setup .venv/dev.stamp
 protos: .venv/dev.stamp
 	$(BIN)/python -m grpc_tools.protoc -I protos --descriptor_set_out=kafkalite/rpc/descriptors.binpb \
 		$(sort $(wildcard protos/kafkalite/v1/*.proto))
+
+settings: setup
+	$(BIN)/python -m tests.cli.settings_page
 
 clean:
 	rm -rf .venv build dist .hypothesis .*_cache

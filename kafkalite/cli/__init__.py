@@ -3,6 +3,7 @@
 Each command imports its work when it runs, so that `--help` loads none of it.
 """
 
+import logging
 import os
 import signal
 import sys
@@ -67,6 +68,7 @@ def _up(
     from kafkalite.cli.up import parse_assignments, watch
     from kafkalite.cluster.cluster import Cluster
 
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
     config = parse_assignments(settings)
     with Cluster(
         brokers,

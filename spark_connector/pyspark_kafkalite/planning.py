@@ -37,7 +37,7 @@ def plan(options: ReadOptions) -> list[OffsetRange]:
 def _choose_partitions(options: ReadOptions) -> dict[TopicPartition, str]:
     """With the id of each one's topic."""
     timeout_s = options.consumer_settings.get("retry_timeout_ms", 30_000) / 1000
-    chosen = {}
+    chosen: dict[TopicPartition, str] = {}
     with Admin(options.servers, timeout=timeout_s) as admin:
         topics = options.topics
         if isinstance(topics, re.Pattern):

@@ -27,9 +27,8 @@ class BatchReader(DataSourceReader):
         ranges = split(plan(options), options.min_partitions, options.max_records_per_partition)
         return [InputPartition(each) for each in ranges]
 
-    def read(self, partition: InputPartition | None) -> Iterator["pa.RecordBatch"]:
-        """Spark stands None in for a plan with no tasks."""
-        if partition is not None:
+    def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
+        if partition.value is not None:  # Spark makes up one such task for a plan that has none
             for table in read_range(self._options, partition.value):
                 yield from spark_batches(table, self._options.include_headers)
 

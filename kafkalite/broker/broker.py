@@ -106,6 +106,15 @@ class Broker:
         """For a listener that has its own way to take the records from a file. The broker must be ready."""
         return await self._handle({data.FetchRequest: lambda _: self.reads.fetch(request, load)}, request)
 
+    async def await_failover(self) -> None:
+        """Waits, for a moment at most, while the view still shows a broker that has just been lost.
+
+        A stock client asks where to go the instant that its broker dies. If it is sent back to the dead
+        one, it backs off for much longer than the failover takes.
+        """
+        while any(map(self.membership.is_just_lost, self.view.brokers.values())):
+            await asyncio.sleep(0.005)
+
     async def handle_peer(self, request: Request[R]) -> R:
         return await self._handle(self._for_peers, request)
 

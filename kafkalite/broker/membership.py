@@ -19,6 +19,7 @@ from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.broker.tasks import Tasks, wall_ms
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import Registration
 from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, error_for
 from kafkalite.model.request import Request
 from kafkalite_zk.election import Seat
@@ -26,6 +27,8 @@ from kafkalite_zk.session import Conflict, Disconnected, Node, Session
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
+
+_FAILOVER_PATIENCE_MS = 1000
 
 
 class Membership:
@@ -58,6 +61,9 @@ class Membership:
         if self._controller_id is None:
             raise error_for(ErrorCode.NOT_CONTROLLER, "The cluster has no controller yet")
         return await self._peers.ask(self._controller_id, request)
+
+    def is_just_lost(self, broker: Registration) -> bool:
+        return self._peers.is_just_lost(broker, _FAILOVER_PATIENCE_MS)
 
     def elected(self) -> Controller:
         if self.controller is None:

@@ -28,6 +28,7 @@ class Peer:
         self.broker = broker
         self.seems_dead = False
         self.was_accused = False
+        self.lost_ms: int | None = None  # when its stream broke, until the next handshake
         self._on_death = on_death
         self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL)
 
@@ -52,8 +53,9 @@ class Peer:
                 self._connection.close()
             else:
                 self.seems_dead = is_replaced = False
+                self.lost_ms = None
                 await connection.broken()
-                seen_ms = steady_ms()
+                self.lost_ms = seen_ms = steady_ms()
             if seen_ms and not self.seems_dead and (is_replaced or await refuses_twice(self.broker)):
                 self.seems_dead = self.was_accused = True
                 self._on_death()
@@ -85,6 +87,7 @@ class Peers:
         self._peers: dict[int, tuple[Peer, asyncio.Task[None]]] = {}
         self._accused: dict[int, str] = {}  # each broker's last incarnation that seemed dead
         self._distrusted_until_ms: dict[int, int] = {}
+        self._left_ms: dict[int, int] = {}
 
     def get(self, broker_id: int) -> Peer | None:
         return self._peers[broker_id][0] if broker_id in self._peers else None
@@ -100,6 +103,7 @@ class Peers:
                 task.cancel()
                 peer.close()
                 del self._peers[id]
+                self._left_ms[id] = steady_ms()
                 if peer.was_accused:
                     self._accused[id] = peer.broker.incarnation
         for id, broker in live.items():
@@ -111,6 +115,12 @@ class Peers:
                     self._distrusted_until_ms[id] = steady_ms() + _DISTRUST_MS
                 peer = Peer(broker, self._on_death)
                 self._peers[id] = (peer, self._tasks.start(peer.watch()))
+
+    def is_just_lost(self, broker: Registration, within_ms: int) -> bool:
+        """Whether its stream broke, or its registration went, that recently."""
+        peer = self.get(broker.id)
+        lost_ms = peer.lost_ms if peer and peer.broker == broker else self._left_ms.get(broker.id)
+        return lost_ms is not None and steady_ms() - lost_ms < within_ms
 
     def dead(self) -> list[int]:
         return [

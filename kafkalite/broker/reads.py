@@ -109,7 +109,10 @@ class Reads:
             partition, leader = self._replicas.leading(query.partition, query.leader_epoch)
             log = partition.log
             if query.timestamp_ms == EARLIEST:
-                return FoundOffset(log.start_offset, None, log.epoch_at(log.start_offset))
+                epoch = log.epoch_at(log.start_offset)
+                return FoundOffset(
+                    log.start_offset, None, leader.state.leader_epoch if epoch is None else epoch
+                )
             found = None
             with partition.touching_disk():
                 if query.timestamp_ms == MAX_TIMESTAMP and leader.knows_watermark:

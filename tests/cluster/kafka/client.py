@@ -10,6 +10,7 @@ from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
 
 CALLS = {api.name: api for api in APIS.values()}
+SOFTWARE = {"client_software_name": "test", "client_software_version": "1.0"}
 
 
 def build(kind, value):
@@ -56,7 +57,7 @@ class Client:
         version = api.versions[-1] if version is None else version
         self.last_id = next(self._ids)
         self._sent[self.last_id] = api, version
-        request = build(api.request, fields)
+        request = build(api.request, SOFTWARE | fields if call == "ApiVersions" else fields)
         return b"".join(api.write_request(version, self.last_id, request, client_id=self.client_id))
 
     def send(self, call, version=None, /, **fields):

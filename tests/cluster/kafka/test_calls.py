@@ -212,7 +212,7 @@ def test_a_member_id_is_required_from_v4_and_payloads_stay_opaque(client, fresh_
         joined = client.ask("JoinGroup", version, **joining(fresh_name, joined.member_id))
     member = {"group_id": fresh_name, "generation_id": joined.generation_id, "member_id": joined.member_id}
     synced = client.ask(
-        "SyncGroup", **member, assignments=[{"member_id": joined.leader, "assignment": b"\xfe"}]
+        "SyncGroup", 4, **member, assignments=[{"member_id": joined.leader, "assignment": b"\xfe"}]
     )
 
     assert (joined.members[0].metadata, synced.assignment) == (b"\xff opaque", b"\xfe")

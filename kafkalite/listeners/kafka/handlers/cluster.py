@@ -19,6 +19,7 @@ from kafkalite.model.metadata import Endpoint, Metadata, MetadataRequest, Partit
 # There are no ACLs, so a client may do all that applies. The bits are Kafka's codes for operations.
 _TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
 _CLUSTER_OPERATIONS = sum(1 << code for code in (5, 7, 8, 9, 10, 11, 12))
+_SOFTWARE_NAME = r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?"  # KIP-511
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
@@ -27,6 +28,9 @@ def _versions(api: Api[Any, Any]) -> wire.ApiVersion:
 
 
 async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.ApiVersionsResponse:
+    software = (request.client_software_name, request.client_software_version)
+    if call.version >= 3 and not all(re.fullmatch(_SOFTWARE_NAME, each) for each in software):
+        return wire.ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
     return wire.ApiVersionsResponse(api_keys=[_versions(APIS[key]) for key in sorted(APIS)])
 
 
@@ -60,6 +64,7 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
         raise InvalidRequestError("Metadata needs a name for each topic, or from v12 an id")
     everything = bool(ids) or request.topics is None or (call.version == 0 and not asked)
     names = () if everything else tuple(each.name or "" for each in asked)
+    await call.broker.await_failover()
     cluster = await call.broker.handle(MetadataRequest(names, everything, request.allow_auto_topic_creation))
     brokers, controller_id = _reachable(call, cluster)
     topics = [_topic(each, brokers, call.version) for each in cluster.topics]

@@ -8,7 +8,7 @@ from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, m
 from kafkalite.listeners.kafka.messages import configs as wire
 from kafkalite.listeners.kafka.messages.topics import CreatableTopicConfig
 from kafkalite.model import admin
-from kafkalite.model.errors import ConfigError, InvalidRequestError, KafkaliteError
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
 from kafkalite.model.ids import check_topic_name
 
 SOURCES = {"topic": 1, "broker": 4, "default": 5}
@@ -18,11 +18,13 @@ _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 _Setting = CreatableTopicConfig | wire.AlterableConfig | wire.IncrementalAlterableConfig
 
 
-def properties_of(settings: Iterable[_Setting]) -> dict[str, str]:
+def properties_of(
+    settings: Iterable[_Setting], if_null: ErrorCode = ErrorCode.INVALID_REQUEST
+) -> dict[str, str]:
     properties = {}
     for each in settings:
         if each.value is None:
-            raise ConfigError(f"{each.name} must have a value")
+            raise error_for(if_null, f"{each.name} must have a value")
         properties[each.name] = each.value
     return properties
 

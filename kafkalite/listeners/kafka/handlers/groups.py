@@ -8,7 +8,7 @@ from kafkalite.listeners.kafka.messages.cluster import OPERATIONS_OMITTED
 from kafkalite.model import groups
 from kafkalite.model.errors import KafkaliteError
 
-_GROUP_OPERATIONS = sum(1 << code for code in (3, 6, 8))  # read, delete and describe: there are no ACLs
+_GROUP_OPERATIONS = sum(1 << code for code in (3, 6, 8, 10, 11))  # all that apply: there are no ACLs
 
 
 async def describe_groups(call: Call, request: wire.DescribeGroupsRequest) -> wire.DescribeGroupsResponse:

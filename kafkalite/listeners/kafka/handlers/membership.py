@@ -14,6 +14,7 @@ _ERRORS_OF_A_MEMBER = (ErrorCode.NONE, ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FE
 
 async def find_coordinator(call: Call, request: wire.FindCoordinatorRequest) -> wire.FindCoordinatorResponse:
     if request.key_type == _GROUP:
+        await call.broker.await_failover()
         found = await call.ask(groups.FindCoordinatorRequest(request.key))
     elif request.key_type == _TRANSACTION:
         found = NO_TRANSACTIONS
@@ -75,6 +76,8 @@ def _membership(request: wire.SyncGroupRequest | wire.HeartbeatRequest) -> group
 
 
 async def sync_group(call: Call, request: wire.SyncGroupRequest) -> wire.SyncGroupResponse:
+    if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
+        return wire.SyncGroupResponse(error_code=ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
     assignments = {each.member_id: each.assignment for each in request.assignments}
     synced = await call.ask(
         groups.SyncGroupRequest(

@@ -1,5 +1,6 @@
 """Produce and InitProducerId."""
 
+from itertools import filterfalse
 from typing import Any
 
 from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
@@ -7,8 +8,11 @@ from kafkalite.listeners.kafka.messages import produce as wire
 from kafkalite.model import data
 from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.model.ids import TopicPartition
+from kafkalite.records.batch import COMPRESSION_MASK, HEADER, read_header
+from kafkalite.records.compression import Compression
 
 _STORAGE_ERROR_SINCE = 4
+_ZSTD_SINCE = 7
 
 # Of the codes that fit, only this one makes every client give up at once.
 NO_TRANSACTIONS = error_for(
@@ -26,9 +30,11 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
         ]
     )
     try:
-        results = (
-            await call.broker.handle(data.ProduceRequest(batches, request.acks, request.timeout_ms))
-        ).batches
+        if call.version < _ZSTD_SINCE and any(map(_is_zstd, batches)):
+            results = await _without_zstd(call, request, batches)
+        else:
+            asked = data.ProduceRequest(batches, request.acks, request.timeout_ms)
+            results = (await call.broker.handle(asked)).batches
     except KafkaliteError as error:
         results = (data.Appended(error=error),) * len(batches)
     if request.acks == 0:
@@ -48,6 +54,22 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
             for topic in request.topic_data
         ]
     )
+
+
+def _is_zstd(batch: data.ProduceBatch) -> bool:
+    records = batch.records
+    return (
+        len(records) >= HEADER.size and read_header(records).attributes & COMPRESSION_MASK == Compression.ZSTD
+    )
+
+
+async def _without_zstd(
+    call: Call, request: wire.ProduceRequest, batches: tuple[data.ProduceBatch, ...]
+) -> tuple[data.Appended, ...]:
+    asked = data.ProduceRequest(tuple(filterfalse(_is_zstd, batches)), request.acks, request.timeout_ms)
+    others = iter((await call.broker.handle(asked)).batches)
+    error = error_for(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, f"zstd needs Produce v{_ZSTD_SINCE} or later")
+    return tuple(data.Appended(error=error) if _is_zstd(batch) else next(others) for batch in batches)
 
 
 def _partition(index: int, appended: data.Appended, version: int) -> wire.PartitionProduceResponse:

@@ -10,7 +10,6 @@ from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
 from kafkalite.listeners.kafka.handlers.fetch import each_found
 from kafkalite.listeners.kafka.messages import topics as wire
-from kafkalite.listeners.kafka.wire.schema import NO_UUID
 from kafkalite.model import admin, data
 from kafkalite.model.errors import (
     ErrorCode,
@@ -53,7 +52,7 @@ async def create_topics(call: Call, request: wire.CreateTopicsRequest) -> wire.C
             return created
         return wire.CreatableTopicResult(
             name=topic.name,
-            topic_id=NO_UUID if request.validate_only else topic_uuid(asked.id),
+            topic_id=topic_uuid(asked.id),
             error_message=None,
             num_partitions=created.partitions,
             replication_factor=created.replication_factor,
@@ -88,7 +87,7 @@ def _creation(topic: wire.CreatableTopic, *, validate_only: bool) -> admin.Creat
         optional(topic.num_partitions),
         optional(topic.replication_factor),
         tuple(admin.Replicas(tuple(each.broker_ids)) for each in assignments),
-        properties_of(topic.configs),
+        properties_of(topic.configs, ErrorCode.INVALID_CONFIG),
         validate_only,
     )
 

@@ -257,6 +257,11 @@ class AdminOperations(Client):
         ]
         if isinstance(to, Mapping) and timestamp is None:
             offsets = {TopicPartition(topic, index): offset for index, offset in to.items()}
+            for partition, offset in offsets.items():  # the coordinator would take the others
+                if partition not in partitions:
+                    raise error_for(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"There is no {partition}")
+                if offset < 0:
+                    raise InvalidRequestError(f"The offset for {partition} cannot be {offset}")
         elif to in ("earliest", "latest") and timestamp is None:
             offsets = await self._list_offsets(partitions, EARLIEST if to == "earliest" else LATEST)
         elif to is None and timestamp is not None and timestamp >= 0:

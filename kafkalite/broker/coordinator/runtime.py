@@ -30,7 +30,9 @@ class Runtime(Generic[M]):
         self.shards: dict[int, Shard[M]] = {}
         self._topic = topic
         self._view = view
-        self._new_shard = lambda partition: Shard(partition, new_machine(), write_timeout_ms, tasks)
+        self._new_machine = new_machine
+        self._write_timeout_ms = write_timeout_ms
+        self._tasks = tasks
         replicas.on_leadership.append(self._on_leadership)
 
     def find(self, id: str) -> BrokerMetadata:
@@ -57,7 +59,9 @@ class Runtime(Generic[M]):
         topic, index = partition.id
         if topic == self._topic:
             if partition.leader:
-                self.shards[index] = self._new_shard(partition)
+                self.shards[index] = Shard(
+                    partition, self._new_machine(), self._write_timeout_ms, self._tasks
+                )
             else:
                 self.shards.pop(index).close()
 

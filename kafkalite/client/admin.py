@@ -251,7 +251,7 @@ class AdminOperations(Client):
         *,
         timestamp: int | None = None,
     ) -> dict[TopicPartition, int]:
-        """Moves a group that has no members: to an end, to an offset for each partition, or to a time in ms."""
+        """Moves a group with no members: to an end, to an offset for each partition, or to a time in ms."""
         partitions = [
             TopicPartition(topic, each.partition) for each in (await self._describe(topic)).partitions
         ]

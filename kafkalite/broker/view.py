@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from kafkalite.broker.tasks import steady_ms
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
@@ -19,6 +20,7 @@ class View:
         self.configs: dict[str, TopicConfig] = {}
         self._topic_defaults = topic_defaults
         self._described: dict[str, TopicMetadata] = {}
+        self._departed: dict[int, tuple[BrokerMetadata, int]] = {}  # and when
         self._position = (0, 0)
 
     def apply(self, update: ClusterUpdate) -> list[str]:
@@ -30,7 +32,10 @@ class View:
             )
         self._position = (update.controller_epoch, update.sequence)
         self.cluster_id, self.controller_id = update.cluster_id, update.controller_id
-        self.brokers = {broker.id: broker for broker in update.brokers}
+        brokers = {broker.id: broker for broker in update.brokers}
+        for id in self.brokers.keys() - brokers.keys():
+            self._departed[id] = (self.describe_broker(id), steady_ms())
+        self.brokers = brokers
         self.broker_epochs.clear()
         self.broker_epochs.update({broker.id: broker.epoch for broker in update.brokers})
         self._described.clear()
@@ -61,6 +66,13 @@ class View:
 
     def describe_broker(self, broker_id: int) -> BrokerMetadata:
         return BrokerMetadata(broker_id, self.brokers[broker_id].endpoints)
+
+    def just_departed(self, within_ms: int) -> list[BrokerMetadata]:
+        return [
+            broker
+            for broker, left_ms in self._departed.values()
+            if broker.id not in self.brokers and steady_ms() - left_ms < within_ms
+        ]
 
     def describe_topic(self, name: str) -> TopicMetadata:
         if name not in self._described:

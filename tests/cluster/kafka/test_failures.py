@@ -102,3 +102,24 @@ def test_a_forwarded_request_ends_at_its_timeout(broker, client, fresh_name):
     with broker.inject(Fault("CreateTopicRequest", "fail", code=ErrorCode.NOT_CONTROLLER)):
         [result] = client.ask("CreateTopics", **creating(fresh_name, timeout_ms=50)).topics
     assert result.error_code == ErrorCode.REQUEST_TIMED_OUT
+
+
+def test_metadata_waits_for_a_failover_and_then_lets_the_dead_broker_go(cluster, admin):
+    controller = cluster.broker(cluster.controller())
+    victim = next(broker for broker in cluster.brokers if broker is not controller)
+    admin.create_topic("t", assignment=[[victim.id, controller.id]])
+    with Client(controller.kafka_address) as client:
+        with controller.inject(Fault("Eviction")) as eviction:
+            victim.kill()
+            eviction.wait()
+            # The wait is bounded: with the failover stuck, the answer is the old one.
+            assert (
+                client.ask("Metadata", topics=[{"name": "t"}]).topics[0].partitions[0].leader_id == victim.id
+            )
+
+        def named():
+            return client.ask("Metadata", topics=[{"name": "t"}])
+
+        eventually(lambda: named().topics[0].partitions[0].leader_id == controller.id)
+        assert victim.id not in [each.node_id for each in client.ask("Metadata").brokers]
+        eventually(lambda: victim.id not in [each.node_id for each in named().brokers])

@@ -20,6 +20,7 @@ from kafkalite.model.metadata import Endpoint, Metadata, MetadataRequest, Partit
 _TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
 _CLUSTER_OPERATIONS = sum(1 << code for code in (5, 7, 8, 9, 10, 11, 12))
 _SOFTWARE_NAME = r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?"  # KIP-511
+_LINGER_MS = 2000
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
 
 
@@ -81,13 +82,27 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
     return wire.MetadataResponse(
         brokers=[
             wire.MetadataResponseBroker(node_id=id, host=each.host, port=each.port)
-            for id, each in brokers.items()
+            for id, each in (brokers if everything else brokers | _lingering(call, cluster)).items()
         ],
         cluster_id=cluster.cluster_id,
         controller_id=controller_id,
         topics=topics,
         cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
     )
+
+
+def _lingering(call: Call, cluster: Metadata) -> dict[int, Endpoint]:
+    """Brokers that hold these topics and have only just gone. Kafka, slower to notice, would list them too.
+
+    If one response both drops a broker and moves its partitions, librdkafka forgets their new leaders and
+    asks again a second later.
+    """
+    return {
+        broker.id: endpoint
+        for broker in call.broker.view.just_departed(_LINGER_MS)
+        if (endpoint := broker.endpoint(call.listener))
+        and any(broker.id in each.replicas for topic in cluster.topics for each in topic.partitions)
+    }
 
 
 def _topic(topic: TopicMetadata, brokers: Collection[int], version: int) -> wire.MetadataResponseTopic:

@@ -55,7 +55,14 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
     def partition(index: int, found: data.Fetched) -> wire.PartitionData:
         if found.error:
             code = _code(found.error, call.version, _OLDER_FETCH_CODES)
-            return wire.PartitionData(partition_index=index, error_code=code, high_watermark=-1)
+            return wire.PartitionData(
+                partition_index=index,
+                error_code=code,
+                high_watermark=-1,
+                aborted_transactions=[]
+                if code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+                else None,  # as Kafka does
+            )
         high_watermark = or_unset(found.high_watermark)
         return wire.PartitionData(
             partition_index=index,

@@ -1,0 +1,201 @@
+"""The same requests go to Apache Kafka and to kafkalite. The answers differ only as the docs say."""
+
+import itertools
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from kafkalite import Cluster
+from tests.apache import ApacheKafka, require_maven
+from tests.cluster.kafka.client import CALLS, Client, creating, listing, plain
+from tests.interop.differential_scripts import SCRIPTS
+from tests.waiting import eventually
+
+pytestmark = pytest.mark.timeout(900)
+
+# Each row of the docs' table of departures, and where it shows, as "call: label: field".
+DEPARTURES = {
+    "Versions": ["ApiVersions: *: api_keys", "ApiVersions: plain: *_features*"],
+    "Transactions": ["InitProducerId: transactional: *", "FindCoordinator: transactional: *"],
+    "Created on demand": ["Metadata: created on demand: topics.*"],
+    "Refused batches": [
+        "Produce: keyless: *.record_errors",
+        "Produce: too old: *.record_errors",
+        *(
+            f"Produce: {label}: *.log_start_offset"
+            for label in ("base offset", "wrong count", "control batch", "keyless", "too old")
+        ),
+        *(
+            f"Produce: idempotent: {label}: *.log_start_offset"
+            for label in ("gap", "old epoch", "*not from 0")
+        ),
+    ],
+    "Resent batches": ["Produce: idempotent: resent: *.log_append_time_ms"],
+    "Fetch sessions": ["Fetch: asks for a session: session_id"],
+    "Whole batches": ["Fetch: limit within a batch: *.records"],
+    "Describing settings": ["*Configs: *: *.config_type", "DescribeConfigs: synonyms: *.synonyms.name"],
+    "Broker settings": ["*AlterConfigs: dynamic broker setting: *.error_code"],
+    "Unknown operations": ["IncrementalAlterConfigs: unknown operation: *.error_code"],
+    "Electing everywhere": ["ElectLeaders: all: replica_election_results"],
+    "Disk space": ["DescribeLogDirs: *: results.total_bytes", "DescribeLogDirs: *: results.usable_bytes"],
+}
+
+CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
+IGNORED = {"error_message"}
+CHOSEN = {
+    "cluster_id",
+    "leader",
+    "log_append_time_ms",
+    "log_dir",
+    "member_id",
+    "port",
+    "producer_id",
+    "topic_id",
+}
+IDENTIFYING = ("name", "topic", "group_id", "partition_index", "partition_id", "partition", "index")
+COMPARED_SETTINGS = {
+    "auto.create.topics.enable",
+    "cleanup.policy",
+    "flush.ms",
+    "offsets.topic.num.partitions",
+    "retention.ms",
+    "segment.bytes",
+}
+
+
+class Side:
+    """One broker under one script at one version, and the answers that it has given."""
+
+    def __init__(self, address, call, version):
+        self.version = version
+        self.answers = {}
+        self._address = address
+        self._call = call
+        self._prefix = f"{call}-{version}-"
+        self._numbers = itertools.count()
+        self._client = Client(address)
+
+    def run(self):
+        try:
+            SCRIPTS[self._call](self)
+        finally:
+            self._client.close()
+        return self.answers
+
+    def name(self):
+        return f"{self._prefix}{next(self._numbers)}"
+
+    def topic(self, partitions=1, config=()):
+        name = self.name()
+        self.ask("CreateTopics", **creating(name, partitions, config=config))
+        for index in range(partitions):
+            eventually(partial(self._leads, name, index))
+        return name
+
+    def ask(self, call, version=None, /, **fields):
+        return self._client.ask(call, version, **fields)
+
+    def note(self, label, call=None, /, **fields):
+        response = self.ask(call or self._call, None if call else self.version, **fields)
+        if response is None:
+            self._client.close()
+            self._client = Client(self._address)
+        self.answers[label] = self._comparable("", plain(response)) if response else "closed"
+        return response
+
+    def _leads(self, topic, index):
+        return not self.ask("ListOffsets", **listing(topic, -1, index)).topics[0].partitions[0].error_code
+
+    def _comparable(self, field, value):
+        """Without what each cluster chooses for itself, and in an order where the protocol has none."""
+        if isinstance(value, dict):
+            return {name: self._comparable(name, item) for name, item in value.items() if name not in IGNORED}
+        if isinstance(value, list):
+            items = [self._comparable("", item) for item in value]
+            if field == "groups":
+                items = [group for group in items if group["group_id"].startswith(self._prefix)]
+            if field == "configs":
+                items = [entry for entry in items if entry["name"] in COMPARED_SETTINGS]
+            return sorted(items, key=identity)
+        if field in CHOSEN:
+            return value if value in (-1, "", None, bytes(16)) else "chosen"
+        return value
+
+
+def identity(item):
+    return [str(item.get(name)) for name in IDENTIFYING] if isinstance(item, dict) else item
+
+
+def differences(kafka, ours, path=""):
+    if isinstance(kafka, dict) and isinstance(ours, dict):
+        for name in kafka:
+            yield from differences(kafka[name], ours[name], f"{path}.{name}".lstrip("."))
+    elif isinstance(kafka, list) and isinstance(ours, list) and len(kafka) == len(ours):
+        for pair in zip(kafka, ours, strict=True):
+            yield from differences(*pair, path)
+    elif kafka != ours:
+        yield path, kafka, ours
+
+
+def await_coordinators(address):
+    """Kafka creates its offsets topic when it is first needed."""
+    with Client(address) as client:
+        eventually(lambda: not client.ask("FindCoordinator", key="any").error_code)
+        eventually(lambda: not client.ask("OffsetFetch", group_id="any").error_code)
+        eventually(
+            lambda: (
+                not client.ask("InitProducerId", transactional_id=None, transaction_timeout_ms=0).error_code
+            )
+        )
+
+
+def answers_of(address, versions):
+    await_coordinators(address)
+    return {
+        (call, version): Side(address, call, version).run() for call in versions for version in versions[call]
+    }
+
+
+def shared_versions(address):
+    with Client(address) as client:
+        served = {each.api_key: each for each in client.ask("ApiVersions", 0).api_keys}
+    return {
+        call: [v for v in api.versions if served[api.key].min_version <= v <= served[api.key].max_version]
+        for call, api in CALLS.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def found():
+    """Each difference by its place, as "call: label: field"."""
+    require_maven()
+    with ApacheKafka(1, CONFIG | {"transaction.state.log.num.partitions": "1"}, heap="256M") as kafka:
+        versions = shared_versions(kafka.bootstrap_servers)
+        expected = answers_of(kafka.bootstrap_servers, versions)
+    assert all(versions.values())
+    with Cluster(brokers=1, config=CONFIG) as cluster:
+        actual = answers_of(cluster.bootstrap_servers, versions)
+    return {
+        f"{call}: {label}: {field}": f"at v{version} Kafka gave {theirs!r}, and kafkalite {ours!r}"
+        for (call, version), answers in expected.items()
+        for label, answer in answers.items()
+        for field, theirs, ours in differences(answer, actual[call, version][label])
+    }
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_answers_agree_at_every_shared_version(found, call):
+    allowed = [pattern for patterns in DEPARTURES.values() for pattern in patterns]
+    assert not [
+        f"{place}: {difference}"
+        for place, difference in found.items()
+        if place.startswith(f"{call}: ") and not any(fnmatchcase(place, pattern) for pattern in allowed)
+    ]
+
+
+@pytest.mark.parametrize("departure", DEPARTURES)
+def test_each_departure_is_real_and_documented(found, departure):
+    assert all(any(fnmatchcase(place, pattern) for place in found) for pattern in DEPARTURES[departure])
+    assert f"\n| {departure} |" in (Path(__file__).parents[2] / "docs/kafka-clients.md").read_text()

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from kafkalite import KafkaliteError
 from kafkalite.cli import app
 from kafkalite.cli.demo.audit import audit
 from kafkalite.cli.demo.landing import Landing
@@ -72,6 +73,16 @@ def test_the_demo_fails_if_the_parquet_lacks_events(monkeypatch, tmp_path, capsy
     with pytest.raises(SystemExit, match="1"):
         app(["demo"])
     assert "FAILED: 20,000 missing" in capsys.readouterr().out
+
+
+def test_a_spark_that_cannot_start_is_reported_with_its_reason(monkeypatch, tmp_path, free_port):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+
+    with (
+        Landing(f"127.0.0.1:{free_port()}", tmp_path / "spark") as landing,
+        pytest.raises(KafkaliteError, match=r"Spark failed:\n.*bin/java: No such file"),
+    ):
+        landing.run()
 
 
 def test_the_audit_goes_by_offsets_and_not_by_the_order_of_rows(tmp_path):

@@ -46,8 +46,9 @@ class Landing:
         except subprocess.TimeoutExpired:
             raise TimedOutError(f"Spark did not finish within {_TIMEOUT_S} s") from None
         if code:
-            last_words = self._log.read_text(errors="replace").strip().splitlines()[-20:]
-            raise KafkaliteError("\n".join(["Spark failed:", *last_words]))
+            lines = self._log.read_text(errors="replace").splitlines()
+            messages = [line for line in lines if line[:1].strip()]  # stack frames are indented
+            raise KafkaliteError("\n".join(["Spark failed:", *messages[-20:]]))
         return self._output
 
     def __enter__(self) -> Self:

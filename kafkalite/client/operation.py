@@ -1,6 +1,6 @@
 """One implementation for the blocking and the asyncio clients.
 
-An operation is a coroutine that runs where its caller is, and waits only through `Client._wait`. Under
+An operation is a coroutine that runs where its caller is, and waits through `_run` or `_wait`. Under
 `Awaiting` that suspends the caller's task. Under `Blocking` it blocks, so the coroutine ends in one step.
 """
 
@@ -8,6 +8,7 @@ import asyncio
 import concurrent.futures
 import functools
 import inspect
+import queue
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -36,11 +37,7 @@ class Client:
 
     async def _run(self, work: Coroutine[Any, Any, R]) -> R:
         """Runs `work` on the I/O thread. An interrupted caller cancels it."""
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return await self._wait(future)
-        finally:
-            future.cancel()
+        raise NotImplementedError
 
     async def _close(self, *, failed: bool) -> None:
         """`failed` says that an exception is leaving the client's `with` block."""
@@ -64,12 +61,29 @@ def finish(work: Coroutine[Any, Any, R]) -> R:
         work.send(None)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
-    raise AssertionError("An operation waited on something other than Client._wait")
+    raise AssertionError("An operation of a blocking client was suspended")
 
 
 class Blocking(Client):
     async def _wait(self, future: concurrent.futures.Future[R]) -> R:
         return future.result()
+
+    async def _run(self, work: Coroutine[Any, Any, R]) -> R:
+        # Not through a concurrent Future: a Ctrl-C can leave its lock held, which would stop the I/O thread.
+        started: list[asyncio.Task[R]] = []
+        ended: queue.SimpleQueue[asyncio.Task[R]] = queue.SimpleQueue()
+
+        def start() -> None:
+            started.append(asyncio.create_task(work))
+            started[0].add_done_callback(ended.put)
+
+        try:
+            self._loop.call_soon_threadsafe(start)
+            task = ended.get()
+        except BaseException:
+            self._loop.call_soon_threadsafe(lambda: started and started[0].cancel())
+            raise
+        return task.result()
 
     async def _call_back(self, callback: Callable[..., object], *arguments: object) -> None:
         callback(*arguments)
@@ -87,6 +101,13 @@ class Blocking(Client):
 class Awaiting(Client):
     async def _wait(self, future: concurrent.futures.Future[R]) -> R:
         return await asyncio.wrap_future(future)
+
+    async def _run(self, work: Coroutine[Any, Any, R]) -> R:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return await self._wait(future)
+        finally:
+            future.cancel()
 
     async def _call_back(self, callback: Callable[..., object], *arguments: object) -> None:
         if inspect.isawaitable(result := callback(*arguments)):

@@ -23,13 +23,14 @@ def test_reading_rides_through_the_loss_of_the_leader(cluster, fault):
         assert [int(record.value) for record in records + read(consumer, 5)] == list(range(10))
 
 
-def test_a_member_keeps_its_partitions_and_commits_through_the_death_of_its_coordinator(cluster):
+@pytest.mark.parametrize("fault", ["kill", "pause"])
+def test_a_member_keeps_its_partitions_and_commits_through_the_loss_of_its_coordinator(cluster, fault):
     topic = Topic(cluster, "orders").fill(range(10))
     moved = []
-    with topic.member({"on_revoke": moved.append}) as consumer:
+    with topic.member({"on_revoke": moved.append}, session_timeout_ms=60_000) as consumer:
         read(consumer, 3)
         consumer.commit()
-        coordinator(cluster, "orders").kill()
+        getattr(coordinator(cluster, "orders"), fault)()
         assert consumer.committed(topic.partitions[0]) == 3
         assert offsets(read(consumer, 3)) == [3, 4, 5]
         consumer.commit()

@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+from contextlib import closing
 
+import confluent_kafka
 import pytest
 
 from kafkalite import (
@@ -48,6 +50,30 @@ def test_members_come_and_go_and_each_record_is_read_once(topic, assignor):
         records += settle([4], first)
         records += read(first, 40 - len(records))
     assert sorted((r.partition, r.offset) for r in records) == [(n, o) for n in range(4) for o in range(10)]
+
+
+@pytest.mark.parametrize("assignor", ["range", "roundrobin", "cooperative-sticky"])
+@pytest.mark.parametrize("native_leads", [True, False])
+def test_a_stock_consumer_can_share_the_group(shared_cluster, topic, assignor, native_leads):
+    settings = {
+        "bootstrap.servers": shared_cluster.bootstrap_servers,
+        "group.id": topic.name,
+        "partition.assignment.strategy": assignor,
+        "heartbeat.interval.ms": 100,
+    }
+    with topic.member(assignor=assignor) as native, closing(confluent_kafka.Consumer(settings)) as stock:
+        if native_leads:
+            settle([4], native)
+        stock.subscribe([topic.name])
+        eventually(lambda: native_leads or (stock.poll(0.01) is None and stock.assignment()))
+
+        def share():
+            stock.poll(0.01)
+            return len(native.assignment()) == len(stock.assignment()) == 2
+
+        poll_until(share, native)
+        theirs = [(each.topic, each.partition) for each in stock.assignment()]
+        assert sorted(native.assignment() + theirs) == topic.partitions
 
 
 def test_a_spare_member_idles(shared_cluster, fresh_name):

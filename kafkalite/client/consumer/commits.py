@@ -1,7 +1,6 @@
 """The caller's side of committing: what may be committed, and when that happens unasked."""
 
 import asyncio
-import concurrent.futures
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,7 @@ from kafkalite.client.consumer.member import Member, log
 from kafkalite.client.consumer.offsets import Offsets
 from kafkalite.client.io_thread import io_loop
 from kafkalite.client.router import Router
-from kafkalite.model.errors import KafkaliteError, RebalanceError, UnknownTopicError
+from kafkalite.model.errors import RebalanceError, UnknownTopicError
 from kafkalite.model.ids import TopicPartition
 
 
@@ -26,7 +25,9 @@ class Commits:
         self._is_automatic = config.enable_auto_commit and config.group_id is not None
         self._interval_s = config.auto_commit_interval_ms / 1000
         self._stored: dict[TopicPartition, int] = {}  # known to be committed
-        self._pending: concurrent.futures.Future[None] | None = None
+        self._loop = io_loop()
+        self._pending: asyncio.Task[None] | None = None  # used on the I/O thread only
+        self._may_be_pending = False
         self.due_s = time.monotonic() + self._interval_s if self._is_automatic else math.inf
 
     def positions(self) -> dict[TopicPartition, int]:
@@ -43,9 +44,9 @@ class Commits:
         }
 
     def cancel(self) -> None:
-        if self._pending:
-            self._pending.cancel()
-            self._pending = None
+        if self._may_be_pending:
+            self._loop.call_soon_threadsafe(lambda: self._pending and self._pending.cancel())
+            self._may_be_pending = False
 
     def forget(self, partitions: Iterable[TopicPartition]) -> None:
         self.cancel()
@@ -59,8 +60,9 @@ class Commits:
 
     def on_due(self, member: Member | None) -> None:
         self.due_s = time.monotonic() + self._interval_s
-        if (self._pending is None or self._pending.done()) and (offsets := self.unstored()):
-            self._pending = asyncio.run_coroutine_threadsafe(self._store_unasked(offsets, member), io_loop())
+        if offsets := self.unstored():
+            self._may_be_pending = True
+            self._loop.call_soon_threadsafe(self._start, offsets, member)
 
     async def store(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
         """On the I/O thread."""
@@ -78,8 +80,6 @@ class Commits:
                 raise
             log.warning("An automatic commit was refused, so its records may be read again: %s", error)
 
-    async def _store_unasked(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
-        try:
-            await self.store_if_owned(offsets, member)
-        except KafkaliteError as error:
-            self._inbox.post(error)
+    def _start(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+        if self._pending is None or self._pending.done():
+            self._pending = self._inbox.start(self.store_if_owned(offsets, member))

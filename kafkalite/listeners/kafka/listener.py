@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import resource
 import socket
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
 from kafkalite.listeners.kafka.connection import Connection
+from kafkalite.model.broker_config import PLAINTEXT
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,10 @@ class KafkaListener:
         self._socket = listening
         self._connections: set[Connection] = set()
         self._tasks = Tasks()
+        # Clients get half of the descriptors. A log that could not open its file would go offline.
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        sharing = sum(each.protocol == PLAINTEXT for each in broker.config.listeners)
+        self._max_connections = (1 << 20 if allowed == resource.RLIM_INFINITY else allowed) // 2 // sharing
 
     def start(self) -> None:
         self._socket.setblocking(False)
@@ -40,12 +46,20 @@ class KafkaListener:
         while True:
             try:
                 accepted, address = await loop.sock_accept(self._socket)
+                accepted.setblocking(False)
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             except OSError as error:
                 logger.warning("Listener %s cannot accept a connection: %s", self._name, error)
                 await asyncio.sleep(_ACCEPT_PAUSE_S)
             else:
-                self._connections.add(
-                    Connection(self._broker, self._name, accepted, address[:2], self._connections.discard)
-                )
+                self._admit(accepted, address[:2])
+
+    def _admit(self, accepted: socket.socket, address: tuple[str, int]) -> None:
+        connections = self._connections
+        if len(connections) < self._max_connections:
+            connections.add(Connection(self._broker, self._name, accepted, address, connections.discard))
+        else:
+            cause = f"listener {self._name} has {len(connections)} already; raise `ulimit -n` for more"
+            logger.warning("Closing the connection from %s:%d: %s", *address, cause)
+            accepted.close()

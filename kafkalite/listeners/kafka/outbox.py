@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from kafkalite.listeners.kafka.wire.writer import Buffers
+from kafkalite.log.files import release
 from kafkalite.log.log import LogSlice
 
 # Below this, a read that shares one write with its neighbours costs less CPU than a sendfile of its own.
@@ -32,7 +33,7 @@ class FileRange:
 
     def __del__(self) -> None:
         FileRange.open_count -= 1
-        os.close(self.descriptor)
+        (os.close if os.fstat(self.descriptor).st_nlink else release)(self.descriptor)
 
 
 def load(piece: LogSlice) -> Any:

@@ -1,6 +1,8 @@
 """The order of requests and replies on one socket, its bounds, and the ways in which it ends."""
 
+import contextlib
 import os
+import resource
 import socket
 import struct
 
@@ -199,3 +201,17 @@ def test_a_closed_connection_does_not_sit_out_its_fetch(broker, topic):
         leaving.ask("ApiVersions")
         leaving.send("Fetch", **fetching(topic, max_wait_ms=2**31 - 1))
     eventually(lambda: all(each.raddr != address for each in psutil.Process(broker.pid).net_connections()))
+
+
+def test_connections_cannot_use_up_the_descriptors_that_logs_need(start_cluster):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (300, limits[1]))
+    try:
+        [broker] = start_cluster(brokers=1).brokers
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Client(broker.kafka_address)) for _ in range(151)]
+        assert clients[150].receive() is None
+        clients[149].ask("CreateTopics", **creating("t"))
+        assert clients[0].produce("t", batch(b"a")).error_code == 0

@@ -91,7 +91,7 @@ def test_a_replica_can_be_moved(shared_cluster, fresh_name):
 
 
 def test_a_transactional_producer_is_told_why_it_cannot_start(lone_cluster):
-    producer = Producer({"bootstrap.servers": lone_cluster.bootstrap_servers, "transactional.id": "id"})
+    config = {"bootstrap.servers": lone_cluster.bootstrap_servers, "transactional.id": "id"}
     with pytest.raises(KafkaException, match="does not support transactions") as refusal:
-        producer.init_transactions(60)
+        Producer(config).init_transactions(60)
     assert refusal.value.args[0].fatal()

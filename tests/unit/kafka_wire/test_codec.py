@@ -109,7 +109,7 @@ def test_bytes_after_a_request_are_ignored_but_not_those_after_a_response():
 MALFORMED = {
     "topic_data claims 2147483647 elements, but 0 bytes": (3, PRODUCE_V3_START + b"\x7f\xff\xff\xff"),
     "topic_data claims 4294967294 elements": (9, PRODUCE_V9_START + varint(2**32 - 1)),
-    "past the limit of 500000": (9, PRODUCE_V9_START + varint(MAX_ELEMENTS + 2) + b"\1\1\0" * 600_000),
+    "past the limit of 50000": (9, PRODUCE_V9_START + varint(MAX_ELEMENTS + 2) + b"\1\1\0" * 60_000),
     "topic_data has the negative length -2": (3, PRODUCE_V3_START + struct.pack(">i", -2)),
     "topic_data is null": (9, PRODUCE_V9_START + b"\0\0"),
     "name is null": (3, PRODUCE_V3_START + struct.pack(">ih", 1, -1)),

@@ -16,8 +16,9 @@ S = TypeVar("S", bound=Struct)
 Reader = Callable[[memoryview, int], tuple[S, int]]
 
 # Array elements and tagged fields in one message, at all depths together. An element of two bytes becomes
-# an object of a hundred, so the frame's size is not bound enough.
-MAX_ELEMENTS = 500_000
+# an object of a hundred, so the frame's size is not bound enough. Serving this many holds the loop for
+# about a second; ten times as many would cost the broker its ZooKeeper session.
+MAX_ELEMENTS = 50_000
 
 
 class _MalformedError(Exception):

@@ -18,7 +18,7 @@ from kafkalite.log.state import LogState, Renames
 METADATA = "partition.metadata"
 CHECKPOINT = "log.checkpoint"
 CLEANED = ".cleaned"
-_SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|suspect)")
+_SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|markers|suspect)")
 
 
 def read_topic_id(path: Path) -> str | None:
@@ -76,11 +76,11 @@ class Folder:
         indexes = [
             (segment, index.path)
             for segment in (state.segments if self.sync else ())
-            for index in (segment.offsets, segment.times)
+            for index in segment.indexes
             if index.unsynced
         ]
         for segment, _ in indexes:
-            segment.offsets.unsynced = segment.times.unsynced = False
+            segment.offsets.unsynced = segment.times.unsynced = segment.markers.unsynced = False
         return Checkpoint(self._issued, content, indexes)
 
     def store(self, checkpoint: "Checkpoint") -> None:
@@ -112,12 +112,14 @@ class Folder:
                 replaced = free_later(self.path / target)
                 os.replace(self.path / source, self.path / target)
                 release(replaced)
-        wanted = {segment.base_offset for segment in segments}
+        wanted = {segment.base_offset: segment for segment in segments}
         for base_offset, kind, path in self.listing():
             if base_offset not in wanted or kind == "suspect":
                 removed = free_later(path)
                 os.unlink(path)
                 release(removed)
+            elif kind == "markers":
+                wanted[base_offset].markers.fit_file()
         last = segments[-1]
         if not last.size_bytes:
             last.create()

@@ -14,10 +14,11 @@ from kafkalite.log.recovery import Recovery
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
 from kafkalite.log.segment import LogSlice, Segment
 from kafkalite.log.state import Renames
+from kafkalite.model.data import AbortedRange
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import Records
 from kafkalite.model.topic_config import DAY_MS, TopicConfig
-from kafkalite.records.batch import HEADER, LENGTH_END, BatchHeader, read_header
+from kafkalite.records.batch import CONTROL, HEADER, LENGTH_END, BatchHeader, read_header
 
 __all__ = ["Log", "LogDamagedError", "LogSlice", "SyncJob"]
 
@@ -69,7 +70,7 @@ class Log:
     # Appending
 
     def append(self, batch: Records, header: BatchHeader, leader_epoch: int, now_ms: int) -> int:
-        """Append a producer's validated batch, and return its base offset."""
+        """Append a marker or a producer's validated batch, and return its base offset."""
         base_offset = self.end_offset
         end_offset = base_offset + header.last_offset_delta + 1
         size_bytes = LENGTH_END + header.length
@@ -79,6 +80,8 @@ class Log:
         stamp = _STAMP.pack(base_offset, header.length, leader_epoch)
         self._write(segment, [stamp, memoryview(batch)[_STAMP.size :]], size_bytes, now_ms)
         self._note(segment, header, base_offset, leader_epoch, now_ms)
+        if header.attributes & CONTROL:
+            self.state.record_marker(segment, header, batch, base_offset, now_ms)
         return base_offset
 
     def append_replicated(self, records: Records, now_ms: int) -> None:
@@ -114,8 +117,12 @@ class Log:
                 segment.has_gaps = True
                 self._checkpoint()  # or recovery would take the gap for damage
             self._write(segment, [view[:size_bytes]], size_bytes, now_ms)
+            origin = segment.size_bytes
             for header in pending[first:last]:
                 self._note(segment, header, header.base_offset, header.leader_epoch, now_ms)
+                if header.attributes & CONTROL:
+                    batch = view[segment.last_position - origin :]
+                    self.state.record_marker(segment, header, batch, header.base_offset, now_ms)
             first, view = last, view[size_bytes:]
 
     def _fits(self, segment: Segment, size_bytes: int, end_offset: int) -> bool:
@@ -157,7 +164,7 @@ class Log:
         if epoch != self.last_epoch:
             self.state.epochs.record(epoch, base_offset)
             self.last_epoch = epoch
-        if header.producer_id >= 0:
+        if header.producer_id >= 0 and not header.attributes & CONTROL:
             self.producers.record(header, base_offset, now_ms)
         if not self.folder.sync:
             self.stored_offset = end_offset
@@ -230,6 +237,23 @@ class Log:
         except FlawError as flaw:
             self.report_damage(segment, flaw)
 
+    def last_stable_offset(self, high_watermark: int) -> int:
+        """Below it, every transaction has ended with a marker that is itself below the watermark."""
+        offset, outcomes = self.producers.first_open_offset, self.state.outcomes
+        if high_watermark <= outcomes.last_marker_offset:
+            ending = outcomes.unstable_offset(high_watermark, self._segments_from(high_watermark))
+            offset = offset if ending is None else ending
+        if offset is None or offset > high_watermark:
+            offset = high_watermark
+        return offset if offset > self.start_offset else self.start_offset
+
+    def aborted_between(self, start_offset: int, end_offset: int) -> tuple[AbortedRange, ...]:
+        """The aborted ranges that overlap, counting their markers, in the order of those markers."""
+        start_offset, outcomes = max(start_offset, self.start_offset), self.state.outcomes
+        if start_offset > outcomes.last_abort_offset or start_offset >= end_offset:
+            return ()
+        return tuple(outcomes.aborted(start_offset, end_offset, self._segments_from(start_offset)))
+
     def end_of_epoch(self, epoch: int) -> tuple[int, int] | None:
         """The largest epoch up to `epoch` that wrote batches, and the offset at which it ends."""
         return self.state.epochs.end_of(epoch, self.end_offset)
@@ -277,7 +301,7 @@ class Log:
         """Durably drop everything, epochs and producers too, and continue from `offset`."""
         self._check_writable()
         self.state.epochs.rewind(0)
-        self.producers.rewind(0, ())
+        self.state.forget_producers(0)
         if self.state.segments or offset:
             self._restart(offset, offset)
 
@@ -310,12 +334,13 @@ class Log:
         config = self.config
         self.expire_producers(now_ms - producer_expiry_ms)
         start_offset, size_bytes = self.start_offset, self.size_bytes
+        stable_offset = min(high_watermark, self.last_stable_offset(high_watermark))
         for segment in self.state.segments if config.deletes else ():
             size_bytes -= segment.size_bytes
             age_ms = now_ms - max(segment.max_timestamp, segment.last_append_ms)
             too_old = config.retention_ms is not None and age_ms > config.retention_ms
             too_much = config.retention_bytes is not None and size_bytes >= config.retention_bytes
-            if segment.end_offset > high_watermark or not (too_old or too_much):
+            if segment.end_offset > stable_offset or not (too_old or too_much):
                 break
             start_offset = segment.end_offset
         self.advance_start(start_offset)
@@ -323,7 +348,7 @@ class Log:
             self.roll()
 
     def expire_producers(self, before_ms: int) -> None:
-        """Forget the producers whose last append was before the time."""
+        """Forget the producers whose last append was before the time, unless a transaction is open."""
         self.producers.expire(before_ms)
 
     def replace(self, old: list[Segment], new: list[Segment], renames: Renames) -> None:

@@ -9,6 +9,7 @@ from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_top
 from kafkalite.log.scan import INCOMPLETE, FlawError, is_torn
 from kafkalite.log.segment import Segment
 from kafkalite.log.state import LogState
+from kafkalite.records.batch import CONTROL
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Recovery:
     _suspects: set[int] = field(default_factory=set)
     _sizes: dict[int, int] = field(default_factory=dict)
     _known_offset: int = 0  # the epochs and producers cover the batches below it
+    _replaying: bool = False  # except that the producers and markers are being learned again
 
     def run(self) -> None:
         folder = self.folder
@@ -43,7 +45,7 @@ class Recovery:
         for segment in candidates:
             if not self._take(segment):
                 break
-        self.state.rewind(self.state.end_offset)
+        self.state.rewind(candidates[len(self.state.segments) :])
         if folder.sync and self.scanned_bytes:
             sync_path(folder.path, folder=True)
 
@@ -75,12 +77,16 @@ class Recovery:
         if vouched:
             self._listed = {segment.base_offset for segment in state.segments}
             self._known_offset, after = state.end_offset, state.segments[-1].base_offset
+            if bad := [each.markers.path for each in state.segments if not each.markers.is_intact()]:
+                logger.warning("%s is missing or damaged: checking the whole log", bad[0])
+                state.forget_producers(state.segments[0].base_offset)
+                self._replaying = True
         else:
             after = state.segments[0].base_offset - 1 if state.segments else -1
             state.segments = []
             first = min((base for base in self._sizes if base > after), default=0)
             state.epochs.rewind(first)
-            state.producers.rewind(first, ())
+            state.forget_producers(first)
             state.start_offset, state.cleaned_offset = max(state.start_offset, first), 0
         for base_offset in self._sizes:
             if base_offset > after:
@@ -107,6 +113,7 @@ class Recovery:
         suspect = base_offset in self._suspects
         if (
             suspect
+            or self._replaying
             or size_bytes < promised
             or not (listed and segment.offsets.fit_file() and segment.times.fit_file())
         ):
@@ -139,14 +146,20 @@ class Recovery:
         if self.folder.sync:  # a killed process leaves bytes that only the page cache holds
             sync_path(segment.path)
         try:
-            for header in segment.scan(size_bytes):
+            for header, batch in segment.scan(size_bytes):
                 epoch, known = header.leader_epoch, header.base_offset < self._known_offset
                 if epoch != epochs.at(header.base_offset) if known else epoch < (epochs.last or -1):
                     raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
                 if not known:
                     epochs.record(epoch, header.base_offset)
-                    if header.producer_id >= 0:
-                        producers.record(header, header.base_offset, segment.last_append_ms)
+                if header.producer_id < 0 or (known and not self._replaying):
+                    continue
+                if header.attributes & CONTROL:
+                    self.state.record_marker(
+                        segment, header, batch, header.base_offset, segment.last_append_ms
+                    )
+                else:
+                    producers.record(header, header.base_offset, segment.last_append_ms)
         finally:
             segment.forget_recent()
             segment.synced_bytes = segment.size_bytes

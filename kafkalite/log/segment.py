@@ -1,4 +1,4 @@
-"""One file of batches with its two indexes."""
+"""One file of batches with its indexes."""
 
 import errno
 import logging
@@ -14,6 +14,7 @@ from typing import Any
 from kafkalite.log.epochs import Epochs
 from kafkalite.log.files import OpenFiles
 from kafkalite.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
+from kafkalite.log.markers import MarkerIndex
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, headers
 from kafkalite.model.ids import Records
 from kafkalite.records.batch import LENGTH_END, BatchHeader
@@ -68,6 +69,7 @@ class Segment:
         self.path = f"{stem}.log{suffix}"
         self.offsets = Index(f"{stem}.index{suffix}", OFFSET_ENTRY, files)
         self.times = Index(f"{stem}.timeindex{suffix}", TIME_ENTRY, files)
+        self.markers = MarkerIndex(f"{stem}.markers{suffix}", files)
         self._files = files
         self.first_append_ms = self.last_append_ms = 0
         self.has_gaps = False  # compaction, here or on the leader, has removed whole batches
@@ -92,8 +94,13 @@ class Segment:
         self._recent_positions = array("q", [self.size_bytes])
 
     @property
-    def paths(self) -> tuple[str, str, str]:
-        return self.path, self.offsets.path, self.times.path
+    def paths(self) -> tuple[str, ...]:
+        always = self.path, self.offsets.path, self.times.path
+        return (*always, self.markers.path) if self.markers else always
+
+    @property
+    def indexes(self) -> tuple[Index, Index, Index]:
+        return self.offsets, self.times, self.markers
 
     def fileno(self) -> int:
         return self._files.descriptor(self.path)
@@ -103,22 +110,23 @@ class Segment:
             open(path, "wb").close()
 
     def close(self) -> None:
-        for path in self.paths:
+        for path in (*self.paths, self.markers.path):
             self._files.forget(path)
 
     def flush_indexes(self) -> None:
         self.offsets.flush()
         self.times.flush()
+        self.markers.flush()
 
     def summary(self) -> list[Any]:
         """All that `restore` needs to use the files without reading them."""
         self.flush_indexes()
-        offsets, times = self.offsets, self.times
-        return [offsets.written_bytes, offsets.crc, times.written_bytes, times.crc, *_summarize(self)]
+        return [*((index.written_bytes, index.crc) for index in self.indexes), *_summarize(self)]
 
     def restore(self, summary: list[Any], *, inherited: bool) -> None:
-        self.offsets.written_bytes, self.offsets.crc, self.times.written_bytes, self.times.crc = summary[:4]
-        for name, value in zip(_SUMMARY, summary[4:], strict=True):
+        for index, written in zip(self.indexes, summary[:3], strict=True):
+            index.written_bytes, index.crc = written
+        for name, value in zip(_SUMMARY, summary[3:], strict=True):
             setattr(self, name, value)
         self.synced_bytes = self.size_bytes
         self._inherited = inherited and self.size_bytes > 0
@@ -127,7 +135,7 @@ class Segment:
         self.forget_recent()
 
     def clear(self) -> None:
-        """Forget the batches, so that they can be noted again. The log file is untouched."""
+        """Forget the batches, so that they can be noted again. The log file and the markers are untouched."""
         self.offsets.keep(0)
         self.times.keep(0)
         self._inherited, self._unchecked = False, None
@@ -169,13 +177,13 @@ class Segment:
         if len(self._recent_offsets) > 2 * _RECENT_BATCHES:
             del self._recent_offsets[:_RECENT_BATCHES], self._recent_positions[:_RECENT_BATCHES]
 
-    def scan(self, limit: int) -> Iterator[BatchHeader]:
+    def scan(self, limit: int) -> Iterator[tuple[BatchHeader, memoryview]]:
         """Check and note the file's batches from the segment's end to `limit`, each after it is yielded."""
         ceiling = self.base_offset + MAX_RELATIVE_OFFSET
-        for header, _ in checked_batches(
+        for header, batch in checked_batches(
             self.fileno(), self.size_bytes, limit, self.end_offset, gaps=self.has_gaps, end_offset=ceiling
         ):
-            yield header
+            yield header, batch
             self.note(header, header.end_offset)
 
     def truncate(self, offset: int, epochs: Epochs) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -11,10 +11,14 @@ from crc32c import crc32c
 
 from kafkalite.log.epochs import Epochs
 from kafkalite.log.files import OpenFiles
+from kafkalite.log.markers import Ending
+from kafkalite.log.outcomes import Outcomes
 from kafkalite.log.producers import Producers
 from kafkalite.log.scan import FlawError
 from kafkalite.log.segment import Segment
+from kafkalite.model.ids import Records
 from kafkalite.records.batch import BatchHeader
+from kafkalite.records.transactions import read_marker
 
 logger = logging.getLogger(__name__)
 
@@ -30,23 +34,51 @@ class LogState:
     cleaned_offset: int = 0  # below it, no key is repeated
     epochs: Epochs = field(default_factory=Epochs)
     producers: Producers = field(default_factory=Producers)
+    outcomes: Outcomes = field(default_factory=Outcomes)
 
     @property
     def end_offset(self) -> int:
         return self.segments[-1].end_offset if self.segments else self.start_offset
 
+    def record_marker(
+        self, segment: Segment, header: BatchHeader, batch: Records, offset: int, now_ms: int
+    ) -> None:
+        if marker := read_marker(batch):
+            ending = self.producers.end_transaction(header, marker, offset, now_ms)
+            segment.markers.append(ending)
+            self.outcomes.record(ending)
+        else:
+            self.producers.record(header, offset, now_ms)
+
+    def forget_producers(self, offset: int) -> None:
+        """Forget every marker, and what producers did from `offset` on, which is not past the first batch."""
+        for segment in self.segments:
+            segment.markers.clear()
+        self.producers.rewind(offset, ())
+        self.outcomes = Outcomes()
+
     def drop_after(self, last: Segment | None) -> None:
         """Make `last` the last segment, and forget all that was learned past its end. No file changes."""
-        while self.segments and self.segments[-1] is not last:
-            self.segments[-1].retired = True
-            self.segments.pop().close()
-        self.rewind(self.end_offset)
+        count = self.segments.index(last) + 1 if last else 0
+        dropped = self.segments[count:]
+        del self.segments[count:]
+        self.rewind(dropped)
+        for segment in dropped:
+            segment.retired = True
+            segment.close()
 
-    def rewind(self, end_offset: int) -> None:
+    def rewind(self, dropped: Sequence[Segment]) -> None:
+        """Forget all that was learned past the end, where `dropped` used to follow."""
+        end_offset = self.end_offset
+        undone: dict[int, Ending] = {}
+        for segment in (*self.segments[-1:], *dropped):
+            for ending in segment.markers.cut(end_offset):
+                undone.setdefault(ending.producer_id, ending)
+        self.outcomes = self.outcomes.rewound(end_offset)
         self.start_offset = min(self.start_offset, end_offset)
         self.cleaned_offset = min(self.cleaned_offset, end_offset)
         self.epochs.rewind(end_offset)
-        self.producers.rewind(end_offset, self._recent_headers())
+        self.producers.rewind(end_offset, self._recent_headers(), undone.values())
 
     def _recent_headers(self) -> Iterator[BatchHeader]:
         wanted: list[tuple[Segment, int]] = []
@@ -71,6 +103,7 @@ class LogState:
                 "segments": [(segment.base_offset, segment.summary()) for segment in self.segments],
                 "epochs": (self.epochs.epochs, self.epochs.start_offsets),
                 "producers": self.producers.to_rows(),
+                "outcomes": (self.outcomes.last_marker_offset, self.outcomes.last_abort_offset),
             },
             separators=(",", ":"),
         ).encode()
@@ -88,5 +121,6 @@ class LogState:
             segments.append(Segment(folder, base_offset, files))
             segments[-1].restore(summary, inherited=True)
         epochs, producers = Epochs(*fields["epochs"]), Producers.from_rows(fields["producers"])
-        state = cls(segments, fields["start_offset"], fields["cleaned_offset"], epochs, producers)
+        outcomes = Outcomes(*fields["outcomes"])
+        state = cls(segments, fields["start_offset"], fields["cleaned_offset"], epochs, producers, outcomes)
         return state, fields["unsettled"]

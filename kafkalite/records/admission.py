@@ -73,8 +73,8 @@ def _check_header(header: BatchHeader) -> None:
     attributes = header.attributes
     if attributes & CONTROL:
         raise InvalidRecordError("a client may not write a control batch")
-    if attributes & TRANSACTIONAL:
-        raise InvalidRecordError("transactional batches are not supported")
+    if attributes & TRANSACTIONAL and header.producer_id < 0:
+        raise InvalidRecordError("a transactional batch must have a producer id")
     if attributes & DELETE_HORIZON:
         raise InvalidRecordError("a client may not set a batch's delete horizon")
     if attributes & LOG_APPEND_TIME:

@@ -78,3 +78,9 @@ def assemble(header: BatchHeader, body: Records) -> bytearray:
     batch += body
     write_crc(batch)
     return batch
+
+
+def emptied(header: BatchHeader) -> bytearray:
+    """The batch without its records. As in Kafka it names no codec: some clients would try to use it."""
+    attributes = header.attributes & ~(COMPRESSION_MASK | DELETE_HORIZON)
+    return assemble(header._replace(attributes=attributes, base_timestamp=-1, record_count=0), b"")

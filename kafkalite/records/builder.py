@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import cython
 
 from kafkalite.model.errors import InvalidRecordError, RecordTooLargeError
-from kafkalite.records.batch import HEADER, LENGTH_END, MAGIC, write_crc
+from kafkalite.records.batch import HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, write_crc
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, Compression, compress
 
@@ -19,6 +19,7 @@ Headers: TypeAlias = Sequence[tuple[str, Payload]]
 
 _PRODUCER = struct.Struct(">qhi")
 _PRODUCER_START = 43
+_FLAGS = 22  # the low byte of the attributes
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, HEADER.size)
 _MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_UNCOMPRESSED_BYTES)
 
@@ -112,8 +113,11 @@ class BatchBuilder:
         return batch
 
 
-def stamp_producer(batch: bytearray, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
+def stamp_producer(
+    batch: bytearray, producer_id: int, producer_epoch: int, base_sequence: int, transactional: bool = False
+) -> None:
     """Writes the fields that make a retry idempotent, and the CRC that covers them."""
+    batch[_FLAGS] = batch[_FLAGS] & ~TRANSACTIONAL | (TRANSACTIONAL if transactional else 0)
     _PRODUCER.pack_into(batch, _PRODUCER_START, producer_id, producer_epoch, base_sequence)
     write_crc(batch)
 

@@ -6,7 +6,7 @@ import os
 import cython
 
 from kafkalite.model.ids import Records
-from kafkalite.records.batch import COMPRESSION_MASK, DELETE_HORIZON, assemble, read_header
+from kafkalite.records.batch import DELETE_HORIZON, assemble, emptied, read_header
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, compress
 from kafkalite.records.cursor import Cursor
@@ -149,11 +149,7 @@ def retain(
     if count == 0:
         if not keep_empty:
             return None
-        if cursor.record_count == 0:
-            return batch
-        # As in Kafka, an empty batch names no codec: some clients would try to decompress its nothing.
-        attributes = header.attributes & ~(COMPRESSION_MASK | DELETE_HORIZON)
-        return assemble(header._replace(attributes=attributes, base_timestamp=-1, record_count=0), b"")
+        return batch if cursor.record_count == 0 else emptied(header)
 
     if has_tombstone and delete_horizon_ms is not None and not header.attributes & DELETE_HORIZON:
         rebased: Buffer = _rebase(cursor, offset_map, delete_horizon_ms)
@@ -167,6 +163,17 @@ def retain(
         return batch
     header = header._replace(record_count=count, max_timestamp=max_timestamp)
     return assemble(header, compress(cursor.codec, kept.take()))
+
+
+def with_horizon(marker: Records, delete_horizon_ms: int) -> Records:
+    """A control batch that records when it may go."""
+    cursor: Cursor = Cursor(marker)
+    cursor.next_batch()
+    cursor.check_crc()
+    cursor.open()
+    header = read_header(marker)
+    header = header._replace(attributes=header.attributes | DELETE_HORIZON, base_timestamp=delete_horizon_ms)
+    return assemble(header, _rebase(cursor, OffsetMap(0), delete_horizon_ms).take())
 
 
 @cython.cfunc

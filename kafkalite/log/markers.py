@@ -1,0 +1,113 @@
+"""A segment's index of its markers: which transaction each ended, and what undoing it would restore."""
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from kafkalite.log.files import OpenFiles
+from kafkalite.log.index import Index
+from kafkalite.model.data import AbortedRange
+
+_ENTRY = struct.Struct(">qqqq?hqhi")
+_RANGE = struct.Struct(">qqqq?16x")
+_BLOCK = 256  # entries
+_NEVER = 2**63
+
+
+class Ending(NamedTuple):
+    marker_offset: int
+    first_offset: int  # the marker's own, if the transaction had no data here
+    unstable_offset: int  # where the earliest transaction that was open began. It never falls along a log
+    producer_id: int
+    aborted: bool  # and had data here
+    producer_epoch: int  # before the marker
+    previous_offset: int  # this and the next two describe the producer's marker before, or are -1
+    previous_epoch: int
+    previous_coordinator_epoch: int
+
+
+def read_endings(path: str, size_bytes: int) -> Iterator[Ending]:
+    """The start of an index file, read through a descriptor of its own, so in any thread."""
+    if not size_bytes:
+        return
+    with open(path, "rb") as file:
+        for _ in range(size_bytes // _ENTRY.size):
+            entry = file.read(_ENTRY.size)
+            if len(entry) < _ENTRY.size:
+                raise OSError(f"{path} has shrunk")
+            yield Ending(*_ENTRY.unpack(entry))
+
+
+class MarkerIndex(Index):
+    """The file exists once it has an entry. Unlike the other indexes, its segment alone cannot rebuild it."""
+
+    __slots__ = ("_earliest_aborts",)
+
+    def __init__(self, path: str, files: OpenFiles) -> None:
+        super().__init__(path, _ENTRY, files)
+        self._earliest_aborts: dict[int, int] = {}  # the lowest aborted offset of each full block looked at
+
+    def append(self, ending: Ending) -> None:
+        self.pending += _ENTRY.pack(*ending)
+
+    def flush(self) -> None:
+        if self.pending and not self.written_bytes:
+            os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o666))
+        super().flush()
+
+    def first_from(self, offset: int) -> Ending | None:
+        slot = self.count_up_to(offset - 1)
+        return Ending(*_ENTRY.unpack(self._bytes(slot, slot + 1))) if slot < len(self) else None
+
+    def collect_aborted(self, start_offset: int, end_offset: int, found: list[AbortedRange]) -> bool:
+        """Add the aborted ranges that overlap. False if no later segment can have one."""
+        slot, count = self.count_up_to(start_offset - 1), len(self)
+        while slot < count:
+            block = slot // _BLOCK
+            stop = min((block + 1) * _BLOCK, count)
+            if _RANGE.unpack(self._bytes(slot, slot + 1))[2] >= end_offset:
+                return False
+            # One long transaction keeps the search going past any number of others, so skip whole blocks.
+            if stop % _BLOCK or self._earliest_abort(block) < end_offset:
+                for marker, first, unstable, producer_id, aborted in _RANGE.iter_unpack(
+                    self._bytes(slot, stop)
+                ):
+                    if unstable >= end_offset:
+                        return False
+                    if aborted and first < end_offset:
+                        found.append(AbortedRange(producer_id, first, marker))
+            slot = stop
+        return True
+
+    def cut(self, offset: int) -> Iterator[Ending]:
+        """Forget the markers from `offset` on, and give them.
+
+        The file keeps them until the folder is settled, since the last checkpoint still counts on it.
+        """
+        count = self.count_up_to(offset - 1)
+        removed, size_bytes = self._bytes(count, len(self)), count * _ENTRY.size
+        del self.pending[max(0, size_bytes - self.written_bytes) :]
+        if size_bytes < self.written_bytes:
+            with memoryview(self._files.mapping(self.path, self.written_bytes)) as written:
+                self.crc, self.written_bytes = crc32c(written[:size_bytes]), size_bytes
+        self._earliest_aborts.clear()
+        return map(Ending._make, _ENTRY.iter_unpack(removed))
+
+    def clear(self) -> None:
+        self.written_bytes = self.crc = 0
+        self.pending.clear()
+        self._earliest_aborts.clear()
+
+    def _earliest_abort(self, block: int) -> int:
+        if block not in self._earliest_aborts:
+            entries = _RANGE.iter_unpack(self._bytes(block * _BLOCK, (block + 1) * _BLOCK))
+            self._earliest_aborts[block] = min((each[1] for each in entries if each[4]), default=_NEVER)
+        return self._earliest_aborts[block]
+
+    def _bytes(self, slot: int, end_slot: int) -> bytes:
+        start, end, written = slot * _ENTRY.size, end_slot * _ENTRY.size, self.written_bytes
+        stored = self._files.mapping(self.path, written)[start:end] if start < written else b""
+        return stored + self.pending[max(0, start - written) : max(0, end - written)]

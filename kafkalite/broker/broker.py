@@ -17,6 +17,8 @@ from kafkalite.broker.reads import Reads
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.reports import report_forever
 from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.transactions.coordinator import TransactionCoordinator
+from kafkalite.broker.transactions.participant import Participant
 from kafkalite.broker.upkeep import Upkeep
 from kafkalite.broker.view import View
 from kafkalite.broker.writes import Writes
@@ -30,6 +32,11 @@ from kafkalite.model.ids import Records
 from kafkalite.model.metadata import MetadataRequest
 from kafkalite.model.replication import ReplicaHello, ReplicaReply
 from kafkalite.model.request import Done, Request
+from kafkalite.model.transactions import (
+    ConfirmTransactionRequest,
+    DescribeProducersRequest,
+    WriteMarkersRequest,
+)
 from kafkalite.rpc.retry import retry
 
 R = TypeVar("R")
@@ -52,8 +59,12 @@ class Broker:
         self.reads = Reads(self.replicas)
         self._upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
-        self._groups = GroupCoordinator(config, self.view, self.replicas, self._tasks)
-        writes = Writes(self.replicas)
+        transactions = TransactionCoordinator(
+            config, self.view, self.replicas, self._producer_ids, self._ask_broker
+        )
+        participant = Participant(self.replicas, self._ask_broker, transactions.coordinator_of)
+        self._groups = GroupCoordinator(config, self.view, self.replicas, participant)
+        writes = Writes(self.replicas, participant, self._tasks)
         describing = Describing(config, self.view, self.replicas, self.membership)
         self._for_clients: dict[type, Handler] = {
             data.ProduceRequest: writes.produce,
@@ -65,11 +76,15 @@ class Broker:
             MetadataRequest: describing.metadata,
             admin.DescribeConfigRequest: describing.config,
             admin.DescribeLogsRequest: describing.logs,
+            DescribeProducersRequest: participant.describe_producers,
             **self._groups.handlers,
+            **transactions.handlers,
             **dict.fromkeys(requests.FROM_CLIENTS, self.membership.ask_controller),
         }
         self._for_peers: dict[type, Handler] = {
             ClusterUpdate: self._take_update,
+            ConfirmTransactionRequest: transactions.change,
+            WriteMarkersRequest: participant.write_markers,
             admin.DescribeLogsRequest: describing.logs,
             **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
         }
@@ -145,6 +160,10 @@ class Broker:
             raise UnavailableError(
                 f"Broker {self.config.broker_id} has yet to hear from a controller"
             ) from None
+
+    def _ask_broker(self, broker_id: int, request: Request[R]) -> Awaitable[R]:
+        is_me = broker_id == self.config.broker_id
+        return self.handle_peer(request) if is_me else self.membership.peers.ask(broker_id, request)
 
     async def _serve_as_controller(self, request: Request[R]) -> R:
         return await requests.serve(self.membership.elected(), request)

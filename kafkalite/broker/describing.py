@@ -17,7 +17,7 @@ from kafkalite.model.admin import (
 )
 from kafkalite.model.broker_config import TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.model.errors import ErrorCode, KafkaliteError, TopicExistsError, UnavailableError, error_for
-from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
+from kafkalite.model.ids import INTERNAL_TOPICS, TRANSACTIONS_TOPIC, check_topic_name
 from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
 from kafkalite.model.settings import declared, to_text
 from kafkalite.model.topic_config import TopicConfig
@@ -102,6 +102,9 @@ class Describing:
             "offsets.topic.replication.factor": config.replication_factor(
                 config.offsets_topic_replication_factor
             ),
+            "transaction.state.log.replication.factor": config.internal_replication_factors()[
+                TRANSACTIONS_TOPIC
+            ],
             "min.insync.replicas": config.topic_defaults.min_isr(factor),
             "listeners": [f"{each.listener}://{each.address}" for each in config.listeners],
             "advertised.listeners": [

@@ -48,7 +48,7 @@ class Membership:
         self._faults = faults
         self._drop_roles = drop_roles
         self._registrar = Registrar(config, directory, self.session)
-        self._peers = Peers(tasks, self.session.changed.set)
+        self.peers = Peers(tasks, self.session.changed.set)
         self._controller_id: int | None = None
         self._settled = asyncio.Event()
 
@@ -60,10 +60,10 @@ class Membership:
         """One attempt."""
         if self._controller_id is None:
             raise error_for(ErrorCode.NOT_CONTROLLER, "The cluster has no controller yet")
-        return await self._peers.ask(self._controller_id, request)
+        return await self.peers.ask(self._controller_id, request)
 
     def is_just_lost(self, broker: Registration) -> bool:
-        return self._peers.is_just_lost(broker, _FAILOVER_PATIENCE_MS)
+        return self.peers.is_just_lost(broker, _FAILOVER_PATIENCE_MS)
 
     def elected(self) -> Controller:
         if self.controller is None:
@@ -115,16 +115,16 @@ class Membership:
         self.broker_epoch = registered[me].created
         self._settled.set()
         live = {id: nodes.decode_registration(id, node) for id, node in registered.items()}
-        self._peers.track(live)
+        self.peers.track(live)
         holder = _holder(seat, registered)
         if self.controller and (holder != me or self.controller.has_ended):
             self._resign()
-        if holder is None or holder in self._peers.dead() or (holder == me and not self.controller):
+        if holder is None or holder in self.peers.dead() or (holder == me and not self.controller):
             return await self._claim(seat, holder, registered)
 
         self._controller_id = holder
         if self.controller:
-            self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in self._peers.dead()})
+            self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in self.peers.dead()})
         return None
 
     async def _register(self) -> None:
@@ -150,7 +150,7 @@ class Membership:
         logger.info("Broker %d is the controller, in epoch %d", me, fence.epoch)
         assert self._directory.cluster_id
         self.controller = Controller(
-            self._config, self._directory.cluster_id, fence, self._peers, self._faults
+            self._config, self._directory.cluster_id, fence, self.peers, self._faults
         )
         self.controller.tasks.start(chores.rebalance_leaders(self.controller))
         self.controller.tasks.start(chores.take_zookeeper_requests(self.controller))

@@ -72,6 +72,10 @@ class Partition:
     def replicated_offset(self) -> int:
         return self.leader.replicated_offset if self.leader else self._replicated_offset
 
+    @property
+    def last_stable_offset(self) -> int:
+        return self.log.last_stable_offset(self.high_watermark)
+
     def resign(self) -> None:
         """Waiting writes fail now, before a truncation can put other records at their offsets."""
         self.leader = None
@@ -132,8 +136,11 @@ class Partition:
         appended = Appended(
             offset, timestamp_ms if header.attributes & LOG_APPEND_TIME else None, log.start_offset
         )
+        return self.when_committed(end_offset if acks == ACKS_ALL else 0, appended)
+
+    def when_committed(self, end_offset: int, appended: Appended) -> asyncio.Future[Appended]:
         done: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
-        if acks == ACKS_ALL and end_offset > self.high_watermark:
+        if end_offset > self.high_watermark:
             heapq.heappush(self._unacknowledged, (end_offset, next(self._arrivals), done, appended))
         else:
             done.set_result(appended)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
@@ -27,7 +28,13 @@ from kafkalite.rules.leader import Leader
 
 MAX_FETCH_BYTES = 55 << 20
 
-_Found = tuple[Partition, Leader, LogSlice | None] | Fetched  # a Fetched is an error
+
+class _Found(NamedTuple):
+    partition: Partition
+    leader: Leader
+    piece: LogSlice | None
+    offset: int
+    has_more: bool  # so waiting would not add to it
 
 
 class Reads:
@@ -49,7 +56,7 @@ class Reads:
 
             timer = loop.call_later(request.max_wait_ms / 1000, give_up)
             wake = changed.set
-            watched = [each[0].on_commit for each in found if isinstance(each, tuple)]
+            watched = [each.partition.on_commit for each in found if isinstance(each, _Found)]
             for watchers in watched:
                 watchers.add(wake)
             try:
@@ -62,29 +69,41 @@ class Reads:
                 for watchers in watched:
                     watchers.discard(wake)
         return FetchResponse(
-            tuple([each if isinstance(each, Fetched) else _load(*each, load) for each in found])
+            tuple(
+                [
+                    each if isinstance(each, Fetched) else _load(each, request.read_committed, load)
+                    for each in found
+                ]
+            )
         )
 
     async def list_offsets(self, request: ListOffsetsRequest) -> FoundOffsets:
-        return FoundOffsets(tuple(map(self._list_offset, request.partitions)))
+        return FoundOffsets(
+            tuple(self._list_offset(each, request.read_committed) for each in request.partitions)
+        )
 
     async def epoch_ends(self, request: EpochEndRequest) -> FoundOffsets:
         return FoundOffsets(tuple(map(self._epoch_end, request.partitions)))
 
-    def _find(self, request: FetchRequest) -> tuple[list[_Found], bool]:
-        found: list[_Found] = []
+    def _find(self, request: FetchRequest) -> tuple[list[_Found | Fetched], bool]:
+        """A Fetched is an error. The flag says that there is enough to answer with."""
+        found: list[_Found | Fetched] = []
         limit, size, is_enough = min(request.max_bytes, MAX_FETCH_BYTES), 0, not request.partitions
         for position in request.partitions:
-            each = self._find_one(position, min(position.max_bytes, limit - size), is_first=not size)
+            each = self._find_one(
+                position, min(position.max_bytes, limit - size), request.read_committed, is_first=not size
+            )
             found.append(each)
             if isinstance(each, Fetched):
                 is_enough = True
-            elif piece := each[2]:
-                size += piece.size_bytes
-                is_enough |= piece.end_offset < each[0].high_watermark  # waiting would not add to it
+            elif each.piece:
+                size += each.piece.size_bytes
+                is_enough |= each.has_more
         return found, is_enough or size >= request.min_bytes
 
-    def _find_one(self, position: FetchPosition, room: int, *, is_first: bool) -> _Found:
+    def _find_one(
+        self, position: FetchPosition, room: int, read_committed: bool, *, is_first: bool
+    ) -> _Found | Fetched:
         try:
             partition, leader = self._replicas.leading(position.partition, position.leader_epoch)
             if position.topic_id not in (None, partition.topic_id):
@@ -97,14 +116,16 @@ class Reads:
                     f"{partition.id} has offsets {log.start_offset} up to {log.end_offset}, and not {offset}"
                 )
                 return Fetched(b"", None, _shown_watermark(leader), log.start_offset, error)
-            if offset >= partition.high_watermark or (room <= 0 and not is_first):
-                return partition, leader, None
-            piece = partition.slice(offset, partition.high_watermark, room)
-            return partition, leader, piece if piece and (is_first or piece.size_bytes <= room) else None
+            end_offset = partition.last_stable_offset if read_committed else partition.high_watermark
+            if offset < end_offset and (room > 0 or is_first):
+                piece = partition.slice(offset, end_offset, room)
+                if piece and (is_first or piece.size_bytes <= room):
+                    return _Found(partition, leader, piece, offset, piece.end_offset < end_offset)
+            return _Found(partition, leader, None, offset, False)
         except KafkaliteError as error:
             return Fetched(error=error)
 
-    def _list_offset(self, query: OffsetQuery) -> FoundOffset:
+    def _list_offset(self, query: OffsetQuery, read_committed: bool) -> FoundOffset:
         try:
             partition, leader = self._replicas.leading(query.partition, query.leader_epoch)
             log = partition.log
@@ -113,18 +134,21 @@ class Reads:
                 return FoundOffset(
                     log.start_offset, None, leader.state.leader_epoch if epoch is None else epoch
                 )
-            found = None
+            found, end_offset = (
+                None,
+                partition.last_stable_offset if read_committed else partition.high_watermark,
+            )
             with partition.touching_disk():
                 if query.timestamp_ms == MAX_TIMESTAMP and leader.knows_watermark:
-                    found = log.offset_of_max_timestamp(partition.high_watermark)
+                    found = log.offset_of_max_timestamp(end_offset)
                 elif query.timestamp_ms not in (LATEST, MAX_TIMESTAMP):
-                    found = log.offset_for_time(query.timestamp_ms, partition.high_watermark)
+                    found = log.offset_for_time(query.timestamp_ms, end_offset)
             if found:
                 return FoundOffset(*found, log.epoch_at(found[0]))
             if not leader.knows_watermark:
                 raise _watermark_unknown(partition, leader)
             if query.timestamp_ms == LATEST:
-                return FoundOffset(partition.high_watermark, None, leader.state.leader_epoch)
+                return FoundOffset(end_offset, None, leader.state.leader_epoch)
             return FoundOffset()
         except KafkaliteError as error:
             return FoundOffset(error=error)
@@ -143,18 +167,21 @@ class Reads:
         return FoundOffset(offset, None, epoch)
 
 
-def _load(
-    partition: Partition, leader: Leader, piece: LogSlice | None, load: Callable[[LogSlice], Records]
-) -> Fetched:
+def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Records]) -> Fetched:
+    partition, leader, piece, offset, _ = found
     high_watermark, start_offset = _shown_watermark(leader), partition.log.start_offset
+    last_stable = None if high_watermark is None else partition.last_stable_offset
     if piece:
         try:
-            return Fetched(load(piece), piece.end_offset, high_watermark, start_offset)
+            aborted = partition.log.aborted_between(offset, piece.end_offset) if read_committed else ()
+            return Fetched(
+                load(piece), piece.end_offset, high_watermark, start_offset, None, last_stable, aborted
+            )
         except OSError as error:
             return Fetched(error=partition.fail(error))
     if high_watermark is None and leader.is_short_of_replicas:
         return Fetched(error=_watermark_unknown(partition, leader))
-    return Fetched(b"", None, high_watermark, start_offset)
+    return Fetched(b"", None, high_watermark, start_offset, None, last_stable)
 
 
 def _shown_watermark(leader: Leader) -> int | None:

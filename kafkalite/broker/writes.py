@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
+from kafkalite.broker.acknowledgements import refused, settled
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import wall_ms
+from kafkalite.broker.tasks import Tasks, wall_ms
+from kafkalite.broker.transactions.participant import Participant
 from kafkalite.model.data import (
     ACKS_ALL,
     LATEST,
@@ -17,6 +20,7 @@ from kafkalite.model.data import (
     ProduceBatch,
     ProduceRequest,
     ProduceResponse,
+    ProducerId,
 )
 from kafkalite.model.errors import (
     ErrorCode,
@@ -27,47 +31,105 @@ from kafkalite.model.errors import (
     error_for,
 )
 from kafkalite.model.ids import INTERNAL_TOPICS
+from kafkalite.model.transactions import Transaction
 from kafkalite.records.admission import admit
-from kafkalite.records.batch import HEADER, read_header
+from kafkalite.records.batch import HEADER, TRANSACTIONAL, read_header
 from kafkalite.rules.first_batches import RefusedBatches
 
 
 class Writes:
-    def __init__(self, replicas: Replicas) -> None:
+    def __init__(self, replicas: Replicas, participant: Participant, tasks: Tasks) -> None:
         self._replicas = replicas
+        self._participant = participant
+        self._tasks = tasks
         self._refused = RefusedBatches()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by transactional id
 
     async def produce(self, request: ProduceRequest) -> ProduceResponse:
-        """Everything is appended before the first `await`, so requests that start in order append in order."""
-        writes = [self._append(batch, request.acks) for batch in request.batches]
-        if waiting := [write for write in writes if not write.done()]:
-            timer = asyncio.get_running_loop().call_later(request.timeout_ms / 1000, _time_out, waiting)
-            try:
-                for write in waiting:
-                    await write
-            finally:
-                timer.cancel()
-        return ProduceResponse(tuple([write.result() for write in writes]))
+        """Requests that start in order append in order: at once, or in a transaction when their turn comes."""
+        if request.transactional_id is None:
+            writes = [self._append(batch, request.acks) for batch in request.batches]
+        else:
+            writes = await asyncio.shield(
+                self._tasks.start(self._append_confirmed(request, request.transactional_id))
+            )
+        return ProduceResponse(await settled(writes, request.timeout_ms))
 
     async def delete_records(self, request: DeleteRecordsRequest) -> FoundOffsets:
         deletions = (self._delete_before(each, request.timeout_ms) for each in request.partitions)
         return FoundOffsets(tuple(await asyncio.gather(*deletions)))
 
-    def _append(self, batch: ProduceBatch, acks: int) -> asyncio.Future[Appended]:
+    async def _append_confirmed(
+        self, request: ProduceRequest, transactional_id: str
+    ) -> list[asyncio.Future[Appended]]:
+        async with self._turns.setdefault(transactional_id, asyncio.Lock()):
+            producer, partitions = self._yet_to_confirm(request)
+            # For a partition that came to need confirming while this waited.
+            refusal = error_for(
+                ErrorCode.NOT_LEADER_OR_FOLLOWER, "The partition changed; send the batch again"
+            )
+            if producer:
+                try:
+                    await self._participant.confirm(
+                        Transaction(transactional_id, producer, request.own_epoch), partitions
+                    )
+                except KafkaliteError as error:
+                    refusal, partitions = _as_produce_error(error), []
+            confirmed = {partition.id: producer for partition in partitions}
+            return [
+                self._append(each, request.acks, confirmed.get(each.partition), refusal)
+                for each in request.batches
+            ]
+
+    def _yet_to_confirm(self, request: ProduceRequest) -> tuple[ProducerId | None, list[Partition]]:
+        producer, partitions = None, []
+        for batch in request.batches:
+            partition = self._replicas.partitions.get(batch.partition)
+            if (
+                partition
+                and partition.leader
+                and len(batch.records) >= HEADER.size
+                and partition.id.topic not in INTERNAL_TOPICS
+            ):
+                header = read_header(batch.records)
+                writer = ProducerId(header.producer_id, header.producer_epoch)
+                if header.attributes & TRANSACTIONAL and not partition.log.producers.has_open(
+                    writer.id, writer.epoch
+                ):
+                    producer = producer or writer
+                    partitions += [partition] if writer == producer else []
+        return producer, partitions
+
+    def _append(
+        self,
+        batch: ProduceBatch,
+        acks: int,
+        confirmed: ProducerId | None = None,
+        refusal: KafkaliteError | None = None,
+    ) -> asyncio.Future[Appended]:
+        """`refusal` is for a batch that would open a transaction of any producer but the confirmed one."""
         try:
             if acks not in (0, 1, ACKS_ALL):
                 raise error_for(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {acks}")
             _refuse_internal(batch.partition.topic)
             partition, _ = self._replicas.leading(batch.partition)
             header, records = admit(batch.records, partition.log.config, wall_ms())
-            self._refused.admit(batch.partition, header, known=header.producer_id in partition.log.producers)
+            producers = partition.log.producers
+            if (
+                header.attributes & TRANSACTIONAL
+                and confirmed != ProducerId(header.producer_id, header.producer_epoch)
+                and not producers.has_open(header.producer_id, header.producer_epoch)
+                and not producers.check(header)
+            ):
+                raise refusal or error_for(
+                    ErrorCode.INVALID_TXN_STATE, "A transactional batch needs a transactional id"
+                )
+            self._refused.admit(batch.partition, header, known=header.producer_id in producers)
             return partition.append(records, header, acks)
         except KafkaliteError as error:
             if isinstance(error, UnavailableError | UnknownTopicError) and len(batch.records) >= HEADER.size:
                 self._refused.on_refusal(batch.partition, read_header(batch.records))
-            refused: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
-            refused.set_result(Appended(error=error.with_traceback(None)))
-            return refused
+            return refused(error)
 
     async def _delete_before(self, target: PartitionOffset, timeout_ms: int) -> FoundOffset:
         """Answers once the whole ISR has deleted, so that a failover cannot bring the records back."""
@@ -116,13 +178,15 @@ async def _until(partition: Partition, condition: Callable[[], bool], timeout_ms
         raise error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {partition.id}")
 
 
+def _as_produce_error(error: KafkaliteError) -> KafkaliteError:
+    """A producer expects a leader's errors, and not a coordinator's."""
+    if error.code == ErrorCode.PRODUCER_FENCED:
+        return error_for(ErrorCode.INVALID_PRODUCER_EPOCH, str(error))
+    if isinstance(error, UnavailableError) and error.code != ErrorCode.NOT_LEADER_OR_FOLLOWER:
+        return error_for(ErrorCode.NOT_ENOUGH_REPLICAS, str(error))
+    return error
+
+
 def _refuse_internal(topic: str) -> None:
     if topic in INTERNAL_TOPICS:
         raise error_for(ErrorCode.INVALID_TOPIC_EXCEPTION, f"Only brokers write to {topic}")
-
-
-def _time_out(writes: list[asyncio.Future[Appended]]) -> None:
-    error = error_for(ErrorCode.REQUEST_TIMED_OUT, "The in-sync replicas did not store the batch in time")
-    for write in writes:
-        if not write.done():
-            write.set_result(Appended(error=error))

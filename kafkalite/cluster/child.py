@@ -17,7 +17,7 @@ from kafkalite.cluster.channel import answer
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.faults import Fault
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.model.ids import TopicPartition
 from kafkalite.server import Server, prepare_process
 
 
@@ -31,10 +31,9 @@ class Controls:
         return self._broker.membership.incarnation
 
     def knows(self, incarnations: set[str]) -> bool:
-        view, config = self._broker.view, self._broker.config
-        factor = config.replication_factor(config.offsets_topic_replication_factor)
-        return incarnations <= {broker.incarnation for broker in view.brokers.values()} and (
-            set(INTERNAL_TOPICS) <= view.topics.keys() or factor > len(incarnations)
+        view, factors = self._broker.view, self._broker.config.internal_replication_factors()
+        return incarnations <= {broker.incarnation for broker in view.brokers.values()} and all(
+            name in view.topics for name, factor in factors.items() if factor <= len(incarnations)
         )
 
     def controller_epoch(self) -> int | None:

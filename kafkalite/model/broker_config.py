@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from kafkalite.model.errors import ConfigError
+from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from kafkalite.model.metadata import Endpoint
 from kafkalite.model.settings import (
     boolean,
@@ -62,7 +63,6 @@ WITHOUT_EFFECT = (
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
     "transaction.state.log.min.isr",
-    "transaction.state.log.replication.factor",
 )
 
 # Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
@@ -170,6 +170,15 @@ class BrokerConfig:
     group_min_session_timeout_ms: int = setting(500, integer(1), "The shortest session a member may ask for.")
     group_max_session_timeout_ms: int = setting(1_800_000, integer(1), "The longest.")
     group_max_size: int = setting(10_000, integer(1, INT32), "The most members in a group.")
+    transaction_state_log_replication_factor: int | None = setting(
+        None, integer(1, 32767), "Of `__transaction_state`, when it is created. Unset, that of the offsets."
+    )
+    transaction_max_timeout_ms: int = setting(
+        900_000, integer(1, INT32), "The longest that a transaction may ask to last."
+    )
+    transactional_id_expiration_ms: int = setting(
+        7 * DAY_MS, integer(1), "How long an idle transactional id is remembered."
+    )
 
     topic_defaults: TopicConfig = field(default_factory=TopicConfig)
     properties: dict[str, str] = field(default_factory=dict)  # those that were set, by their main names
@@ -188,6 +197,13 @@ class BrokerConfig:
 
     def replication_factor(self, configured: int | None) -> int:
         return configured or min(3, self.cluster_size or 3)
+
+    def internal_replication_factors(self) -> dict[str, int]:
+        offsets = self.replication_factor(self.offsets_topic_replication_factor)
+        return {
+            OFFSETS_TOPIC: offsets,
+            TRANSACTIONS_TOPIC: self.transaction_state_log_replication_factor or offsets,
+        }
 
     def _with_listeners_resolved(self) -> Self:
         protocols = dict(self.listener_security_protocol_map)

@@ -64,9 +64,6 @@ def missing_internal_topics(
     existing: Collection[str], config: BrokerConfig, roster: Roster
 ) -> list[CreateTopicRequest]:
     """Each still needs an id. None is made before there are brokers for all its replicas."""
-    factor = config.replication_factor(config.offsets_topic_replication_factor)
-    if len(roster.known) < max(factor, config.cluster_size or 1):
-        return []
     properties = {
         "cleanup.policy": "compact",
         "compression.type": "producer",
@@ -74,8 +71,8 @@ def missing_internal_topics(
     }
     return [
         CreateTopicRequest(name, "", config.offsets_topic_num_partitions, factor, config=properties)
-        for name in INTERNAL_TOPICS
-        if name not in existing
+        for name, factor in config.internal_replication_factors().items()
+        if name not in existing and len(roster.known) >= max(factor, config.cluster_size or 1)
     ]
 
 

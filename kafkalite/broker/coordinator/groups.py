@@ -5,27 +5,35 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kafkalite.broker.coordinator.runtime import Runtime
+from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.transactions.participant import Append, Participant
 from kafkalite.broker.view import View
 from kafkalite.model import groups
+from kafkalite.model.admin import PartitionOutcomes
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import ErrorCode, KafkaliteError
+from kafkalite.model.data import Appended
+from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.model.ids import OFFSETS_TOPIC
 from kafkalite.model.metadata import BrokerMetadata
+from kafkalite.model.transactions import CommitTransactionOffsetsRequest
 from kafkalite.random_id import random_id
+from kafkalite.rules.effects import Ended
 from kafkalite.rules.groups.groups import Groups, Join
 
 
 class GroupCoordinator:
-    def __init__(self, config: BrokerConfig, view: View, replicas: Replicas, tasks: Tasks) -> None:
+    def __init__(
+        self, config: BrokerConfig, view: View, replicas: Replicas, participant: Participant
+    ) -> None:
+        self._participant = participant
+        participant.marker_writers[OFFSETS_TOPIC] = self._write_marker
         self._runtime = Runtime(
             OFFSETS_TOPIC,
-            lambda: Groups(config, view.topics),
+            lambda _: Groups(config, view.topics),
             config.offsets_commit_timeout_ms,
             view,
             replicas,
-            tasks,
         )
         self.handlers: dict[type, Callable[[Any], Awaitable[Any]]] = {
             groups.FindCoordinatorRequest: self._find,
@@ -37,6 +45,7 @@ class GroupCoordinator:
             groups.FetchOffsetsRequest: self._ask,
             groups.DescribeGroupRequest: self._ask,
             groups.CommitOffsetsRequest: self._write,
+            CommitTransactionOffsetsRequest: self._commit_in_transaction,
             groups.DeleteOffsetsRequest: self._write,
             groups.DeleteGroupRequest: self._write,
         }
@@ -59,13 +68,19 @@ class GroupCoordinator:
         return self._runtime.shard(request.group_id).ask(Join(request, random_id()), writes=True)
 
     async def _list(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
-        async def list_one(index: int) -> groups.ListedGroups:
-            try:
-                shard = self._runtime.shards.get(index)
-                return await shard.ask(request) if shard else groups.ListedGroups(())
-            except KafkaliteError as error:
-                return groups.ListedGroups((), None if error.code == ErrorCode.NOT_COORDINATOR else error)
+        parts, error = await self._runtime.ask_each(request)
+        return groups.ListedGroups(tuple(group for part in parts for group in part.groups), error)
 
-        parts = await asyncio.gather(*map(list_one, self._runtime.shards))
-        listed = tuple(group for part in parts for group in part.groups)
-        return groups.ListedGroups(listed, next((part.error for part in parts if part.error), None))
+    async def _commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
+        shard = self._runtime.shard(request.group_id)
+        try:
+            await self._participant.confirm(request.transaction, [shard.partition])
+        except UnavailableError as error:
+            raise error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, str(error)) from None
+        return await shard.ask(request, writes=True)
+
+    def _write_marker(self, partition: Partition, ended: Ended, append: Append) -> asyncio.Future[Appended]:
+        shard = self._runtime.shards[partition.id.partition]
+        written = shard.write_marker(ended, append)
+        shard.tell(lambda machine, now: machine.on_marker(ended, now))
+        return written

@@ -1,16 +1,17 @@
 """A coordinator's writes to its partition, from decided to committed."""
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import steady_ms, wall_ms
-from kafkalite.model.data import ACKS_ALL
+from kafkalite.model.data import ACKS_ALL, Appended
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, error_for
 from kafkalite.records.batch import read_header
-from kafkalite.records.builder import BatchBuilder
-from kafkalite.rules.groups.effects import Record, Sequel, Store
+from kafkalite.records.builder import BatchBuilder, stamp_producer
+from kafkalite.rules.effects import Ended, Record, Sequel, Store
 
 _BATCH_BYTES = 512 << 10  # a larger record gets a batch of its own, whatever max.message.bytes is
 
@@ -26,7 +27,7 @@ class Journal:
         self,
         partition: Partition,
         timeout_ms: int,
-        replay: Callable[[Record], None],
+        replay: Callable[[Record | Ended], None],
         report: Callable[[Sequel, KafkaliteError | None], None],
     ) -> None:
         assert partition.leader
@@ -34,10 +35,10 @@ class Journal:
         self._timeout_ms = timeout_ms
         self._replay, self._report = replay, report
         self._loop = asyncio.get_running_loop()
-        self._unwritten: list[Record] = []
+        self._unwritten: list[Store] = []
         # This is the partition's only writer, so a record's offset is known as soon as it is decided.
         self._end_offset = partition.log.end_offset
-        self._uncommitted: deque[tuple[int, Sequence[Record]]] = deque()  # each with its end offset
+        self._uncommitted: deque[tuple[int, Sequence[Record | Ended]]] = deque()  # each with its end offset
         self._unreported: deque[tuple[int, int, Sequel]] = deque()  # and its deadline
         self._flushing: asyncio.Handle | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -50,12 +51,25 @@ class Journal:
 
     def write(self, store: Store) -> None:
         """All that is decided in one pass of the event loop shares a batch."""
-        self._unwritten += store.records
+        self._unwritten.append(store)
         self._end_offset += len(store.records)
         self._uncommitted.append((self._end_offset, store.records))
         if store.sequel:
             self._unreported.append((self._end_offset, steady_ms() + self._timeout_ms, store.sequel))
         self._flush_soon()
+
+    def write_marker(
+        self, ended: Ended, append: Callable[[], asyncio.Future[Appended]]
+    ) -> asyncio.Future[Appended]:
+        """It follows all that has been decided. If that cannot be written yet, neither can the marker."""
+        self._append_unwritten()
+        if self._partition.leader is not self._leader:
+            raise self._partition.offline_error()
+        written = append()
+        self._end_offset += 1
+        self._uncommitted.append((self._end_offset, [ended]))
+        self._flush_soon()
+        return written
 
     def on_commit(self) -> None:
         """The watermark or the ISR has changed."""
@@ -81,16 +95,22 @@ class Journal:
 
     def _flush(self) -> None:
         self._flushing = None
+        self._append_unwritten()
+        if self._partition.leader is self._leader:
+            self.on_commit()
+            self._watch_deadline()
+
+    def _append_unwritten(self) -> None:
         if self._leader.takes_acks_all:
-            records, self._unwritten = self._unwritten, []
+            stores, self._unwritten = self._unwritten, []
             try:
-                for batch in _batches(records):
-                    self._partition.append(batch, read_header(batch), ACKS_ALL)
+                for producer, run in itertools.groupby(stores, key=lambda store: store.producer):
+                    for batch in _batches([record for store in run for record in store.records]):
+                        if producer:
+                            stamp_producer(batch, producer.id, producer.epoch, -1, transactional=True)
+                        self._partition.append(batch, read_header(batch), ACKS_ALL)
             except UnavailableError:
                 assert self._partition.leader is None  # the disk failed, which has ended the coordinator
-                return
-        self.on_commit()
-        self._watch_deadline()
 
     def _watch_deadline(self) -> None:
         if self._unreported and self._timer is None:

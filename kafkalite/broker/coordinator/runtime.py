@@ -1,18 +1,21 @@
 """Runs a state machine on each partition of an internal topic that this broker leads."""
 
+import asyncio
 import functools
 from collections.abc import Callable
-from typing import Generic
+from typing import Generic, TypeVar
 
-from kafkalite.broker.coordinator.shard import M, Shard, not_coordinator
+from kafkalite.broker.coordinator.shard import M, Shard, Worker, not_coordinator
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.view import View
 from kafkalite.model.control import PartitionState
-from kafkalite.model.errors import ErrorCode, error_for
+from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.model.ids import coordinator_partition
 from kafkalite.model.metadata import BrokerMetadata
+from kafkalite.model.request import Request
+
+R = TypeVar("R")
 
 MAX_ID_BYTES = 32767  # what a record's key can hold
 
@@ -21,18 +24,18 @@ class Runtime(Generic[M]):
     def __init__(
         self,
         topic: str,
-        new_machine: Callable[[], M],
+        new_machine: Callable[[int], M],  # for a leader epoch
         write_timeout_ms: int,
         view: View,
         replicas: Replicas,
-        tasks: Tasks,
+        worker: Worker | None = None,
     ) -> None:
         self.shards: dict[int, Shard[M]] = {}
         self._topic = topic
         self._view = view
         self._new_machine = new_machine
         self._write_timeout_ms = write_timeout_ms
-        self._tasks = tasks
+        self._worker = worker
         replicas.on_leadership.append(self._on_leadership)
 
     def find(self, id: str) -> BrokerMetadata:
@@ -47,6 +50,21 @@ class Runtime(Generic[M]):
             raise not_coordinator(self._topic, index)
         return self.shards[index]
 
+    async def ask_each(self, request: Request[R]) -> tuple[list[R], KafkaliteError | None]:
+        """The answers of all this broker's machines, and why any that it still has gave none."""
+        answers: list[R] = []
+        errors: list[KafkaliteError] = []
+
+        async def ask(index: int) -> None:
+            try:
+                if shard := self.shards.get(index):
+                    answers.append(await shard.ask(request))
+            except KafkaliteError as error:
+                errors.append(error)
+
+        await asyncio.gather(*map(ask, self.shards))
+        return answers, next((error for error in errors if error.code != ErrorCode.NOT_COORDINATOR), None)
+
     def _state(self, id: str) -> PartitionState:
         if (topic := self._view.topics.get(self._topic)) is None:
             raise error_for(
@@ -60,7 +78,10 @@ class Runtime(Generic[M]):
         if topic == self._topic:
             if partition.leader:
                 self.shards[index] = Shard(
-                    partition, self._new_machine(), self._write_timeout_ms, self._tasks
+                    partition,
+                    self._new_machine(partition.state.leader_epoch),
+                    self._write_timeout_ms,
+                    self._worker,
                 )
             else:
                 self.shards.pop(index).close()

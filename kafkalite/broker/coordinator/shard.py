@@ -1,27 +1,33 @@
 """One state machine on one partition that this broker leads: it is loaded, then asked, then closed."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, Protocol, TypeVar
 
 from kafkalite.broker.coordinator.journal import Journal
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
+from kafkalite.model.data import Appended
 from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, UnavailableError, error_for
 from kafkalite.model.request import Request
+from kafkalite.records.batch import CONTROL, TRANSACTIONAL, BatchHeader, batches
 from kafkalite.records.reader import read_records
-from kafkalite.rules.groups.effects import Answer, Caller, Effect, Headers, Now, Record, Sequel, Store
+from kafkalite.records.transactions import read_marker
+from kafkalite.rules.effects import Answer, Caller, Effect, Ended, Headers, Now, Record, Sequel, Store, Work
 
 _CHUNK_BYTES = 128 << 10
 _LOAD_PATIENCE_S = 1
 
 
 class Machine(Protocol):
-    def load(self, key: bytes, value: bytes | None, headers: Headers) -> None:
+    def load(self, key: bytes, value: bytes | None, headers: Headers, producer_id: int | None) -> None:
         """A record of an earlier epoch. One that a later record replaces may be left out."""
 
-    def replay(self, record: Record) -> None:
-        """A record of its own is committed."""
+    def load_marker(self, ended: Ended) -> None: ...
+
+    def replay(self, record: Record | Ended) -> None:
+        """A record of its own, or a marker, is committed."""
 
     def on_loaded(self, now: Now) -> list[Effect]: ...
     def on_request(self, request: Request[Any], caller: Caller, now: Now) -> list[Effect]: ...
@@ -31,22 +37,27 @@ class Machine(Protocol):
 
 M = TypeVar("M", bound=Machine)
 R = TypeVar("R")
+Worker = Callable[[Any], Awaitable[None]]
 
 
 class Shard(Generic[M]):
     """State changes only in plain calls, never in a caller's task, so cancelling that changes nothing."""
 
-    def __init__(self, partition: Partition, machine: M, write_timeout_ms: int, tasks: Tasks) -> None:
+    def __init__(
+        self, partition: Partition, machine: M, write_timeout_ms: int, worker: Worker | None
+    ) -> None:
         assert partition.leader
-        self._partition, self._leader = partition, partition.leader
+        self.partition, self._leader = partition, partition.leader
         self._machine = machine
+        self._worker = worker
+        self._tasks = Tasks()
         self._journal = Journal(partition, write_timeout_ms, machine.replay, self._on_written)
         self._loop = asyncio.get_running_loop()
         self._is_serving = False
         self._callers: set[asyncio.Future[Any]] = set()
         self._early: dict[asyncio.Future[Any], tuple[Request[Any], bool]] = {}  # in order of arrival
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
-        self._loading = tasks.start(self._load()) if partition.log.size_bytes else None
+        self._loading = self._tasks.start(self._load()) if partition.log.size_bytes else None
         partition.on_commit.add(self._on_commit)
         self._on_commit()
 
@@ -72,27 +83,31 @@ class Shard(Generic[M]):
         if self._is_serving:
             self._perform(event(self._machine, _now()))
 
+    def write_marker(
+        self, ended: Ended, append: Callable[[], asyncio.Future[Appended]]
+    ) -> asyncio.Future[Appended]:
+        if not self._is_serving:
+            raise error_for(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, f"{self.partition.id} is being loaded")
+        return self._journal.write_marker(ended, append)
+
     def close(self) -> None:
-        self._partition.on_commit.discard(self._on_commit)
+        self.partition.on_commit.discard(self._on_commit)
         self._journal.close()
-        if self._loading:
-            self._loading.cancel()
+        self._tasks.cancel()
         for timer in self._timers.values():
             timer.cancel()
         for caller in self._callers:
-            _answer(caller, not_coordinator(self._partition.id.topic, self._partition.id.partition))
+            _answer(caller, not_coordinator(self.partition.id.topic, self.partition.id.partition))
 
     async def _load(self) -> None:
         """To the log's end: the last leader may have acknowledged more than this replica's watermark."""
-        partition, log = self._partition, self._partition.log
+        partition, log = self.partition, self.partition.log
         offset = log.start_offset
         try:
             while chunk := partition.slice(offset, log.end_offset, _CHUNK_BYTES):
                 with partition.touching_disk():
                     data = chunk.read()
-                latest = {record.key: record for record in read_records(data, *partition.id, offset)}
-                for record in latest.values():
-                    self._machine.load(record.key, record.value, record.headers)
+                self._load_chunk(data, offset)
                 offset = chunk.end_offset
                 await asyncio.sleep(0)
         except InvalidRecordError as error:
@@ -103,8 +118,30 @@ class Shard(Generic[M]):
             self._loading = None
             self._on_commit()
 
+    def _load_chunk(self, data: bytes, offset: int) -> None:
+        def kind(batch: tuple[BatchHeader, memoryview]) -> tuple[int | None, int]:
+            header = batch[0]
+            return (
+                header.producer_id if header.attributes & TRANSACTIONAL else None,
+                header.attributes & CONTROL,
+            )
+
+        for (producer_id, is_control), run in itertools.groupby(batches(data), kind):
+            if producer_id is not None and is_control:
+                for marker in filter(None, (read_marker(batch) for _, batch in run)):
+                    self._machine.load_marker(Ended(producer_id, marker.commit))
+            else:
+                records = read_records(b"".join(batch for _, batch in run), *self.partition.id, offset)
+                for record in {record.key: record for record in records}.values():
+                    self._machine.load(record.key, record.value, record.headers, producer_id)
+
+    async def _work(self, work: Work) -> None:
+        assert self._worker
+        await self._worker(work.job)
+        self._on_written(work.sequel, None)
+
     def _on_commit(self) -> None:
-        if self._partition.leader is not self._leader:
+        if self.partition.leader is not self._leader:
             return
         if self._is_serving:
             self._journal.on_commit()
@@ -118,7 +155,7 @@ class Shard(Generic[M]):
     def _give_up(self, caller: asyncio.Future[Any]) -> None:
         if self._early.pop(caller, None):
             doing = "loading" if self._loading else "waiting for the in-sync replicas of"
-            message = f"The new coordinator is {doing} {self._partition.id}"
+            message = f"The new coordinator is {doing} {self.partition.id}"
             _answer(caller, error_for(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, message))
 
     def _decide(self, request: Request[Any], caller: asyncio.Future[Any], writes: bool) -> None:
@@ -140,6 +177,8 @@ class Shard(Generic[M]):
                 _answer(effect.caller, effect.value)
             elif isinstance(effect, Store):
                 self._journal.write(effect)
+            elif isinstance(effect, Work):
+                self._tasks.start(self._work(effect))
             else:
                 if timer := self._timers.pop(effect.key, None):
                     timer.cancel()

@@ -8,6 +8,7 @@ failed write. A client that writes and closes at once makes the reply fail, and 
 """
 
 import asyncio
+import itertools
 import logging
 import socket
 from collections import deque
@@ -34,6 +35,7 @@ _MAX_UNSENT_BYTES = 1 << 20
 
 _READS_PER_TURN = 4
 _HTTP2_PREFACE = b"PRI * HTTP/2"
+_numbers = itertools.count(1)
 
 
 class _Exchange:
@@ -87,6 +89,7 @@ class Connection:
     ) -> None:
         self._broker = broker
         self._listener = listener
+        self._number = next(_numbers)
         self._socket = peer
         self._address = address
         self._on_close = on_close
@@ -196,6 +199,7 @@ class Connection:
                     self._address[0],
                     header.request_api_version,
                     header.client_id,
+                    self._number,
                 )
                 exchange = _Exchange(self, key, len(body), begin(call, key, header.correlation_id, body))
                 in_flight.append(exchange)

@@ -9,7 +9,7 @@ from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.model.groups import DescribedGroup, DescribedMember, Joined, JoinedMember, Synced
 from kafkalite.model.request import Done
 from kafkalite.model.topic_config import MAX_BATCH_BYTES
-from kafkalite.rules.groups.effects import Caller, Turn
+from kafkalite.rules.effects import Caller, Turn
 from kafkalite.rules.groups.members import Member, Members, unknown_member
 from kafkalite.rules.groups.records import GroupRecord, StoredGroup
 

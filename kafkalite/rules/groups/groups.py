@@ -12,14 +12,16 @@ from kafkalite.model.control import Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.request import Done, Request
+from kafkalite.model.transactions import CommitTransactionOffsetsRequest
+from kafkalite.rules.effects import Caller, Effect, Ended, Headers, Now, Record, Sequel, Turn
 from kafkalite.rules.groups import membership
-from kafkalite.rules.groups.effects import Caller, Effect, Headers, Now, Record, Sequel, Turn
 from kafkalite.rules.groups.group import Group, State
 from kafkalite.rules.groups.members import unknown_member
 from kafkalite.rules.groups.offsets import Offsets
 from kafkalite.rules.groups.records import (
     GroupRecord,
     OffsetRecord,
+    PendingOffset,
     StoredGroup,
     StoredOffset,
     decode,
@@ -27,6 +29,7 @@ from kafkalite.rules.groups.records import (
 )
 
 _EXPIRY = "expiry"
+_Commit = model.CommitOffsetsRequest | CommitTransactionOffsetsRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +48,29 @@ class Groups:
         self._offsets = Offsets(topics)
         self._loaded: dict[str, StoredGroup | None] = {}
 
-    def load(self, key: bytes, value: bytes | None, headers: Headers) -> None:
+    def load(self, key: bytes, value: bytes | None, headers: Headers, producer_id: int | None = None) -> None:
         record = decode(key, value, headers)
         if isinstance(record, GroupRecord):
             self._loaded[record.group_id] = record.value
-        self.replay(record)
+        else:
+            self._offsets.load(record if producer_id is None else PendingOffset(producer_id, record))
 
-    def replay(self, record: Record) -> None:
+    def load_marker(self, ended: Ended) -> None:
+        self._offsets.load(ended)
+
+    def replay(self, record: Record | Ended) -> None:
         """A live group is ahead of its record, which it wrote itself."""
-        if isinstance(record, OffsetRecord):
+        if isinstance(record, OffsetRecord | PendingOffset | Ended):
             self._offsets.replay(record)
+
+    def on_marker(self, ended: Ended, now: Now) -> list[Effect]:
+        """It has been appended, and will be replayed like a record."""
+        self._offsets.decide(ended)
+        return []
 
     def on_loaded(self, now: Now) -> list[Effect]:
         effects = self._turn.begin(now)
-        self._offsets.on_loaded()
-        for group_id in self._offsets.latest:
+        for group_id in [*self._offsets.latest, *sorted(self._offsets.pending_groups())]:
             self._keep(self._found_or_new(group_id))
         for group_id, stored in self._loaded.items():
             if stored:
@@ -116,11 +127,12 @@ class Groups:
         group = self._group_of(request.group_id, request.member_id or request.instance_id)
         membership.leave(group, request, caller)
 
-    def _commit(self, request: model.CommitOffsetsRequest, caller: Caller) -> None:
+    def _commit(self, request: _Commit, caller: Caller) -> None:
         unknown = [self._unknown(each.partition) for each in request.offsets]
         refusal = None if all(unknown) else self._refusal_of_commit(request)
         if refusal and not any(unknown):
             raise refusal
+        producer = None if isinstance(request, model.CommitOffsetsRequest) else request.transaction.producer
         records, outcomes, now_ms = [], [], self._turn.now.wall_ms
         for each, missing in zip(request.offsets, unknown, strict=True):
             error = missing or refusal or (self._too_long(each.metadata) if each.metadata else None)
@@ -128,15 +140,21 @@ class Groups:
             if error is None:
                 topic_id = self._topics[each.partition.topic].id
                 stored = StoredOffset(each.offset, each.leader_epoch, each.metadata, now_ms, topic_id)
-                records.append(self._offsets.decide(request.group_id, each.partition, stored))
-        self._turn.store_then_answer(records, caller, PartitionOutcomes(tuple(outcomes)))
+                record = OffsetRecord(request.group_id, each.partition, stored)
+                change = record if producer is None else PendingOffset(producer.id, record)
+                self._offsets.decide(change)
+                records.append(change)
+        self._turn.store_then_answer(records, caller, PartitionOutcomes(tuple(outcomes)), producer)
 
-    def _refusal_of_commit(self, request: model.CommitOffsetsRequest) -> KafkaliteError | None:
+    def _refusal_of_commit(self, request: _Commit) -> KafkaliteError | None:
         if request.group_id not in self.groups and request.member and request.member.generation >= 0:
             return error_for(ErrorCode.ILLEGAL_GENERATION, f"There is no group {request.group_id!r}: join it")
         self._keep(group := self._found_or_new(request.group_id))
         try:
-            membership.admit_commit(group, request.member)
+            if isinstance(request, model.CommitOffsetsRequest):
+                membership.admit_commit(group, request.member)
+            elif request.member:  # its generation fences it, whatever state the group is in (KIP-447)
+                membership.current_member(group, request.member)
         except KafkaliteError as error:
             return error.with_traceback(None)
         return None
@@ -181,7 +199,8 @@ class Groups:
     def _expire(self) -> None:
         before_ms = self._turn.now.wall_ms - self._config.offsets_retention_minutes * 60_000
         records: list[Record] = []
-        for group in list(self.groups.values()):
+        pending = self._offsets.pending_groups()
+        for group in [each for each in self.groups.values() if each.id not in pending]:
             records += self._offsets.delete_expired(group, before_ms)
             if group.state is State.EMPTY and not group.pending and group.id not in self._offsets.latest:
                 records += self._bury(group)
@@ -195,7 +214,7 @@ class Groups:
             group.drop_pending(member_id)
         group.move_to(State.DEAD)
         del self.groups[group.id]
-        offsets = self._offsets.delete(group.id, self._offsets.latest.get(group.id, ()))
+        offsets = self._offsets.delete(group.id)
         return [*offsets, GroupRecord(group.id, None)]
 
     def _found_or_new(self, group_id: str) -> Group:
@@ -239,6 +258,7 @@ _HANDLERS: dict[type, Callable[[Groups, Any, Caller], None]] = {
     model.HeartbeatRequest: Groups._heartbeat,
     model.LeaveGroupRequest: Groups._leave,
     model.CommitOffsetsRequest: Groups._commit,
+    CommitTransactionOffsetsRequest: Groups._commit,
     model.FetchOffsetsRequest: Groups._fetch,
     model.DeleteOffsetsRequest: Groups._delete_offsets,
     model.DescribeGroupRequest: Groups._describe,

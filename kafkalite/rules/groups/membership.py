@@ -14,7 +14,7 @@ from kafkalite.model.groups import (
     SyncGroupRequest,
 )
 from kafkalite.model.request import Done
-from kafkalite.rules.groups.effects import Caller
+from kafkalite.rules.effects import Caller
 from kafkalite.rules.groups.group import Group, State, Timer
 from kafkalite.rules.groups.members import Member, fenced
 from kafkalite.rules.groups.records import MAX_TEXT_BYTES, fits

@@ -9,7 +9,7 @@ from kafkalite.model.consumer_protocol import Subscription, encode_subscription
 from kafkalite.model.control import PartitionState, Topic
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.ids import TopicPartition
-from kafkalite.rules.groups.effects import Answer, Now, Store
+from kafkalite.rules.effects import Answer, Now, Store
 from kafkalite.rules.groups.groups import Groups, Join
 
 SESSION_MS = 10_000

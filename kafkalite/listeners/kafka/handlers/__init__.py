@@ -14,6 +14,7 @@ from kafkalite.listeners.kafka.handlers import (
     produce,
     replicas,
     topics,
+    transactions,
 )
 from kafkalite.listeners.kafka.handlers.call import Call
 from kafkalite.listeners.kafka.messages import APIS
@@ -27,7 +28,18 @@ Handler = Callable[[Call, Any], Coroutine[Any, Any, Any]]
 
 HANDLERS: dict[int, Handler] = {
     api.key: handler
-    for module in (produce, fetch, cluster, membership, offsets, groups, topics, configs, replicas)
+    for module in (
+        produce,
+        fetch,
+        cluster,
+        membership,
+        offsets,
+        groups,
+        topics,
+        configs,
+        replicas,
+        transactions,
+    )
     for api, handler in module.HANDLERS.items()
 }
 

@@ -26,6 +26,7 @@ class Call:
     client_host: str
     version: int
     client_id: str | None
+    connection: int  # its number: a later connection has a higher one
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:

@@ -44,13 +44,15 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
         for topic in request.topics
         for each in topic.partitions
     ]
-    asked = data.FetchRequest(tuple(positions), request.max_wait_ms, request.max_bytes, request.min_bytes)
+    read_committed = request.isolation_level == _READ_COMMITTED
+    asked = data.FetchRequest(
+        tuple(positions), request.max_wait_ms, request.max_bytes, request.min_bytes, read_committed
+    )
     fetched: Iterator[data.Fetched]
     try:
         fetched = iter((await call.broker.fetch(asked, load)).partitions)
     except KafkaliteError as error:
         fetched = repeat(data.Fetched(error=error))
-    aborted: list[wire.AbortedTransaction] | None = [] if request.isolation_level == _READ_COMMITTED else None
 
     def partition(index: int, found: data.Fetched) -> wire.PartitionData:
         if found.error:
@@ -63,13 +65,16 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
                 if code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
                 else None,  # as Kafka does
             )
-        high_watermark = or_unset(found.high_watermark)
+        aborted = [
+            wire.AbortedTransaction(producer_id=each.producer_id, first_offset=each.first_offset)
+            for each in found.aborted
+        ]
         return wire.PartitionData(
             partition_index=index,
-            high_watermark=high_watermark,
-            last_stable_offset=high_watermark,  # no transaction is ever open
+            high_watermark=or_unset(found.high_watermark),
+            last_stable_offset=or_unset(found.last_stable_offset),
             log_start_offset=or_unset(found.log_start_offset),
-            aborted_transactions=aborted,
+            aborted_transactions=aborted if read_committed else None,
             records=found.records,
         )
 
@@ -100,7 +105,9 @@ async def list_offsets(call: Call, request: wire.ListOffsetsRequest) -> wire.Lis
         for topic in request.topics
         for each in topic.partitions
     )
-    results = each_found(await call.ask(data.ListOffsetsRequest(queries)))
+    results = each_found(
+        await call.ask(data.ListOffsetsRequest(queries, request.isolation_level == _READ_COMMITTED))
+    )
     lowest_known = data.MAX_TIMESTAMP if call.version >= 7 else data.EARLIEST
 
     def partition(asked: wire.ListOffsetsPartition) -> wire.ListOffsetsPartitionResponse:

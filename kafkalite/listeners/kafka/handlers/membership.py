@@ -1,23 +1,28 @@
 """FindCoordinator, JoinGroup, SyncGroup, Heartbeat and LeaveGroup."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, message_of, or_unset
-from kafkalite.listeners.kafka.handlers.produce import NO_TRANSACTIONS
 from kafkalite.listeners.kafka.messages import membership as wire
 from kafkalite.model import groups
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
+from kafkalite.model.metadata import BrokerMetadata
+from kafkalite.model.request import Request
+from kafkalite.model.transactions import FindTransactionCoordinatorRequest
 
-_GROUP, _TRANSACTION = 0, 1
+_FINDERS: dict[int, Callable[[str], Request[BrokerMetadata]]] = {
+    0: groups.FindCoordinatorRequest,
+    1: FindTransactionCoordinatorRequest,
+}
 _ERRORS_OF_A_MEMBER = (ErrorCode.NONE, ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FENCED_INSTANCE_ID)
 
 
 async def find_coordinator(call: Call, request: wire.FindCoordinatorRequest) -> wire.FindCoordinatorResponse:
-    if request.key_type == _GROUP:
+    found: BrokerMetadata | KafkaliteError
+    if request.key_type in _FINDERS:
         await call.broker.await_failover()
-        found = await call.ask(groups.FindCoordinatorRequest(request.key))
-    elif request.key_type == _TRANSACTION:
-        found = NO_TRANSACTIONS
+        found = await call.ask(_FINDERS[request.key_type](request.key))
     else:
         found = InvalidRequestError(f"There is no coordinator for keys of type {request.key_type}")
     if not isinstance(found, KafkaliteError):

@@ -1,20 +1,26 @@
 """OffsetCommit, OffsetFetch and OffsetDelete."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
 from kafkalite.listeners.kafka.messages import offsets as wire
+from kafkalite.listeners.kafka.messages.transactions import TxnOffsetCommitRequest
 from kafkalite.model import groups
-from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.admin import PartitionOutcomes
+from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import TopicPartition
 
+_Commit = wire.OffsetCommitRequest | TxnOffsetCommitRequest
 
-async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
-    member = groups.Membership(
-        request.member_id, request.generation_id_or_member_epoch, request.group_instance_id
-    )
-    is_member = member.generation >= 0 or member.member_id or member.instance_id is not None
-    offsets = tuple(
+
+def member_of(member_id: str, generation: int, instance_id: str | None) -> groups.Membership | None:
+    is_member = generation >= 0 or member_id or instance_id is not None
+    return groups.Membership(member_id, generation, instance_id) if is_member else None
+
+
+def offsets_of(request: _Commit) -> tuple[groups.CommittedOffset, ...]:
+    return tuple(
         groups.CommittedOffset(
             TopicPartition(topic.name, each.partition_index),
             each.committed_offset,
@@ -24,24 +30,31 @@ async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.O
         for topic in request.topics
         for each in topic.partitions
     )
-    error_of = errors_of(
-        await call.ask(groups.CommitOffsetsRequest(request.group_id, member if is_member else None, offsets))
-    )
-    return wire.OffsetCommitResponse(
-        topics=[
-            wire.OffsetCommitResponseTopic(
-                name=topic.name,
-                partitions=[
-                    wire.OffsetCommitResponsePartition(
-                        partition_index=each.partition_index,
-                        error_code=code_of(error_of(topic.name, each.partition_index)),
-                    )
-                    for each in topic.partitions
-                ],
-            )
-            for topic in request.topics
-        ]
-    )
+
+
+def commit_outcomes(
+    request: _Commit, outcome: PartitionOutcomes | KafkaliteError, code: Callable[[object], int] = code_of
+) -> list[wire.OffsetCommitResponseTopic]:
+    error_of = errors_of(outcome)
+    return [
+        wire.OffsetCommitResponseTopic(
+            name=topic.name,
+            partitions=[
+                wire.OffsetCommitResponsePartition(
+                    partition_index=each.partition_index,
+                    error_code=code(error_of(topic.name, each.partition_index)),
+                )
+                for each in topic.partitions
+            ],
+        )
+        for topic in request.topics
+    ]
+
+
+async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
+    member = member_of(request.member_id, request.generation_id_or_member_epoch, request.group_instance_id)
+    outcome = await call.ask(groups.CommitOffsetsRequest(request.group_id, member, offsets_of(request)))
+    return wire.OffsetCommitResponse(topics=commit_outcomes(request, outcome))
 
 
 async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
@@ -50,8 +63,17 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
         for topic in request.topics or ()
         for index in topic.partition_indexes
     )
-    found = await call.ask(groups.FetchOffsetsRequest(request.group_id, tuple(asked), request.topics is None))
-    if isinstance(found, KafkaliteError) and call.version >= 2:  # v1 has only its partitions' errors
+    found = await call.ask(
+        groups.FetchOffsetsRequest(
+            request.group_id, tuple(asked), request.topics is None, request.require_stable
+        )
+    )
+    # v1 has only its partitions' errors, and clients look for an unstable commit only there.
+    if (
+        isinstance(found, KafkaliteError)
+        and call.version >= 2
+        and not (asked and found.code == ErrorCode.UNSTABLE_OFFSET_COMMIT)
+    ):
         return wire.OffsetFetchResponse(error_code=found.code)
     offsets = {partition: groups.CommittedOffset(partition, -1) for partition in asked}
     if not isinstance(found, KafkaliteError):

@@ -1,4 +1,4 @@
-"""Produce and InitProducerId."""
+"""Produce."""
 
 from itertools import filterfalse
 from typing import Any
@@ -14,12 +14,6 @@ from kafkalite.records.compression import Compression
 _STORAGE_ERROR_SINCE = 4
 _ZSTD_SINCE = 7
 
-# Of the codes that fit, only this one makes every client give up at once.
-NO_TRANSACTIONS = error_for(
-    ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    "kafkalite does not support transactions: leave transactional.id unset",
-)
-
 
 async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceResponse | None:
     batches = tuple(
@@ -33,7 +27,7 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
         if call.version < _ZSTD_SINCE and any(map(_is_zstd, batches)):
             results = await _without_zstd(call, request, batches)
         else:
-            asked = data.ProduceRequest(batches, request.acks, request.timeout_ms)
+            asked = data.ProduceRequest(batches, request.acks, request.timeout_ms, request.transactional_id)
             results = (await call.broker.handle(asked)).batches
     except KafkaliteError as error:
         results = (data.Appended(error=error),) * len(batches)
@@ -66,7 +60,9 @@ def _is_zstd(batch: data.ProduceBatch) -> bool:
 async def _without_zstd(
     call: Call, request: wire.ProduceRequest, batches: tuple[data.ProduceBatch, ...]
 ) -> tuple[data.Appended, ...]:
-    asked = data.ProduceRequest(tuple(filterfalse(_is_zstd, batches)), request.acks, request.timeout_ms)
+    asked = data.ProduceRequest(
+        tuple(filterfalse(_is_zstd, batches)), request.acks, request.timeout_ms, request.transactional_id
+    )
     others = iter((await call.broker.handle(asked)).batches)
     error = error_for(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, f"zstd needs Produce v{_ZSTD_SINCE} or later")
     return tuple(data.Appended(error=error) if _is_zstd(batch) else next(others) for batch in batches)
@@ -83,15 +79,9 @@ def _partition(index: int, appended: data.Appended, version: int) -> wire.Partit
         response.error_code, response.error_message = error.code, message_of(error)
         if error.code == ErrorCode.KAFKA_STORAGE_ERROR and version < _STORAGE_ERROR_SINCE:
             response.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
+        elif error.code == ErrorCode.TRANSACTION_ABORTABLE:  # no version that is served knows it
+            response.error_code = ErrorCode.INVALID_PRODUCER_EPOCH
     return response
 
 
-async def init_producer_id(call: Call, request: wire.InitProducerIdRequest) -> wire.InitProducerIdResponse:
-    is_plain = request.transactional_id is None
-    producer = await call.ask(data.InitProducerIdRequest()) if is_plain else NO_TRANSACTIONS
-    if isinstance(producer, KafkaliteError):
-        return wire.InitProducerIdResponse(error_code=producer.code, producer_epoch=-1)
-    return wire.InitProducerIdResponse(producer_id=producer.id, producer_epoch=producer.epoch)
-
-
-HANDLERS: dict[Any, Any] = {wire.PRODUCE: produce, wire.INIT_PRODUCER_ID: init_producer_id}
+HANDLERS: dict[Any, Any] = {wire.PRODUCE: produce}

@@ -16,12 +16,24 @@ from kafkalite.listeners.kafka.messages import (
     produce,
     replicas,
     topics,
+    transactions,
 )
 from kafkalite.listeners.kafka.wire.api import Api
 
 APIS: dict[int, Api[Any, Any]] = {
     api.key: api
-    for module in (produce, fetch, cluster, membership, offsets, groups, topics, configs, replicas)
+    for module in (
+        produce,
+        fetch,
+        cluster,
+        membership,
+        offsets,
+        groups,
+        topics,
+        configs,
+        replicas,
+        transactions,
+    )
     for api in vars(module).values()
     if isinstance(api, Api)
 }

@@ -1,9 +1,10 @@
-"""What a coordinator's state machine asks of its runtime. Nothing here is particular to groups."""
+"""What a coordinator's state machine asks of its runtime."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from kafkalite.model.data import ProducerId
 from kafkalite.model.errors import KafkaliteError
 
 Caller: TypeAlias = Any  # whoever waits for an answer; a machine only hands it back
@@ -21,6 +22,13 @@ class Record(Protocol):
         """Its key, value and headers."""
 
 
+class Ended(NamedTuple):
+    """The marker of a transaction that may have written records of this machine's."""
+
+    producer_id: int
+    commit: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Answer:
     caller: Caller
@@ -36,6 +44,15 @@ class Store:
 
     records: Sequence[Record]
     sequel: Sequel | None
+    producer: ProducerId | None = None  # writes them inside its transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """A job that needs other brokers. `sequel` follows once it is done, however long that takes."""
+
+    job: Any
+    sequel: Sequel
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +63,7 @@ class Wake:
     at_ms: int | None
 
 
-Effect = Answer | Store | Wake
+Effect = Answer | Store | Work | Wake
 
 
 @dataclass(slots=True)
@@ -66,9 +83,14 @@ class Turn:
     def store(self, records: Sequence[Record], sequel: Sequel | None = None) -> None:
         self.effects.append(Store(records, sequel))
 
-    def store_then_answer(self, records: Sequence[Record], caller: Caller, value: object) -> None:
+    def work(self, job: object, sequel: Sequel) -> None:
+        self.effects.append(Work(job, sequel))
+
+    def store_then_answer(
+        self, records: Sequence[Record], caller: Caller, value: object, producer: ProducerId | None = None
+    ) -> None:
         if records:
-            self.store(records, lambda error: self.answer(caller, error or value))
+            self.effects.append(Store(records, lambda error: self.answer(caller, error or value), producer))
         else:
             self.answer(caller, value)
 

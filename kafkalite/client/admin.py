@@ -1,4 +1,4 @@
-"""The admin client: topics, partitions and groups. Each call retries through a failover until `timeout`."""
+"""The admin client: topics, groups and transactions. Each call retries through a failover until `timeout`."""
 
 import asyncio
 import functools
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from kafkalite.client.operation import Awaiting, Blocking, Client, operation
-from kafkalite.model import admin, groups
+from kafkalite.model import admin, groups, transactions
 from kafkalite.model.consumer_protocol import decode_assignment
 from kafkalite.model.data import (
     EARLIEST,
@@ -18,7 +18,7 @@ from kafkalite.model.data import (
     PartitionOffset,
 )
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, UnavailableError, error_for
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.model.ids import INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.model.metadata import Metadata, TopicMetadata
 from kafkalite.model.request import Request
 from kafkalite.model.settings import to_text
@@ -26,6 +26,7 @@ from kafkalite.random_id import random_id
 from kafkalite.rpc.retry import retry
 
 R = TypeVar("R")
+Listed = TypeVar("Listed", groups.ListedGroups, transactions.ListedTransactions)
 Partition = tuple[str, int]
 
 
@@ -70,7 +71,7 @@ class AdminOperations(Client):
         *,
         assignment: Sequence[Sequence[int]] = (),
     ) -> None:
-        """It is usable on every reachable broker when this returns. `assignment` lists each partition's replicas."""
+        """It is usable on every reachable broker on return. `assignment` lists each partition's replicas."""
         settings = {key: to_text(value) for key, value in (config or {}).items()}
         request = admin.CreateTopicRequest(
             name, random_id(), partitions, replication_factor, _replicas(assignment), settings
@@ -145,7 +146,7 @@ class AdminOperations(Client):
     ) -> None:
         """Elects the preferred leaders: of these partitions, or else wherever it can.
 
-        With `unclean`, a partition that has no leader gets its most complete live replica, which may lose records.
+        With `unclean`, a partition with no leader gets its fullest live replica, which may lose records.
         """
         named = tuple(TopicPartition(*partition) for partition in partitions or ())
         request = admin.ElectLeadersRequest(named, all_partitions=partitions is None, unclean=unclean)
@@ -187,22 +188,8 @@ class AdminOperations(Client):
 
     @operation
     async def list_groups(self) -> list[str]:
-        async def attempt() -> list[str]:
-            router = self._router
-            [offsets] = await router.describe([INTERNAL_TOPICS[0]])
-            names = set()
-            for leader in {partition.leader for partition in offsets.partitions}:
-                if leader is None:
-                    raise UnavailableError(
-                        "Some groups have no coordinator", ErrorCode.COORDINATOR_NOT_AVAILABLE
-                    )
-                listed = await router.ask(leader, groups.ListGroupsRequest())
-                if listed.error:
-                    raise listed.error
-                names |= {group.group_id for group in listed.groups}
-            return sorted(names)
-
-        return await self._retrying(attempt, "listing groups")
+        lists = await self._ask_coordinators(OFFSETS_TOPIC, groups.ListGroupsRequest(), "groups")
+        return sorted({group.group_id for listed in lists for group in listed.groups})
 
     @operation
     async def describe_group(self, group_id: str) -> GroupDescription:
@@ -238,6 +225,7 @@ class AdminOperations(Client):
 
     @operation
     async def group_lag(self, group_id: str) -> dict[TopicPartition, int]:
+        """How far each committed offset is from the end that a read_committed consumer can reach."""
         committed = await self._group_offsets(group_id)
         ends = await self._list_offsets(committed, LATEST)
         return {partition: max(0, ends[partition] - offset) for partition, offset in committed.items()}
@@ -280,6 +268,22 @@ class AdminOperations(Client):
         )
         return offsets
 
+    @operation
+    async def list_transactions(self) -> list[transactions.DescribedTransaction]:
+        """Every transactional id in order, each with the state of its latest transaction."""
+        request = transactions.ListTransactionsRequest()
+        lists = await self._ask_coordinators(TRANSACTIONS_TOPIC, request, "transactions")
+        found = {each.transactional_id: each for listed in lists for each in listed.transactions}
+        return [found[name] for name in sorted(found)]
+
+    @operation
+    async def describe_transaction(self, transactional_id: str) -> transactions.DescribedTransaction:
+        request = transactions.DescribeTransactionRequest(transactional_id)
+        return await self._retrying(
+            lambda: self._router.ask_transaction_coordinator(transactional_id, request),
+            f"asking the coordinator of {transactional_id!r}",
+        )
+
     async def _retrying(self, attempt: Callable[[], Awaitable[R]], doing: str) -> R:
         return await self._run(retry(attempt, self._timeout_s, doing))
 
@@ -290,6 +294,22 @@ class AdminOperations(Client):
         return await self._retrying(
             lambda: self._router.ask_coordinator(group_id, request), f"asking the coordinator of {group_id!r}"
         )
+
+    async def _ask_coordinators(self, topic: str, request: Request[Listed], what: str) -> list[Listed]:
+        async def attempt() -> list[Listed]:
+            [described] = await self._router.describe([topic])
+            lists = []
+            for leader in {partition.leader for partition in described.partitions}:
+                if leader is None:
+                    raise UnavailableError(
+                        f"Some {what} have no coordinator", ErrorCode.COORDINATOR_NOT_AVAILABLE
+                    )
+                lists.append(listed := await self._router.ask(leader, request))
+                if listed.error:
+                    raise listed.error
+            return lists
+
+        return await self._retrying(attempt, f"listing {what}")
 
     async def _describe(self, topic: str) -> TopicMetadata:
         return (await self._retrying(lambda: self._router.describe([topic]), f"describing topic {topic!r}"))[
@@ -306,7 +326,9 @@ class AdminOperations(Client):
         self, partitions: Iterable[TopicPartition], timestamp_ms: int
     ) -> dict[TopicPartition, int]:
         queries = [OffsetQuery(partition, timestamp_ms) for partition in partitions]
-        answers = await self._run(self._router.ask_leaders(queries, ListOffsetsRequest, self._timeout_s))
+        # A group that is moved past the start of an open transaction would read only a part of it.
+        request = functools.partial(ListOffsetsRequest, read_committed=True)
+        answers = await self._run(self._router.ask_leaders(queries, request, self._timeout_s))
         return {
             partition: answer.offset for partition, answer in answers.items() if answer.offset is not None
         }

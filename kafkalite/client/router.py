@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -14,6 +15,7 @@ from kafkalite.model.groups import FindCoordinatorRequest
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
 from kafkalite.model.request import Request
+from kafkalite.model.transactions import FindTransactionCoordinatorRequest
 from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
@@ -41,7 +43,7 @@ class Router:
         self._cluster_id: str | None = None
         self._listener = ""
         self._connections: dict[tuple[str, str], Connection] = {}
-        self._coordinators: dict[str, int] = {}
+        self._coordinators: dict[Request[BrokerMetadata], int] = {}
         self._turns = itertools.count()
 
     async def close(self) -> None:
@@ -71,12 +73,14 @@ class Router:
 
     async def ask(self, broker_id: int, request: Request[R], *, lane: str = "", held_s: float = 0) -> R:
         """`held_s` is how long the broker may hold the request on purpose."""
-        return await self._ask_on(await self.connection(broker_id, lane), request, held_s)
+        return await self._ask_on(
+            await self.connection(broker_id, lane), request, self.request_timeout_s + held_s
+        )
 
     async def ask_any(self, request: Request[R]) -> R:
         """Asks a broker that has just shown that it answers."""
         connection, _ = await self._ask_fastest(MetadataRequest())
-        return await self._ask_on(connection, request, 0)
+        return await self._ask_on(connection, request, self.request_timeout_s)
 
     async def refresh(self, topics: Iterable[str] | None = (), *, create: bool = False) -> Metadata:
         """Learns the brokers, and these topics or with None all of them."""
@@ -100,15 +104,16 @@ class Router:
         return [self.topics[topic.name] for topic in metadata.topics]
 
     async def ask_coordinator(self, group_id: str, request: Request[R], *, held_s: float = 0) -> R:
-        if group_id not in self._coordinators:
-            found = await self.ask_any(FindCoordinatorRequest(group_id))
-            self._learn_broker(found)
-            self._coordinators[group_id] = found.id
-        try:
-            return await self.ask(self._coordinators[group_id], request, held_s=held_s)
-        except UnavailableError:
-            self._coordinators.pop(group_id, None)
-            raise
+        return await self._ask_found(
+            FindCoordinatorRequest(group_id), request, self.request_timeout_s + held_s
+        )
+
+    async def ask_transaction_coordinator(
+        self, transactional_id: str, request: Request[R], *, patience_s: float = math.inf
+    ) -> R:
+        """A request that is safe to repeat can give up on a silent broker early, after `patience_s`."""
+        find = FindTransactionCoordinatorRequest(transactional_id)
+        return await self._ask_found(find, request, min(self.request_timeout_s, patience_s))
 
     async def ask_leaders(
         self,
@@ -155,13 +160,24 @@ class Router:
             connection = self._connections[address, lane] = Connection(address, CLIENT_EXCHANGE)
         return await connection.opened()
 
-    async def _ask_on(self, connection: Connection, request: Request[R], held_s: float) -> R:
+    async def _ask_found(self, find: Request[BrokerMetadata], request: Request[R], timeout_s: float) -> R:
+        if find not in self._coordinators:
+            found = await self.ask_any(find)
+            self._learn_broker(found)
+            self._coordinators[find] = found.id
         try:
-            async with asyncio.timeout(self.request_timeout_s + held_s):
+            return await self._ask_on(await self.connection(self._coordinators[find]), request, timeout_s)
+        except UnavailableError:
+            self._coordinators.pop(find, None)
+            raise
+
+    async def _ask_on(self, connection: Connection, request: Request[R], timeout_s: float) -> R:
+        try:
+            async with asyncio.timeout(timeout_s):
                 return await connection.ask(request)
         except TimeoutError:
             raise UnavailableError(
-                f"{connection.address} did not answer in {self.request_timeout_s:g} s",
+                f"{connection.address} did not answer in {timeout_s:g} s",
                 ErrorCode.REQUEST_TIMED_OUT,
             ) from None
 
@@ -192,10 +208,11 @@ class Router:
             if self._cluster_id is None:
                 await refuse_kafka_address(address)
             raise
-        metadata = await self._ask_on(connection, request, 0)
+        metadata = await self._ask_on(connection, request, self.request_timeout_s)
         if self._cluster_id not in (None, metadata.cluster_id):
             raise ConfigError(
-                f"{address} belongs to cluster {metadata.cluster_id}, but this client began on {self._cluster_id}"
+                f"{address} belongs to cluster {metadata.cluster_id}, "
+                f"but this client began on {self._cluster_id}"
             )
         self._cluster_id, self._listener = metadata.cluster_id, connection.hello.listener
         self.brokers = {}

@@ -79,7 +79,7 @@ class Bound:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadOptions:
     servers: str
-    consumer_settings: Mapping[str, int]
+    consumer_settings: Mapping[str, Any]
     topics: re.Pattern[str] | Mapping[str, list[int] | None]  # None is all of a topic's partitions
     start: Bound
     end: Bound
@@ -92,18 +92,20 @@ class ReadOptions:
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
         given = _Given(options)
-        given.get("kafka.isolation.level", _one_of("read_committed", "read_uncommitted"))
+        settings: dict[str, Any] = {
+            setting: value
+            for name, setting in _CONSUMER_SETTINGS.items()
+            if (value := given.get(name, _whole_number(1)))
+        }
+        if level := given.get("kafka.isolation.level", _one_of("read_committed", "read_uncommitted")):
+            settings["isolation_level"] = level
         given.get("kafka.security.protocol", _one_of("plaintext"))
         servers = given.get("servers", str) or given.get("kafka.bootstrap.servers", str)
         if not servers:
             raise ConfigError("The option servers must be set, to the brokers' gRPC addresses")
         return cls(
             servers=servers,
-            consumer_settings={
-                setting: value
-                for name, setting in _CONSUMER_SETTINGS.items()
-                if (value := given.get(name, _whole_number(1)))
-            },
+            consumer_settings=settings,
             topics=_topics(given),
             start=_bound(given, "starting", "earliest", EARLIEST),
             end=_bound(given, "ending", "latest", LATEST),

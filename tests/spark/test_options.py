@@ -36,7 +36,7 @@ def test_names_ignore_case_and_the_kafka_connectors_others_are_mapped_or_accepte
         ["a", "b"],
         True,
     )
-    assert options.consumer_settings == {"retry_timeout_ms": 500}
+    assert options.consumer_settings == {"retry_timeout_ms": 500, "isolation_level": "read_committed"}
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class Commits:
         self._offsets = offsets
         self._is_automatic = config.enable_auto_commit and config.group_id is not None
         self._interval_s = config.auto_commit_interval_ms / 1000
-        self._stored: dict[TopicPartition, int] = {}  # known to be committed
+        self.stored: dict[TopicPartition, int] = {}  # known to be committed
         self._loop = io_loop()
         self._pending: asyncio.Task[None] | None = None  # used on the I/O thread only
         self._may_be_pending = False
@@ -48,15 +48,19 @@ class Commits:
             self._loop.call_soon_threadsafe(lambda: self._pending and self._pending.cancel())
             self._may_be_pending = False
 
+    def stop_automatic(self) -> None:
+        self._is_automatic, self.due_s = False, math.inf
+        self.cancel()
+
     def forget(self, partitions: Iterable[TopicPartition]) -> None:
         self.cancel()
         for partition in partitions:
-            self._stored.pop(partition, None)
+            self.stored.pop(partition, None)
 
     def unstored(self) -> dict[TopicPartition, int]:
         """What an automatic commit would store now."""
         positions = self.positions() if self._is_automatic else {}
-        return {p: offset for p, offset in positions.items() if self._stored.get(p) != offset}
+        return {p: offset for p, offset in positions.items() if self.stored.get(p) != offset}
 
     def on_due(self, member: Member | None) -> None:
         self.due_s = time.monotonic() + self._interval_s
@@ -67,9 +71,9 @@ class Commits:
     async def store(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
         """On the I/O thread."""
         for partition in offsets:
-            self._stored.pop(partition, None)  # a commit that fails may still have been stored
+            self.stored.pop(partition, None)  # a commit that fails may still have been stored
         await self._offsets.commit(offsets, member)
-        self._stored.update(offsets)
+        self.stored.update(offsets)
 
     async def store_if_owned(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
         """On the I/O thread. For automatic commits, to which losing a partition is no error."""

@@ -17,6 +17,7 @@ class ConsumerConfig:
     group_instance_id: str | None = None
     client_id: str = "kafkalite"
     auto_offset_reset: Literal["earliest", "latest", "error"] | None = None
+    isolation_level: Literal["read_committed", "read_uncommitted"] = "read_committed"
     enable_auto_commit: bool = True
     auto_commit_interval_ms: int = 5000
     session_timeout_ms: int = 10_000
@@ -49,6 +50,10 @@ class ConsumerConfig:
         return config
 
     @property
+    def read_committed(self) -> bool:
+        return self.isolation_level == "read_committed"
+
+    @property
     def retry_timeout_s(self) -> float:
         return self.retry_timeout_ms / 1000
 
@@ -63,5 +68,7 @@ def _check(name: str, value: object) -> None:
         raise ConfigError(f"{name} must be a function of bytes, not {value!r}")
     elif name == "enable_auto_commit" and not isinstance(value, bool):
         raise ConfigError(f"{name} must be True or False, not {value!r}")
+    elif name == "isolation_level" and value not in ("read_committed", "read_uncommitted"):
+        raise ConfigError(f"{name} must be 'read_committed' or 'read_uncommitted', not {value!r}")
     elif name == "auto_offset_reset" and value not in (None, "earliest", "latest", "error"):
         raise ConfigError(f"{name} must be 'earliest', 'latest' or 'error', not {value!r}")

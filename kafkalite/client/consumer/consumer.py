@@ -20,7 +20,7 @@ from kafkalite.client.consumer.group import Callback, Callbacks, Group
 from kafkalite.client.consumer.member import Member
 from kafkalite.client.operation import Awaiting, Blocking
 from kafkalite.model.data import EARLIEST, LATEST
-from kafkalite.model.errors import InvalidRequestError, RebalanceError, UnknownTopicError
+from kafkalite.model.errors import InvalidRequestError, UnknownTopicError
 from kafkalite.model.ids import TopicPartition, check_topic_name
 from kafkalite.model.metadata import TopicMetadata
 from kafkalite.records.reader import Record
@@ -112,20 +112,14 @@ class _Consumer(Core):
     @exclusive
     async def commit(self, offsets: Mapping[Partition, int] | None = None) -> None:
         """Stores each partition's next offset to read, by default its position. Returns once it is safe."""
-        group_id = self._offsets.group_id
-        if offsets is None:
-            wanted = self._commits.positions()
-        else:
-            wanted = {as_partition(p): as_count(offset, "An offset") for p, offset in offsets.items()}
-            if self._group and (others := wanted.keys() - self._reading.feeds.keys()):
-                raise RebalanceError(f"Cannot commit {min(others)}: it is not this member's in {group_id!r}")
-        if wanted:
+        if wanted := self._to_commit(offsets):
             self._commits.cancel()
             await self._run(self._commits.store(wanted, self._member))
+            self._reading.on_commit(wanted)
 
     @exclusive
     async def committed(self, partition: Partition) -> int | None:
-        """The group's committed offset, if it has one."""
+        """The group's committed offset, if it has one. It waits for a transaction that is committing one."""
         wanted = as_partition(partition)
         return (await self._run(self._offsets.committed([wanted]))).get(wanted)
 
@@ -162,7 +156,7 @@ class _Consumer(Core):
 
     @exclusive
     async def end_offsets(self, partitions: Iterable[Partition] | None = None) -> dict[TopicPartition, int]:
-        """The offset after each partition's last committed record."""
+        """Where each partition ends. With read_committed, that is before its oldest open transaction."""
         return await self._look_up(LATEST, self._or_assigned(partitions))
 
     @exclusive

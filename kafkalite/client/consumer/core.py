@@ -4,9 +4,10 @@ import contextvars
 import functools
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Iterator, Sized
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sized
 from typing import Any, ClassVar, Concatenate, TypeVar
 
+from kafkalite.client.consumer.arguments import Partition, as_count, as_partition
 from kafkalite.client.consumer.bell import Bell
 from kafkalite.client.consumer.commits import Commits
 from kafkalite.client.consumer.config import ConsumerConfig
@@ -20,7 +21,7 @@ from kafkalite.client.consumer.reading import Reading
 from kafkalite.client.consumer.watch import Watch
 from kafkalite.client.operation import Client, P, R, operation
 from kafkalite.client.router import Router
-from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.errors import InvalidRequestError, RebalanceError
 from kafkalite.model.ids import TopicPartition
 
 S = TypeVar("S", bound=Sized)
@@ -100,6 +101,15 @@ class Core(Client):
         self._commits.forget(partitions)
         self._reading.drop(partitions)
 
+    def _to_commit(self, offsets: Mapping[Partition, int] | None) -> dict[TopicPartition, int]:
+        group_id = self._offsets.group_id
+        if offsets is None:
+            return self._commits.positions()
+        wanted = {as_partition(p): as_count(offset, "An offset") for p, offset in offsets.items()}
+        if self._group and (others := wanted.keys() - self._reading.feeds.keys()):
+            raise RebalanceError(f"Cannot commit {min(others)}: it is not this member's in {group_id!r}")
+        return wanted
+
     async def _poll(
         self, timeout_s: float, take: Callable[[Iterator[Chunk]], tuple[S, list[Step]]]
     ) -> tuple[S, list[Step]]:
@@ -120,15 +130,17 @@ class Core(Client):
                         continue
                     found, steps = take(reading.readable())
                     if len(found):
+                        reading.first_returned_s = min(reading.first_returned_s, time.monotonic())
                         return found, steps
-                    reading.returned = steps  # only a gap in the offsets
-                    reading.settle()
+                    reading.returned = steps  # only markers, aborted records or a gap in the offsets
+                    reading.settle(is_gap=True)
                 elif not (self._inbox.is_holding_up and self._inbox.is_full and reading.evict_paused()):
                     now_s = time.monotonic()
                     if now_s >= deadline_s or (not member and reading.is_finished):
                         return take(iter(()))
                     await self._sleep(min(deadline_s, self._commits.due_s) - now_s)
         finally:
+            reading.is_rewound = False
             if member:
                 member.idle_since_s = time.monotonic()
 

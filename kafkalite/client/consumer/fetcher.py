@@ -28,6 +28,7 @@ from kafkalite.model.errors import (
     UnknownTopicError,
 )
 from kafkalite.model.groups import FetchOffsetsRequest
+from kafkalite.records.transactions import drop_aborted
 
 _LANE = "fetch"
 _MAX_WAIT_MS = 500
@@ -129,7 +130,7 @@ class Fetcher:
     async def _find_commits(self, feeds: list[Feed]) -> None:
         group_id = self._config.group_id
         assert group_id
-        request = FetchOffsetsRequest(group_id, tuple(feed.partition for feed in feeds))
+        request = FetchOffsetsRequest(group_id, tuple(feed.partition for feed in feeds), require_stable=True)
         found = await self._router.ask_coordinator(group_id, request)
         committed = {commit.partition: commit.offset for commit in found.offsets}
         for feed in feeds:
@@ -149,7 +150,8 @@ class Fetcher:
             return
         where = LATEST if self._config.auto_offset_reset == "latest" else EARLIEST
         queries = tuple(OffsetQuery(feed.partition, where, route.epochs[feed]) for feed in feeds)
-        found = await self._router.ask(leader, ListOffsetsRequest(queries), lane=_LANE)
+        request = ListOffsetsRequest(queries, self._config.read_committed)
+        found = await self._router.ask(leader, request, lane=_LANE)
         for feed, answer in zip(feeds, found.partitions, strict=True):
             if answer.error:
                 self._fail_on(route, feed, answer.error)
@@ -200,7 +202,9 @@ class Fetcher:
         }
         if not asked:
             return False
-        request = FetchRequest(tuple(asked.values()), _MAX_WAIT_MS, max_bytes)
+        request = FetchRequest(
+            tuple(asked.values()), _MAX_WAIT_MS, max_bytes, read_committed=self._config.read_committed
+        )
         response = await self._router.ask(leader, request, lane=_LANE, held_s=_MAX_WAIT_MS / 1000)
         for (feed, position), fetched in zip(asked.items(), response.partitions, strict=True):
             # A route and its successor may both ask for an offset. The first answer counts.
@@ -226,8 +230,9 @@ class Fetcher:
         if end is not None and end > asked.offset and feed.is_live:
             feed.bytes_per_offset = 1 + len(fetched.records) // (end - asked.offset)
             end = end if feed.end_offset is None else min(end, feed.end_offset)
+            records = drop_aborted(fetched.records, fetched.aborted)
             feed.fetch_offset, feed.leader_epoch = end, asked.leader_epoch
-            self._inbox.chunks.append(Chunk(feed, fetched.records, asked.offset, end))
+            self._inbox.chunks.append(Chunk(feed, records, asked.offset, end))
             self._inbox.bell.ring()
             if feed in route.epochs:
                 route.epochs[feed] = route.epochs.pop(feed)
@@ -239,6 +244,9 @@ class Fetcher:
 
     def _fail(self, feed: Feed, error: KafkaliteError) -> None:
         """What may pass is tried again after the next refresh. Anything else goes to the caller."""
+        if error.code == ErrorCode.UNSTABLE_OFFSET_COMMIT:  # no outage: its transaction will end, or time out
+            self._watch.hurry(feed.outage.extend(str(error)))
+            return
         if isinstance(error, UnavailableError | UnknownTopicError):
             lasted_s = self._inbox.note_failure(feed.outage, f"{feed.partition} could not be read: {error}")
             if isinstance(error, UnavailableError) or lasted_s < _UNKNOWN_TOPIC_GRACE_S:

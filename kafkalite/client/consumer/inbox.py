@@ -46,6 +46,7 @@ class Feed:
     topic_id: str | None = None  # fixed at first sight
     position: int | None = None  # the I/O thread finds the first; only the caller moves it
     end_offset: int | None = None
+    uncommitted_from: int | None = None  # the first returned since a commit, to which an abort goes back
     seeks_commit: bool = False  # the group's committed offset is yet to be looked up
     leader_epoch: int | None = None  # of the leader that served the last records
     is_paused: bool = False

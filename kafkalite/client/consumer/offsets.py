@@ -1,5 +1,6 @@
 """Committing and looking up offsets, on the I/O thread."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from kafkalite.client.consumer.config import ConsumerConfig
@@ -9,6 +10,7 @@ from kafkalite.model.data import ListOffsetsRequest, OffsetQuery
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, RebalanceError, UnavailableError
 from kafkalite.model.groups import CommitOffsetsRequest, CommittedOffset, FetchOffsetsRequest
 from kafkalite.model.ids import TopicPartition
+from kafkalite.model.transactions import CommitTransactionOffsetsRequest, Transaction
 from kafkalite.rpc.retry import retry
 
 
@@ -25,11 +27,12 @@ class Offsets:
 
     async def look_up(self, times_ms: Mapping[TopicPartition, int]) -> dict[TopicPartition, int | None]:
         queries = [OffsetQuery(partition, time_ms) for partition, time_ms in times_ms.items()]
-        found = await self._router.ask_leaders(queries, ListOffsetsRequest, self._config.retry_timeout_s)
+        request = functools.partial(ListOffsetsRequest, read_committed=self._config.read_committed)
+        found = await self._router.ask_leaders(queries, request, self._config.retry_timeout_s)
         return {partition: found[partition].offset for partition in times_ms}
 
     async def committed(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
-        request = FetchOffsetsRequest(self.group_id, tuple(partitions))
+        request = FetchOffsetsRequest(self.group_id, tuple(partitions), require_stable=True)
         found = await retry(
             lambda: self._router.ask_coordinator(request.group_id, request),
             self._config.retry_timeout_s,
@@ -37,18 +40,33 @@ class Offsets:
         )
         return {commit.partition: commit.offset for commit in found.offsets}
 
-    async def commit(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+    async def commit(
+        self,
+        offsets: Mapping[TopicPartition, int],
+        member: Member | None,
+        transaction: Transaction | None = None,
+    ) -> None:
         commits = tuple([CommittedOffset(partition, offset) for partition, offset in offsets.items()])
-        await retry(lambda: self._commit_once(commits, member), self._config.retry_timeout_s, "committing")
+        await retry(
+            lambda: self._commit_once(commits, member, transaction),
+            self._config.retry_timeout_s,
+            "committing",
+        )
 
-    async def _commit_once(self, commits: tuple[CommittedOffset, ...], member: Member | None) -> None:
+    async def _commit_once(
+        self, commits: tuple[CommittedOffset, ...], member: Member | None, transaction: Transaction | None
+    ) -> None:
         membership = member.membership if member else None
         if member and membership is None:
             raise RebalanceError(
                 f"Cannot commit: this consumer lost its place in group {self.group_id!r}: {member.loss}",
                 ErrorCode.UNKNOWN_MEMBER_ID,
             )
-        request = CommitOffsetsRequest(self.group_id, membership, commits)
+        request = (
+            CommitTransactionOffsetsRequest(transaction, self.group_id, membership, commits)
+            if transaction
+            else CommitOffsetsRequest(self.group_id, membership, commits)
+        )
         try:
             for outcome in (await self._router.ask_coordinator(request.group_id, request)).partitions:
                 if outcome.error:

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kafkalite.client.consumer.config import ConsumerConfig
@@ -17,6 +18,8 @@ from kafkalite.model.errors import (
 )
 from kafkalite.model.ids import TopicPartition
 
+_FROM_COMMIT = {"position": None, "uncommitted_from": None, "leader_epoch": None, "seeks_commit": True}
+
 
 class Reading:
     def __init__(self, inbox: Inbox, config: ConsumerConfig) -> None:
@@ -25,12 +28,19 @@ class Reading:
         # A poll's last act is to store its steps here, and the next call applies them. So however a poll
         # is interrupted, either the caller has its records or no position has moved.
         self.returned: Sequence[Step] = ()
+        # What a transaction must know before it commits the positions.
+        self.first_returned_s = math.inf
+        self.has_dropped_uncommitted = False  # since the last rewind
+        self.is_rewound = False  # since the last poll
         self._inbox = inbox
         self._config = config
         self._has_spent_chunks = False
 
-    def settle(self) -> None:
+    def settle(self, *, is_gap: bool = False) -> None:
         for chunk, offset, decoded in self.returned:
+            start = chunk.feed.uncommitted_from
+            if not is_gap and (start is None or chunk.offset < start):
+                chunk.feed.uncommitted_from = chunk.offset
             chunk.feed.position = chunk.offset = offset
             chunk.decoded = decoded
             self._has_spent_chunks |= decoded is None
@@ -47,7 +57,34 @@ class Reading:
 
     def drop(self, partitions: Iterable[TopicPartition]) -> None:
         for partition in list(partitions):
+            self.has_dropped_uncommitted |= self.feeds[partition].uncommitted_from is not None
             self._replace(self.feeds[partition], None)
+
+    def uncommitted(self) -> dict[TopicPartition, int]:
+        """Where the records begin that were returned, and are not committed."""
+        return {
+            p: feed.uncommitted_from for p, feed in self.feeds.items() if feed.uncommitted_from is not None
+        }
+
+    def on_commit(self, offsets: Mapping[TopicPartition, int]) -> None:
+        for partition, start in self.uncommitted().items():
+            if (offset := offsets.get(partition)) is not None:
+                feed = self.feeds[partition]
+                feed.uncommitted_from = None if offset >= (feed.position or 0) else max(start, offset)
+
+    def rewind(self, floors: Mapping[TopicPartition, int]) -> None:
+        """Polls will return again what is uncommitted, from each partition's floor if it has one."""
+        for partition, start in self.uncommitted().items():
+            feed, offset = self.feeds[partition], max(start, floors.get(partition, 0))
+            feed.uncommitted_from = start if offset > start else None
+            if feed.position is None or offset < feed.position:
+                self._restart(feed, position=offset, seeks_commit=False, leader_epoch=None)
+                self.is_rewound = True
+        self.has_dropped_uncommitted = False
+
+    def return_to_commits(self) -> None:
+        for partition in self.uncommitted():
+            self._restart(self.feeds[partition], **_FROM_COMMIT)
 
     def seek(self, partition: TopicPartition, offset: int, end_offset: int | None = None) -> None:
         feed = self.feed(partition)
@@ -95,7 +132,7 @@ class Reading:
             self._restart(feed, position=None, leader_epoch=None)
         elif isinstance(error, UnknownTopicError) and is_subscribed:
             # A subscription is to a name: a rebalance will take the topic away, or it is a new one.
-            self._restart(feed, topic_id=None, position=None, leader_epoch=None, seeks_commit=True)
+            self._restart(feed, topic_id=None, **_FROM_COMMIT)
         else:
             self._restart(feed)
             own = copy.copy(error)  # one failed request gives all of its partitions the same error

@@ -27,6 +27,7 @@ cdef class Accumulator:
     cdef readonly dict topics
     cdef readonly Py_ssize_t used_bytes
     cdef readonly bint is_closing
+    cdef object refusal
     cdef bint is_closed, hashes_keys, takes_turns
     cdef Py_ssize_t buffer_memory, batch_size
     cdef object key_serializer, value_serializer, partitioner, wake

@@ -72,6 +72,7 @@ class Accumulator:
         self.topics: dict[str, Topic] = {}
         self.used_bytes = 0
         self.is_closing = self.is_closed = False
+        self.refusal: Callable[[], Exception] | None = None
         self.buffer_memory = settings.buffer_memory
         self.batch_size = settings.batch_size
         self.key_serializer = settings.key_serializer
@@ -95,6 +96,8 @@ class Accumulator:
         """Appends the record if that takes no wait for room or for metadata."""
         topic: Topic | None = self.topics.get(name) if isinstance(name, str) else None
         if topic is None or not topic.exists or self.used_bytes >= self.buffer_memory or self.is_closing:
+            return None
+        if self.refusal is not None:
             return None
         try:
             return self.append(topic, value, key, partition, headers, timestamp, on_delivery)
@@ -194,6 +197,11 @@ class Accumulator:
             self.unsettled.remove(receipt)
             self.used_bytes -= receipt.size_bytes
 
+    def refuse(self, refusal: Callable[[], Exception] | None) -> None:
+        """No batch is opened while there is a `refusal`, which gives the error to raise."""
+        with self.lock:
+            self.refusal = refusal
+
     def begin_closing(self) -> None:
         """From now on `offer` takes nothing."""
         self.is_closing = True
@@ -229,6 +237,8 @@ class Accumulator:
     def _enqueue(self, queue: PartitionQueue, builder: BatchBuilder) -> cython.int:
         if self.is_closed:
             raise InvalidRequestError("This producer is closed")
+        if self.refusal is not None:
+            raise self.refusal()
         batch = Batch.opened(queue.partition, builder)
         queue.seal()
         queue.builder, queue.receipt = builder, batch.receipt

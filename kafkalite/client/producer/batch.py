@@ -85,10 +85,12 @@ class Batch:
             self.data = self.builder.finish(compression)
         return self.data
 
-    def number(self, compression: Compression, producer: ProducerId, sequence: int) -> None:
+    def number(
+        self, compression: Compression, producer: ProducerId, sequence: int, transactional: bool
+    ) -> None:
         # An abandoned request may still be waiting to write the old bytes.
         self.data = self.builder.finish(compression, crc=False) if self.data is None else self.data.copy()
-        stamp_producer(self.data, producer.id, producer.epoch, sequence)
+        stamp_producer(self.data, producer.id, producer.epoch, sequence, transactional)
         self.is_numbered = True
 
     def split(self, max_bytes: int) -> list["Batch"]:

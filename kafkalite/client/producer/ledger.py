@@ -30,6 +30,7 @@ class Ledger:
         self._progress = asyncio.Event()
         self._failed = self._reported = 0  # records, since the producer began
         self._first_failure: KafkaliteError | None = None
+        self.failure: KafkaliteError | None = None  # the first since `forgive`, reported or not
         self._callback_error: BaseException | None = None
         self._uncalled: set[Receipt] = (
             set()
@@ -43,6 +44,7 @@ class Ledger:
         if outcome.error:
             if self._failed == self._reported:
                 self._first_failure = outcome.error
+            self.failure = self.failure or outcome.error
             self._failed += batch.builder.count
         if not receipt.add(batch.builder.count, outcome):
             return
@@ -88,6 +90,10 @@ class Ledger:
             return type(first)(f"{records} not delivered. The first: {first}", first.code)
         error, self._callback_error = self._callback_error, None
         return error
+
+    def forgive(self) -> None:
+        """The records that failed were an aborted transaction's, so they are no loss to report."""
+        self.failure, self._reported = None, self._failed
 
     def close(self) -> None:
         self._last_due.set_result(None)

@@ -2,7 +2,8 @@
 
 The leader stores a batch only if its sequence is the next one, and knows a retry of any of the last five. So
 a batch may be sent again under its number at will, and under a new number only if it is certainly not stored.
-A partition remembers each producer by itself, so each pipeline raises its own epoch (KIP-360).
+A partition remembers each producer by itself, so each pipeline raises its own epoch (KIP-360). In a
+transaction it cannot: there a batch that fails is the end of the transaction, and of its pipelines.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ _SEQUENCES = 2**31
 class Pipeline:
     """Has no clock and does no I/O. After any event, `settle` gives the batches that it has finished."""
 
-    def __init__(self, compression: Compression, *, idempotent: bool) -> None:
+    def __init__(self, compression: Compression, *, idempotent: bool, transactional: bool = False) -> None:
         self.window: list[Batch] = []  # oldest first
         self.in_flight = 0
         self.producer: ProducerId | None = None
@@ -39,6 +40,7 @@ class Pipeline:
         self.failing_since = self.retry_at = 0.0
         self._compression = compression
         self._idempotent = idempotent
+        self._transactional = transactional
         self._next_sequence = 0
         self._leader: object = None
         # A leader that does not know the producer takes any sequence, so only one that has just acknowledged
@@ -71,7 +73,7 @@ class Pipeline:
             batch = taken
             self.window.append(batch)
         if self.producer and not batch.is_numbered:
-            batch.number(self._compression, self.producer, self._next_sequence)
+            batch.number(self._compression, self.producer, self._next_sequence, self._transactional)
             self._next_sequence = (self._next_sequence + batch.builder.count) % _SEQUENCES
         batch.encode(self._compression)
         batch.attempt, batch.sent_first = attempt, batch is self.window[0]
@@ -122,19 +124,25 @@ class Pipeline:
             if outcome.error and batch.is_numbered:
                 self._has_gap = True
                 self._gap_is_certain = self._gap_is_certain or not batch.is_uncertain
-            if isinstance(outcome.error, RecordTooLargeError) and _can_split(batch):
+            if (
+                isinstance(outcome.error, RecordTooLargeError)
+                and _can_split(batch)
+                and not self._transactional
+            ):
                 self.window[:0] = batch.split(max_batch_bytes)
             else:
                 batch.data = None
                 yield batch, outcome
-        if self._has_gap and not self.in_flight:
+        if self._has_gap and not self.in_flight and not self._transactional:
             in_doubt = any(batch.is_uncertain and batch.outcome is None for batch in self.window)
             if self._gap_is_certain or not in_doubt:
                 self._renumber()
 
     def _on_lost_sequence(self, batch: Batch, error: KafkaliteError, now: float) -> None:
         """The leader lacks what came before the oldest batch: that failed, or an unclean election lost it."""
-        if batch.is_uncertain:
+        if self._transactional:
+            batch.outcome = Appended(error=error)
+        elif batch.is_uncertain:
             # An earlier copy may yet turn up, behind a late copy of its predecessor or on another replica.
             message = f"Gave up on {batch.receipt.partition}, rather than risk a duplicate: {error}"
             batch.outcome = Appended(error=TimedOutError(f"{message}. The record may have been stored"))

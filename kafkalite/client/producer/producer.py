@@ -7,8 +7,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
 from kafkalite.client.producer.accumulator import Accumulator, BlockingSend, Topic
@@ -16,9 +16,14 @@ from kafkalite.client.producer.batch import OnDelivery
 from kafkalite.client.producer.delivery import Delivery
 from kafkalite.client.producer.sender import Sender
 from kafkalite.client.producer.settings import Partitioner, Serializer, parse
+from kafkalite.client.producer.transactions import Transactions
+from kafkalite.client.producer.transactor import Progress, Transactor
 from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
 from kafkalite.model.ids import check_topic_name
 from kafkalite.records.builder import Headers
+
+if TYPE_CHECKING:
+    from kafkalite.client.consumer.core import Core
 
 R = TypeVar("R")
 
@@ -47,12 +52,18 @@ class _Producer(Client):
         delivery_timeout_ms: int = 120_000,
         request_timeout_ms: int = 30_000,
         metadata_max_age_ms: int = 5_000,
+        transactional_id: str | None = None,
+        transaction_timeout_ms: int = 60_000,
     ) -> None:
         self._settings = parse({name: value for name, value in locals().items() if name not in _NOT_SETTINGS})
         super().__init__(servers, request_timeout_ms=self._settings.request_timeout_ms)
         self._sender = Sender(self._settings, self._router, self._loop)
         self._accumulator: Accumulator = self._sender.accumulator
         self._ledger = self._sender.ledger
+        self._transactions: Transactions | None = None
+        if transactional_id is not None:
+            transactor = Transactor(transactional_id, self._settings, self._router, self._sender)
+            self._transactions = Transactions(transactor, self._accumulator, self._run)
         self._pid = os.getpid()
         self._begin()
         atexit.register(self._close_at_exit)
@@ -62,6 +73,9 @@ class _Producer(Client):
 
     def _is_in_callback(self) -> bool:
         raise NotImplementedError
+
+    def _revive_callbacks(self) -> None:
+        """Called before a wait for callbacks, whose task may have been cancelled."""
 
     async def _take_turns(self) -> None:
         """Called between the steps of long work, and before a wait for callbacks."""
@@ -74,6 +88,7 @@ class _Producer(Client):
         """
         from kafkalite.client.producer.tables import batches_of
 
+        transaction = self._open_transaction()
         known = await self._topic(topic)
         batches = await self._confirming(
             known, lambda: batches_of(table, known, self._accumulator, self._settings), InvalidRequestError
@@ -81,6 +96,7 @@ class _Producer(Client):
         queued = 0
         for partition, builder, count in batches:
             await self._room(f"{queued} of the table's {table.num_rows} rows were queued")
+            self._check_still_in(transaction)
             self._accumulator.add_batch(known, partition, builder)
             queued += count
             await self._take_turns()
@@ -98,10 +114,66 @@ class _Producer(Client):
         """The topic's partitions as they are now. Like `send`, it creates a topic that is missing."""
         return list(range((await self._topic(topic, fresh=True)).partition_count))
 
+    @operation
+    async def init_transactions(self) -> None:
+        """Fences older producers with this transactional_id now. Otherwise the first transaction does."""
+        await self._transacting("init_transactions").initialise()
+
+    @operation
+    async def begin_transaction(self, consumer: "Core | None" = None) -> None:
+        """The commit will carry the consumer's positions, and an abort will rewind it."""
+        await self._transacting("begin_transaction").begin(consumer)
+
+    @operation
+    async def send_offsets(
+        self, consumer: "Core", offsets: Mapping[tuple[str, int], int] | None = None
+    ) -> None:
+        """Commits the consumer's positions, or these offsets, with the transaction. A failure aborts it."""
+        await self._transacting("send_offsets").send_offsets(consumer, offsets)
+
+    @operation
+    async def commit_transaction(self) -> None:
+        """Flushes and commits. After a TimedOutError the outcome is unknown: call it again."""
+        await self._transacting("commit_transaction").commit()
+
+    @operation
+    async def abort_transaction(self) -> None:
+        """Records that are not delivered yet fail. It does nothing if no transaction is open."""
+        await self._transacting("abort_transaction").abort()
+
+    async def _enter_transaction(self, consumer: "Core | None") -> None:
+        self._check_open()
+        await self._transacting("transaction").enter(consumer)
+
+    async def _leave_transaction(self, error: BaseException | None) -> None:
+        if error is None:
+            self._check_open()
+        await self._transacting("transaction").leave(error)
+
+    def _transacting(self, method: str) -> Transactions:
+        if self._transactions is None:
+            raise InvalidRequestError(f"{method}() needs a producer with a transactional_id")
+        self._refuse_in_callback(method)
+        self._revive_callbacks()
+        return self._transactions
+
+    def _open_transaction(self) -> Progress | None:
+        self._check_open()
+        return self._transactions.open() if self._transactions else None
+
+    def _check_still_in(self, transaction: Progress | None) -> None:
+        if transaction and self._open_transaction() is not transaction:
+            raise InvalidRequestError("The transaction ended while this send was waiting")
+
     async def _send_after_waiting(self, name: str, *record: Any) -> Delivery:
+        def append() -> Delivery:
+            self._check_still_in(transaction)
+            return self._accumulator.append(topic, *record)
+
+        transaction = self._open_transaction()
         topic = await self._topic(name)
         await self._room("The record was not queued")
-        return await self._confirming(topic, lambda: self._accumulator.append(topic, *record))
+        return await self._confirming(topic, append)
 
     async def _topic(self, name: str, *, fresh: bool = False) -> Topic:
         if self._accumulator.is_closing and not self._is_in_callback():
@@ -150,8 +222,10 @@ class _Producer(Client):
 
     async def _finish(self, timeout_s: float | None, *, callbacks: bool) -> BaseException | None:
         """Runs on the I/O thread, and leaves every record settled even if it is cancelled."""
-        since = self._ledger.reported
         try:
+            if self._transactions:
+                await self._transactions.abort_on_the_way_out()
+            since = self._ledger.reported
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
                     while not self._accumulator.close(only_if_empty=callbacks):  # a callback may send more
@@ -173,7 +247,11 @@ class _Producer(Client):
         await self._take_turns()
         atexit.unregister(self._close_at_exit)
         self._accumulator.begin_closing()
-        error = await self._run(self._finish(_time_to_flush_s(leaving), callbacks=True))
+        try:
+            if self._transactions:
+                self._transactions.begin_closing()
+        finally:
+            error = await self._run(self._finish(_time_to_flush_s(leaving), callbacks=True))
         if error and leaving:
             leaving.add_note(f"While closing the producer: {error}")
         elif error:
@@ -202,6 +280,17 @@ def _time_to_flush_s(leaving: BaseException | None) -> float | None:
 
 class Producer(BlockingSend, _Producer, Blocking):
     """Writes records to topics, from any number of threads. Callbacks run on a thread of their own."""
+
+    @contextlib.contextmanager
+    def transaction(self, consumer: "Core | None" = None) -> Iterator[None]:
+        """Commits on success, with the consumer's positions. An exception aborts, and rewinds it."""
+        finish(self._enter_transaction(consumer))
+        try:
+            yield
+        except BaseException as error:
+            finish(self._leave_transaction(error))
+            raise
+        finish(self._leave_transaction(None))
 
     def _begin(self) -> None:
         # Started now, because no thread can be while the interpreter exits.
@@ -244,6 +333,17 @@ class AsyncProducer(_Producer, Awaiting):
             )
         return sent
 
+    @contextlib.asynccontextmanager
+    async def transaction(self, consumer: "Core | None" = None) -> AsyncIterator[None]:
+        """Commits on success, with the consumer's positions. An exception aborts, and rewinds it."""
+        await self._enter_transaction(consumer)
+        try:
+            yield
+        except BaseException as error:
+            await self._leave_transaction(error)
+            raise
+        await self._leave_transaction(None)
+
     def _begin(self) -> None:
         self._callbacks: asyncio.Task[None] | None = None
 
@@ -253,7 +353,10 @@ class AsyncProducer(_Producer, Awaiting):
     def _is_in_callback(self) -> bool:
         return asyncio.current_task() is self._callbacks
 
-    async def _take_turns(self) -> None:
+    def _revive_callbacks(self) -> None:
         if self._callbacks and self._callbacks.cancelled():
             self._start_callbacks()
+
+    async def _take_turns(self) -> None:
+        self._revive_callbacks()
         await asyncio.sleep(0)

@@ -27,13 +27,16 @@ from kafkalite.model.data import (
 )
 from kafkalite.model.errors import (
     ErrorCode,
+    FencedError,
     InvalidRequestError,
     KafkaliteError,
     TimedOutError,
+    TransactionAbortedError,
     UnavailableError,
     UnknownTopicError,
 )
 from kafkalite.model.metadata import MetadataRequest
+from kafkalite.model.transactions import Transaction
 from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.retry import retry
 
@@ -74,6 +77,7 @@ class Sender:
         self.accumulator = Accumulator(settings, functools.partial(loop.call_soon_threadsafe, self.pump))
         self.ledger = Ledger(self.accumulator, loop)
         self.topics = Topics(settings, router, self.accumulator, self._on_metadata, self._has_batches)
+        self.transaction: Transaction | None = None  # set while there are no batches
         self._lanes: dict[PartitionQueue, _Lane] = {}
         self._busy: dict[_Lane, None] = {}  # those with batches, the longest unserved first
         self._links: defaultdict[int, _Link] = defaultdict(_Link)
@@ -88,6 +92,13 @@ class Sender:
         """Someone waits for the batches that are open now, so they linger no longer."""
         self._hurried_at = time.monotonic()
         self.pump()
+
+    def end_transaction(self) -> bool:
+        """Fails what is left of it, and tells whether it had records. Answers that come later are ignored."""
+        self._fail_all(TransactionAbortedError("The transaction was aborted"))
+        had_records = bool(self._lanes)
+        self.transaction, self._lanes, self._busy = None, {}, {}
+        return had_records
 
     async def see_off(self) -> None:
         """Closing a stream drops what its broker has not read, and with acks=0 only an answer shows that."""
@@ -111,6 +122,8 @@ class Sender:
         self._admit_stirred(now)
         if now >= self._tick_at:
             self._tick(now)
+        if self.transaction and (cause := self.ledger.failure):
+            self._doom(cause)
         requests: dict[int, _Request] = {}
         for lane in list(self._busy):
             if lane.pipeline.window or lane.queue.batches:
@@ -129,13 +142,26 @@ class Sender:
     def _admit_stirred(self, now: float) -> None:
         for queue in self.accumulator.take_stirred():
             if queue not in self._lanes:
-                idempotent = self._settings.acks == ACKS_ALL
-                self._lanes[queue] = _Lane(queue, Pipeline(self._settings.compression, idempotent=idempotent))
+                self._lanes[queue] = _Lane(queue, self._new_pipeline())
             lane = self._lanes[queue]
             if lane not in self._busy:
                 self._busy[lane] = None
                 lane.progress_at = now
             self.topics.on_use(queue.partition.topic, now)
+
+    def _new_pipeline(self) -> Pipeline:
+        settings, transaction = self._settings, self.transaction
+        pipeline = Pipeline(
+            settings.compression, idempotent=settings.acks == ACKS_ALL, transactional=transaction is not None
+        )
+        pipeline.producer = transaction.producer if transaction else None
+        return pipeline
+
+    def _doom(self, cause: KafkaliteError) -> None:
+        """One record has failed, so there is no use in sending the transaction's others."""
+        message = f"The transaction cannot commit, since a record failed: {cause}"
+        self.accumulator.refuse(lambda: TransactionAbortedError(message))
+        self._fail_all(TransactionAbortedError(message))
 
     def _load(self, lane: _Lane, requests: dict[int, _Request], now: float) -> None:
         pipeline, partition = lane.pipeline, lane.queue.partition
@@ -177,8 +203,11 @@ class Sender:
             ProduceBatch(lane.queue.partition, batch.encode(self._settings.compression))
             for lane, batch in request.batches
         )
-        # The broker gives up first, and says why.
-        message = ProduceRequest(batches, self._settings.acks, self._settings.request_timeout_ms * 9 // 10)
+        settings = self._settings
+        timeout_ms = settings.request_timeout_ms * 9 // 10  # the broker gives up first, and says why
+        message = ProduceRequest(
+            batches, settings.acks, timeout_ms, settings.transactional_id, self.transaction is not None
+        )
         answer: asyncio.Future[Any] = (
             link.connection.ask(message)
             if message.acks
@@ -196,6 +225,10 @@ class Sender:
             response, outcome = None, Appended(error=error)
         outcomes = response.batches if response else [outcome] * len(request.batches)
         for (lane, batch), outcome in zip(request.batches, outcomes, strict=True):
+            if self.transaction and isinstance(outcome.error, FencedError):
+                # A partition cannot tell a timeout from a newer producer. The answer to the abort will.
+                cause = f"The transaction has timed out, or its producer was replaced: {outcome.error}"
+                outcome = Appended(error=TransactionAbortedError(cause))
             lane.pipeline.on_answer(batch, request, outcome, now)
             if outcome.error is None:
                 lane.progress_at = now

@@ -34,6 +34,8 @@ class Settings:
     delivery_timeout_ms: int
     request_timeout_ms: int
     metadata_max_age_ms: int
+    transactional_id: str | None
+    transaction_timeout_ms: int
 
 
 _MINIMUMS = {
@@ -44,6 +46,7 @@ _MINIMUMS = {
     "delivery_timeout_ms": 1,
     "request_timeout_ms": 1,
     "metadata_max_age_ms": 0,
+    "transaction_timeout_ms": 1,
 }
 
 
@@ -61,12 +64,18 @@ def parse(given: Mapping[str, Any]) -> Settings:
         if given[name] is not None and not callable(given[name]):
             raise ConfigError(f"{name} must be a function that returns bytes, not {given[name]!r}")
     acks = parse_value("acks", one_of("all", "-1", "0", "1"), str(given["acks"]))
+    if (name := given["transactional_id"]) is not None:
+        if not (isinstance(name, str) and name):
+            raise ConfigError(f"transactional_id must be a string that is not empty, not {name!r}")
+        if acks in ("0", "1"):
+            raise ConfigError(f"A transactional_id needs acks='all', not {acks}: a commit must lose nothing")
     return Settings(
         acks=ACKS_ALL if acks == "all" else int(acks),
         compression=Compression.named(given["compression"]),
         partitioner=_partitioner(given),
         key_serializer=given["key_serializer"],
         value_serializer=given["value_serializer"],
+        transactional_id=given["transactional_id"],
         **numbers,
     )
 

@@ -3,19 +3,18 @@
 import copy
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from kafkalite.log.files import OpenFiles, sync_path
 from kafkalite.log.folder import CLEANED
 from kafkalite.log.log import Log
+from kafkalite.log.markers import Ending, read_endings
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches
 from kafkalite.log.segment import Segment
+from kafkalite.log.sieve import Kept, Policy, Sieve
 from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.ids import Records
 from kafkalite.model.topic_config import FOREVER_MS
-from kafkalite.records.batch import DELETE_HORIZON, BatchHeader, read_header
-from kafkalite.records.compaction import OffsetMap, retain
+from kafkalite.records.batch import CONTROL, DELETE_HORIZON, BatchHeader, read_header
 
 MAP_BYTES = 64 << 20  # about two million keys; a log with more takes several cleanings
 _WRITE_BYTES = 1 << 20
@@ -40,13 +39,14 @@ def plan_cleaning(
     active = state.segments[-1]
     if active.size_bytes and now_ms - active.first_append_ms >= config.max_compaction_lag_ms:
         log.roll()
+    stable_offset = min(high_watermark, log.last_stable_offset(high_watermark))
     sources: list[Segment] = []
     dirty_bytes, total_bytes, due = 0, 0, force
     for segment in state.segments[:-1]:
         age_ms = now_ms - max(segment.last_append_ms, segment.max_timestamp)
         dirty = segment.end_offset > state.cleaned_offset
         too_young = dirty and config.min_compaction_lag_ms and age_ms < config.min_compaction_lag_ms
-        if segment.end_offset > high_watermark or too_young:
+        if segment.end_offset > stable_offset or too_young:
             break
         sources.append(segment)
         total_bytes += segment.size_bytes
@@ -61,15 +61,8 @@ def plan_cleaning(
         return None
     # An epoch's first batch stays, or a new replica would learn too late an end for the epoch before it.
     landmarks = log.producers.last_offsets(high_watermark) | set(state.epochs.start_offsets)
-    return Cleaning(log, sources, _Policy(landmarks, replicated_offset, now_ms, map_bytes))
-
-
-@dataclass(frozen=True, slots=True)
-class _Policy:
-    landmarks: set[int]  # the base offsets of the batches that stay even when empty
-    replicated_offset: int
-    now_ms: int
-    map_bytes: int
+    horizon_ms = min(now_ms + config.delete_retention_ms, FOREVER_MS)
+    return Cleaning(log, sources, Policy(landmarks, replicated_offset, now_ms, horizon_ms, map_bytes))
 
 
 class _CancelledError(Exception):
@@ -81,17 +74,19 @@ class _Output:
 
     def __init__(self, segment: Segment, first_append_ms: int) -> None:
         self.segment = segment
-        self.closing_batch: Records | None = None  # needed only if no other source follows
+        self.closing_batch: Kept | None = None  # needed only if no other source follows
         self._buffer = bytearray()
         segment.first_append_ms = first_append_ms
 
-    def add(self, batch: Records, *, has_tombstone: bool = False) -> None:
-        segment, header = self.segment, read_header(batch)
+    def add(self, kept: Kept, ending: Ending | None = None) -> None:
+        segment, header = self.segment, read_header(kept.batch)
         segment.has_gaps |= header.base_offset > segment.end_offset
-        if header.attributes & DELETE_HORIZON and has_tombstone and not segment.first_tombstone:
+        if header.attributes & DELETE_HORIZON and kept.may_expire and not segment.first_tombstone:
             segment.first_tombstone = header.base_timestamp, header.end_offset
         segment.note(header, header.end_offset)
-        self._buffer += batch
+        if ending and not kept.spent:
+            segment.markers.append(ending)
+        self._buffer += kept.batch
         if len(self._buffer) >= _WRITE_BYTES:
             self._flush()
 
@@ -112,13 +107,19 @@ class _Output:
 class Cleaning:
     """`run` touches nothing that the log uses, so it may run in any thread. `finish` belongs on the log's."""
 
-    def __init__(self, log: Log, sources: list[Segment], policy: _Policy) -> None:
+    def __init__(self, log: Log, sources: list[Segment], policy: Policy) -> None:
         self._log = log
         self._config = log.config
         self._policy = policy
         self._revision = log.revision
         self._epochs = copy.deepcopy(log.state.epochs)
         self._sources = [copy.copy(segment) for segment in sources]  # a truncation may change the originals
+        with log.folder.changing():
+            for segment in sources:
+                segment.markers.flush()
+        self._marker_files = [(segment.markers.path, segment.markers.written_bytes) for segment in sources]
+        end_offset = sources[-1].end_offset
+        self._later_aborts = log.aborted_between(end_offset, end_offset + 1)
         self._cleaned_offset = log.state.cleaned_offset
         self._suffix = f".{os.urandom(4).hex()}{CLEANED}"
         self._outputs: list[_Output] = []
@@ -132,7 +133,11 @@ class Cleaning:
     def run(self) -> None:
         """An error waits for `finish`, which alone can tell whether a change to the log caused it."""
         try:
-            self._rewrite(self._map_keys())
+            sieve = Sieve(self._policy, self._cleaned_offset)
+            self._learn_aborts(sieve)
+            self._learn_keys(sieve)
+            self._rewrite(sieve)
+            self._cleaned_offset = sieve.cleaned_offset
             self._complete = True
         except (OSError, FlawError, KafkaliteError, _CancelledError) as error:
             self._error = error
@@ -182,22 +187,25 @@ class Cleaning:
                     raise _CancelledError
                 yield found
 
-    def _map_keys(self) -> OffsetMap:
-        """Learn the keys of as much of the dirty range as fits, and give up the sources beyond it."""
-        keys = OffsetMap(self._policy.map_bytes)
-        for slot, source in enumerate(self._sources):
-            if source.end_offset <= self._cleaned_offset:
-                continue
-            for header, batch in self._batches(slot):
-                if header.end_offset > self._cleaned_offset:
-                    if not keys.add(batch):
-                        del self._sources[slot + 1 :]
-                        return keys
-                    self._cleaned_offset = header.end_offset
-        return keys
+    def _learn_aborts(self, sieve: Sieve) -> None:
+        for path, size_bytes in self._marker_files:
+            for ending in read_endings(path, size_bytes):
+                if ending.aborted:
+                    sieve.learn_abort(ending.producer_id, ending.first_offset, ending.marker_offset)
+        for later in self._later_aborts:
+            sieve.learn_abort(later.producer_id, later.first_offset, later.marker_offset)
 
-    def _rewrite(self, keys: OffsetMap) -> None:
-        folder, policy, files = self._log.folder, self._policy, OpenFiles()
+    def _learn_keys(self, sieve: Sieve) -> None:
+        """Learn the keys of as much of the dirty range as fits, and give up the sources beyond it."""
+        for slot, source in enumerate(self._sources):
+            if source.end_offset > sieve.cleaned_offset and not all(
+                sieve.learn_keys(header, batch) for header, batch in self._batches(slot)
+            ):
+                del self._sources[slot + 1 :]
+                return
+
+    def _rewrite(self, sieve: Sieve) -> None:
+        folder, files = self._log.folder, OpenFiles()
         for slot, source in enumerate(self._sources):
             if not self._outputs or not self._can_merge(self._outputs[-1].segment, source):
                 if self._outputs:
@@ -209,18 +217,23 @@ class Cleaning:
             output = self._outputs[-1]
             output.closing_batch = None
             output.segment.last_append_ms = max(output.segment.last_append_ms, source.last_append_ms)
-            for header, batch in self._batches(slot):
-                landmark, last = (
-                    header.base_offset in policy.landmarks,
-                    header.end_offset == source.end_offset,
-                )
-                kept = self._retain(header, batch, keys, keep_empty=landmark or last)
-                if kept is not None and last and not landmark and not read_header(kept).record_count:
-                    output.closing_batch = bytes(kept)
-                elif kept is not None:
-                    # A batch keeps its horizon after its tombstones have gone, as in Kafka.
-                    output.add(kept, has_tombstone=not self._drops_tombstones(header))
+            self._copy(slot, sieve, output)
         self._outputs[-1].seal(sync=folder.sync)
+
+    def _copy(self, slot: int, sieve: Sieve, output: _Output) -> None:
+        landmarks, end_offset = self._policy.landmarks, self._sources[slot].end_offset
+        endings = read_endings(*self._marker_files[slot])
+        ahead = next(endings, None)
+        for header, batch in self._batches(slot):
+            ending = None
+            if ahead and header.attributes & CONTROL and ahead.marker_offset == header.base_offset:
+                ending, ahead = ahead, next(endings, None)
+            landmark = header.base_offset in landmarks
+            kept = sieve.sift(header, batch, keep_spent=landmark or header.end_offset == end_offset)
+            if kept and kept.spent and not landmark:
+                output.closing_batch = kept._replace(batch=bytes(kept.batch))
+            elif kept:
+                output.add(kept, ending)
 
     def _can_merge(self, cleaned: Segment, source: Segment) -> bool:
         config = self._config
@@ -232,20 +245,3 @@ class Cleaning:
             and source.end_offset - cleaned.base_offset <= MAX_RELATIVE_OFFSET
             and not too_far_apart
         )
-
-    def _retain(
-        self, header: BatchHeader, batch: Records, keys: OffsetMap, *, keep_empty: bool
-    ) -> Records | None:
-        if header.end_offset > self._cleaned_offset:  # what it supersedes is not known yet
-            return batch
-        return retain(
-            batch,
-            keys,
-            drop_tombstones=self._drops_tombstones(header),
-            delete_horizon_ms=min(self._policy.now_ms + self._config.delete_retention_ms, FOREVER_MS),
-            keep_empty=keep_empty,
-        )
-
-    def _drops_tombstones(self, header: BatchHeader) -> bool:
-        expired = bool(header.attributes & DELETE_HORIZON) and header.base_timestamp <= self._policy.now_ms
-        return expired and header.end_offset <= min(self._policy.replicated_offset, self._cleaned_offset)

@@ -7,6 +7,7 @@ from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.batch import read_header
 from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
+from kafkalite.records.transactions import build_marker, drop_aborted
 
 ORDERS = TopicPartition("orders", 0)
 TOPIC_ID = "A" * 22
@@ -14,7 +15,7 @@ COMPACT = ("compact",)
 
 
 def batch_of(*records, timestamp_ms=1, producer=None):
-    """`producer` is an id, an epoch and a sequence."""
+    """`producer` is an id, an epoch, a sequence and, if the batch is transactional, True."""
     batch = build_batch(records or [(b"key", b"value")], timestamp_ms)
     if producer:
         stamp_producer(batch, *producer)
@@ -66,6 +67,29 @@ class Disk:
     def append(self, *records, epoch=0, now_ms=1, **options):
         batch = batch_of(*records, **options)
         return self.log.append(memoryview(bytes(batch)), read_header(batch), epoch, now_ms)
+
+    def end(self, producer_id, *, commit, producer_epoch=0, coordinator_epoch=0, epoch=0, now_ms=1):
+        marker = build_marker(
+            producer_id,
+            producer_epoch,
+            commit=commit,
+            coordinator_epoch=coordinator_epoch,
+            timestamp_ms=now_ms,
+        )
+        return self.log.append(marker, read_header(marker), epoch, now_ms)
+
+    def committed(self, offset=None):
+        """What a read_committed consumer gets, in small fetches."""
+        log, found = self.log, []
+        offset, stable = (
+            log.start_offset if offset is None else offset,
+            log.last_stable_offset(log.end_offset),
+        )
+        while part := log.slice(offset, end_offset=stable, max_bytes=300):
+            records = drop_aborted(part.read(), log.aborted_between(offset, part.end_offset))
+            found += [(r.offset, r.key, r.value) for r in read_records(records, "", 0, offset)]
+            offset = part.end_offset
+        return found
 
     def fill(self, count, **options):
         for _ in range(count):

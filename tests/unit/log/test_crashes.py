@@ -35,9 +35,29 @@ def filled(new_disk):
     return disk
 
 
+def transactional(new_disk):
+    """k=1 is committed, k=2 is aborted, and a committed tombstone deletes t."""
+    disk = new_disk(cleanup_policy=COMPACT, segment_bytes=170, delete_retention_ms=10)
+    steps = [([(b"k", b"1"), (b"t", b"1")], True), ([(b"k", b"2")], False), ([(b"t", None)], True)]
+    for epoch, (records, commit) in enumerate(steps):
+        disk.append(*records, producer=(7, epoch, 0, True))
+        disk.end(7, commit=commit, producer_epoch=epoch + 1)
+    disk.log.roll()
+    disk.restart()
+    return disk
+
+
+def cleaned_once(new_disk):
+    disk = transactional(new_disk)
+    disk.clean()
+    return disk
+
+
 def outcome(disk):
     log = disk.log
-    return log.damage, log.start_offset, log.end_offset, log.last_epoch, 7 in log.producers, disk.records()
+    bounds = log.start_offset, log.last_stable_offset(log.end_offset), log.end_offset
+    aborted = log.aborted_between(0, log.end_offset)
+    return log.damage, bounds, log.last_epoch, 7 in log.producers, disk.records(), aborted, disk.committed()
 
 
 @pytest.mark.parametrize(
@@ -51,13 +71,34 @@ def outcome(disk):
     ids=["clean", "truncate", "reset", "advance_start"],
 )
 def test_a_crash_at_any_step_leaves_the_old_log_or_the_new(new_disk, monkeypatch, change):
-    model = filled(new_disk)
+    crash_at_each_step(lambda: filled(new_disk), change, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "change", "visible"),
+    [
+        (transactional, lambda disk: disk.clean(), [(0, b"k", b"1"), (5, b"t", None)]),
+        (cleaned_once, lambda disk: disk.clean(now_ms=11), [(0, b"k", b"1")]),
+        (transactional, lambda disk: disk.log.truncate(4), [(0, b"k", b"1"), (1, b"t", b"1")]),
+    ],
+    ids=["data goes", "marker and tombstone go", "marker is cut"],
+)
+def test_no_crash_lets_an_aborted_value_replace_a_committed_one(
+    new_disk, monkeypatch, prepare, change, visible
+):
+    before, after = crash_at_each_step(lambda: prepare(new_disk), change, monkeypatch)
+    assert [value for _, key, value in before[-1] if key == b"k"] == [b"1"]
+    assert after[-1] == visible
+
+
+def crash_at_each_step(prepare, change, monkeypatch):
+    model = prepare()
     before = outcome(model)
     change(model)
     after, seen = outcome(model), []
 
     for step in itertools.count():
-        disk = filled(new_disk)
+        disk = prepare()
         try:
             with monkeypatch.context() as patch:
                 crash_at(patch, step)
@@ -71,3 +112,4 @@ def test_a_crash_at_any_step_leaves_the_old_log_or_the_new(new_disk, monkeypatch
         assert sum(path.stat().st_size for path in disk.files()) == disk.log.size_bytes
 
     assert seen == sorted(seen) and set(seen) == {0, 1}
+    return before, after

@@ -44,7 +44,11 @@ REFUSALS = {
     "repeated offsets": (altered(BATCH, BODY * 2, record_count=6, last_offset_delta=5), DEFAULT, 87),
     "no sequence": (altered(BATCH, producer_id=1), DEFAULT, ErrorCode.INVALID_RECORD),
     "control": (altered(BATCH, attributes=CONTROL), DEFAULT, ErrorCode.INVALID_RECORD),
-    "transactional": (altered(BATCH, attributes=TRANSACTIONAL), DEFAULT, ErrorCode.INVALID_RECORD),
+    "transactional without a producer": (
+        altered(BATCH, attributes=TRANSACTIONAL),
+        DEFAULT,
+        ErrorCode.INVALID_RECORD,
+    ),
     "delete horizon": (altered(BATCH, attributes=DELETE_HORIZON), DEFAULT, ErrorCode.INVALID_RECORD),
     "claims append time": (altered(BATCH, attributes=LOG_APPEND_TIME), DEFAULT, ErrorCode.INVALID_TIMESTAMP),
     "unknown codec": (altered(BATCH, attributes=5), DEFAULT, ErrorCode.UNSUPPORTED_COMPRESSION_TYPE),

@@ -18,7 +18,7 @@ from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import GRPC, BrokerConfig
 from kafkalite.model.errors import StartError
 from kafkalite.model.metadata import Endpoint
-from kafkalite.rpc.stream import recycle_large_buffers
+from kafkalite.process import return_memory_when_idle
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +62,7 @@ class Server:
                     kafka.start()
                     listeners.callback(kafka.stop)
             broker.start()
+            listeners.callback(asyncio.create_task(return_memory_when_idle()).cancel)
             threading.Thread(target=self._watch_loop, args=[broker], name="watchdog", daemon=True).start()
             ready: asyncio.Future[Any] = asyncio.create_task(broker.ready.wait())
             await asyncio.wait([ready, self._ended], return_when=asyncio.FIRST_COMPLETED)
@@ -107,10 +108,3 @@ def _listen(endpoint: Endpoint) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise StartError(f"Cannot listen on {endpoint.address}: {cause}") from None
-
-
-def prepare_process() -> None:
-    """For a process that is nothing but a broker."""
-    recycle_large_buffers()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to reconnect

@@ -7,31 +7,23 @@ from typing import NoReturn
 
 import javaproperties
 import uvloop
-from kazoo.hosts import collect_hosts
 
 from kafkalite.cli import FAILED, report
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import ConfigError, StartError
-from kafkalite.server import Server, prepare_process
+from kafkalite.process import prepare_process
+from kafkalite.server import Server
 
 
 def read_config(path: Path) -> BrokerConfig:
     try:
-        config = BrokerConfig.parse(javaproperties.loads(path.read_text(encoding="utf-8-sig")))
+        return BrokerConfig.parse(javaproperties.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (ConfigError, javaproperties.InvalidUEscapeError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    try:
-        collect_hosts(config.zookeeper_connect)
-    except ValueError:
-        expected = "host:port,... with an optional /chroot"
-        raise ConfigError(
-            f"{path}: zookeeper.connect must be {expected}, not {config.zookeeper_connect!r}"
-        ) from None
-    return config
 
 
 def run_broker(config: BrokerConfig) -> NoReturn:

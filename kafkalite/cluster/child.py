@@ -18,7 +18,8 @@ from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.faults import Fault
 from kafkalite.model.ids import TopicPartition
-from kafkalite.server import Server, prepare_process
+from kafkalite.process import prepare_process
+from kafkalite.server import Server
 
 
 class Controls:

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper, wait_for
-from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.broker_config import BrokerConfig, ensemble
 from kafkalite.model.errors import (
     ConfigError,
     InvalidRequestError,
@@ -25,7 +25,7 @@ from kafkalite.model.errors import (
     UnknownTopicError,
 )
 from kafkalite.model.ids import TopicPartition
-from kafkalite.model.settings import to_text
+from kafkalite.model.settings import parse_value, to_text
 from kafkalite_zk.local import NotInstalled, server_command
 
 HOST = "127.0.0.1"
@@ -191,6 +191,7 @@ class Cluster:
     def _join_zookeeper(self, connect: str) -> str:
         from kafkalite.cluster.ensemble import check_is_vacant
 
+        connect = parse_value("zookeeper", ensemble, connect)
         if not any(self.data_dir.glob("broker-*")):
             check_is_vacant(connect)
         if self._is_temporary:

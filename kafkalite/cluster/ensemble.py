@@ -1,12 +1,13 @@
 """A local cluster as a guest in someone else's ZooKeeper: it takes no other's place, and leaves no trace."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kazoo.client import KazooClient
 from kazoo.handlers.threading import KazooTimeoutError
 
-from kafkalite.model.errors import ConfigError, StartError
+from kafkalite.model.errors import StartError
 
 _OURS = (
     "/brokers",
@@ -42,13 +43,10 @@ def _paths(connect: str) -> list[str]:
 
 @contextmanager
 def _client(connect: str) -> Iterator[KazooClient]:
+    quiet = logging.Logger("kazoo", logging.ERROR)  # it warns of every attempt to connect
+    client = KazooClient(connect.partition("/")[0], logger=quiet)
     try:
-        client = KazooClient(connect.partition("/")[0])
         client.start(_TIMEOUT_S)
-    except ValueError as error:
-        raise ConfigError(
-            f"zookeeper must be host:port,... with an optional /chroot, not {connect!r}"
-        ) from error
     except KazooTimeoutError:
         raise StartError(f"ZooKeeper at {connect} did not answer within {_TIMEOUT_S} s") from None
     try:

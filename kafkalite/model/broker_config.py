@@ -90,6 +90,14 @@ def _protocol_of_listener(text: str) -> tuple[str, str]:
     return name.strip(), protocol.strip()
 
 
+def ensemble(text: str) -> str:
+    host = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?"
+    match = re.fullmatch(rf"{host}(?:\s*,\s*{host})*(?:/[^/\s]+)*/?", text)
+    if not match or any(not 0 < int(port) < 65536 for port in re.findall(r":(\d+)(?=[,/\s]|$)", text)):
+        raise ValueError("host:port,... with an optional /chroot")
+    return re.sub(r"\s", "", text)
+
+
 def _directory(text: str) -> str:
     if not text or "," in text:
         raise ValueError("one directory")
@@ -107,7 +115,7 @@ def _is_loopback(host: str) -> bool:
 class BrokerConfig:
     broker_id: int = setting(0, integer(0, INT32), "This broker's id. Required.")
     log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
-    zookeeper_connect: str = setting("", str, "`host:port,...`, optionally with a `/chroot`. Required.")
+    zookeeper_connect: str = setting("", ensemble, "`host:port,...`, optionally with a `/chroot`. Required.")
     zookeeper_session_timeout_ms: int = setting(
         6000, integer(500, INT32), "How long a paused or cut-off broker keeps its roles."
     )

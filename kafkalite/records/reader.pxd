@@ -2,9 +2,7 @@ cimport cython
 from kafkalite.records.cursor cimport Cursor
 from kafkalite.records.raw cimport bytes_at, text_at
 
-# Left out of the cycle collector, whose passes over a poll's records would cost more than making them.
 @cython.final
-@cython.no_gc
 cdef class Record:
     cdef readonly object topic
     cdef readonly long long offset, timestamp

@@ -22,6 +22,8 @@ class TimestampType(IntEnum):
     LOG_APPEND_TIME = 1
 
 
+@cython.no_gc  # the collector's passes over a poll's records would cost more than making them
+@cython.cclass
 class Record:
     """A consumed record. `timestamp` is in milliseconds. `key` and `value` may be replaced.
 

@@ -5,10 +5,14 @@ import asyncio
 from collections.abc import Generator
 from typing import Any
 
+import cython
+
 from kafkalite.client.producer.batch import Receipt, RecordMetadata
 from kafkalite.model.errors import KafkaliteError, TimedOutError
 
 
+@cython.no_gc  # one is made for every record
+@cython.cclass
 class Delivery:
     """One record's fate. Block on `result()`, or `await` it."""
 

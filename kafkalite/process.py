@@ -1,0 +1,39 @@
+"""The settings of a process that is nothing but a broker, which a library could not take on itself."""
+
+import asyncio
+import ctypes
+import logging
+import resource
+import time
+
+from kafkalite.rpc.stream import recycle_large_buffers
+
+_OPEN_FILES = 10_240  # the most that macOS grants everywhere
+_M_ARENA_MAX = -8
+_IDLE_CHECK_S = 0.25
+
+_libc = ctypes.CDLL(None)
+_IS_GLIBC = hasattr(_libc, "malloc_trim")
+
+
+def prepare_process() -> None:
+    """Call it before gRPC starts."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to reconnect
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    recycle_large_buffers()
+    if _IS_GLIBC:
+        _libc.mallopt(_M_ARENA_MAX, 1)  # or each of gRPC's threads keeps its own pool of freed frames
+
+
+async def return_memory_when_idle() -> None:
+    """Freed frames are kept for reuse under load, and given back to the system when it ends."""
+    trimmed_at_s = checked_at_s = time.process_time()
+    while _IS_GLIBC:
+        await asyncio.sleep(_IDLE_CHECK_S)
+        used_s = time.process_time()
+        if used_s - checked_at_s < _IDLE_CHECK_S / 20 and used_s - trimmed_at_s > _IDLE_CHECK_S / 2:
+            _libc.malloc_trim(0)
+            trimmed_at_s = used_s
+        checked_at_s = used_s

@@ -1,5 +1,6 @@
 """Kafka's error codes, and the exceptions that carry them, sorted by what the caller can do."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 
@@ -176,6 +177,8 @@ class InvalidRecordError(KafkaliteError):
         ErrorCode.INVALID_TIMESTAMP,
         ErrorCode.UNSUPPORTED_COMPRESSION_TYPE,
     )
+    # Where a leader refuses a batch for some of its records: each reason, and their indexes in the batch.
+    records_at_fault: tuple[tuple[str, Sequence[int]], ...] = ()
 
 
 class RecordTooLargeError(KafkaliteError):

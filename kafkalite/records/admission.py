@@ -1,5 +1,7 @@
 """What a leader does to a produced batch before the log gives it an offset and an epoch."""
 
+from array import array
+
 import cython
 
 from kafkalite.model.errors import ErrorCode, InvalidRecordError, RecordTooLargeError
@@ -87,26 +89,36 @@ def _check_header(header: BatchHeader) -> None:
 def _check_records(
     cursor: Cursor, config: TopicConfig, now_ms: cython.longlong, stamps_time: cython.bint
 ) -> cython.longlong:
-    """Gives the largest timestamp. As in Kafka, a bad timestamp is reported before a missing key."""
+    """Gives the largest timestamp. As in Kafka, a record with no key is not checked any further."""
     before_ms: cython.longlong = config.message_timestamp_before_max_ms
     after_ms: cython.longlong = config.message_timestamp_after_max_ms
     earliest: cython.longlong = now_ms - before_ms
     latest: cython.longlong = now_ms + min(after_ms, _MAX_TIMESTAMP - now_ms)
     max_timestamp: cython.longlong = _NO_TIMESTAMP
-    first_keyless: cython.longlong = -1
+    needs_keys: cython.bint = config.compacts
+    keyless, untimely = array("i"), array("i")
+    first_untimely: cython.longlong = _NO_TIMESTAMP
     while cursor.next_record():
         timestamp: cython.longlong = cursor.timestamp
-        if not earliest <= timestamp <= latest and timestamp != _NO_TIMESTAMP and not stamps_time:
-            raise InvalidRecordError(
-                f"record {cursor.offset_delta} of the batch has timestamp {timestamp}, outside the range "
-                f"{earliest} to {latest} that message.timestamp.before.max.ms and after.max.ms allow",
-                ErrorCode.INVALID_TIMESTAMP,
-            )
+        if needs_keys and cursor.key_size < 0:
+            keyless.append(cursor.offset_delta)
+        elif not earliest <= timestamp <= latest and timestamp != _NO_TIMESTAMP and not stamps_time:
+            if not untimely:
+                first_untimely = timestamp
+            untimely.append(cursor.offset_delta)
         max_timestamp = max(max_timestamp, timestamp)
-        if cursor.key_size < 0 and first_keyless < 0:
-            first_keyless = cursor.offset_delta
-    if first_keyless >= 0 and config.compacts:
-        raise InvalidRecordError(
-            f"record {first_keyless} of the batch has no key, and the topic is compacted"
+    if untimely:
+        error = InvalidRecordError(
+            f"record {untimely[0]} of the batch has timestamp {first_untimely}, outside the range "
+            f"{earliest} to {latest} that message.timestamp.before.max.ms and after.max.ms allow",
+            ErrorCode.INVALID_TIMESTAMP,
         )
-    return max_timestamp
+    elif keyless:
+        error = InvalidRecordError(f"record {keyless[0]} of the batch has no key, and the topic is compacted")
+    else:
+        return max_timestamp
+    error.records_at_fault = (
+        ("the record has no key, and the topic is compacted", keyless),
+        (f"the record's timestamp is outside the topic's range of {earliest} to {latest}", untimely),
+    )
+    raise error

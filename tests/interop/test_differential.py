@@ -21,8 +21,6 @@ DEPARTURES = {
     "Transactions": ["InitProducerId: transactional: *", "FindCoordinator: transactional: *"],
     "Created on demand": ["Metadata: created on demand: topics.*"],
     "Refused batches": [
-        "Produce: keyless: *.record_errors",
-        "Produce: too old: *.record_errors",
         *(
             f"Produce: {label}: *.log_start_offset"
             for label in ("base offset", "wrong count", "control batch", "keyless", "too old")
@@ -43,7 +41,7 @@ DEPARTURES = {
 }
 
 CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
-IGNORED = {"error_message"}
+IGNORED = {"error_message", "batch_index_error_message"}
 CHOSEN = {
     "cluster_id",
     "leader",

@@ -6,13 +6,14 @@ from typing import Any
 from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
 from kafkalite.listeners.kafka.messages import produce as wire
 from kafkalite.model import data
-from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
+from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER, read_header
 from kafkalite.records.compression import Compression
 
 _STORAGE_ERROR_SINCE = 4
 _ZSTD_SINCE = 7
+_MAX_RECORD_ERRORS = 50_000  # in one response: a small compressed request can hold millions of records
 
 
 async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceResponse | None:
@@ -37,12 +38,14 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
                 raise KafkaliteError(f"A Produce with acks=0 failed: {result.error}")
         return None
     appended = iter(results)
+    most_listed = _MAX_RECORD_ERRORS // (len(results) or 1)
     return wire.ProduceResponse(
         responses=[
             wire.TopicProduceResponse(
                 name=topic.name,
                 partition_responses=[
-                    _partition(each.index, next(appended), call.version) for each in topic.partition_data
+                    _partition(each.index, next(appended), call.version, most_listed)
+                    for each in topic.partition_data
                 ],
             )
             for topic in request.topic_data
@@ -68,7 +71,9 @@ async def _without_zstd(
     return tuple(data.Appended(error=error) if _is_zstd(batch) else next(others) for batch in batches)
 
 
-def _partition(index: int, appended: data.Appended, version: int) -> wire.PartitionProduceResponse:
+def _partition(
+    index: int, appended: data.Appended, version: int, most_listed: int
+) -> wire.PartitionProduceResponse:
     response = wire.PartitionProduceResponse(
         index=index,
         base_offset=or_unset(appended.offset),
@@ -81,7 +86,20 @@ def _partition(index: int, appended: data.Appended, version: int) -> wire.Partit
             response.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
         elif error.code == ErrorCode.TRANSACTION_ABORTABLE:  # no version that is served knows it
             response.error_code = ErrorCode.INVALID_PRODUCER_EPOCH
+        elif isinstance(error, InvalidRecordError):
+            response.record_errors = _record_errors(error, most_listed)
     return response
+
+
+def _record_errors(error: InvalidRecordError, most: int) -> list[wire.BatchIndexAndErrorMessage]:
+    """KIP-467. All or none, and in order: a client takes a record that is not listed to be sound."""
+    if sum(len(indexes) for _, indexes in error.records_at_fault) > most:
+        return []
+    faults = sorted((index, reason) for reason, indexes in error.records_at_fault for index in indexes)
+    return [
+        wire.BatchIndexAndErrorMessage(batch_index=index, batch_index_error_message=reason)
+        for index, reason in faults
+    ]
 
 
 HANDLERS: dict[Any, Any] = {wire.PRODUCE: produce}

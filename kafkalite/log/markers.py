@@ -12,7 +12,7 @@ from kafkalite.log.index import Index
 from kafkalite.model.data import AbortedRange
 
 _ENTRY = struct.Struct(">qqqq?hqhi")
-_RANGE = struct.Struct(">qqqq?16x")
+_RANGE = struct.Struct(">qq8xq?16x")
 _BLOCK = 256  # entries
 _NEVER = 2**63
 
@@ -64,23 +64,23 @@ class MarkerIndex(Index):
 
     def collect_aborted(self, start_offset: int, end_offset: int, found: list[AbortedRange]) -> bool:
         """Add the aborted ranges that overlap. False if no later segment can have one."""
-        slot, count = self.count_up_to(start_offset - 1), len(self)
-        while slot < count:
-            block = slot // _BLOCK
-            stop = min((block + 1) * _BLOCK, count)
-            if _RANGE.unpack(self._bytes(slot, slot + 1))[2] >= end_offset:
-                return False
-            # One long transaction keeps the search going past any number of others, so skip whole blocks.
-            if stop % _BLOCK or self._earliest_abort(block) < end_offset:
-                for marker, first, unstable, producer_id, aborted in _RANGE.iter_unpack(
-                    self._bytes(slot, stop)
-                ):
-                    if unstable >= end_offset:
-                        return False
-                    if aborted and first < end_offset:
-                        found.append(AbortedRange(producer_id, first, marker))
-            slot = stop
-        return True
+        slot, stop = self.count_up_to(start_offset - 1), self.count_up_to(end_offset - 1, column=2)
+        earliest, full_blocks = self._earliest_aborts, len(self) // _BLOCK
+        # One long transaction keeps the search going past any number of others, so skip whole blocks.
+        for block in range(slot // _BLOCK, -(-stop // _BLOCK)):
+            if earliest.get(block, 0) >= end_offset:
+                continue
+            if block < full_blocks and block not in earliest:
+                entries = _RANGE.iter_unpack(self._bytes(block * _BLOCK, (block + 1) * _BLOCK))
+                earliest[block] = min((first for _, first, _, aborted in entries if aborted), default=_NEVER)
+            if earliest.get(block, 0) < end_offset:
+                wanted = self._bytes(max(slot, block * _BLOCK), min(stop, (block + 1) * _BLOCK))
+                found += [
+                    AbortedRange(producer_id, first, marker)
+                    for marker, first, producer_id, aborted in _RANGE.iter_unpack(wanted)
+                    if aborted and first < end_offset
+                ]
+        return stop == len(self)
 
     def cut(self, offset: int) -> Iterator[Ending]:
         """Forget the markers from `offset` on, and give them.
@@ -100,12 +100,6 @@ class MarkerIndex(Index):
         self.written_bytes = self.crc = 0
         self.pending.clear()
         self._earliest_aborts.clear()
-
-    def _earliest_abort(self, block: int) -> int:
-        if block not in self._earliest_aborts:
-            entries = _RANGE.iter_unpack(self._bytes(block * _BLOCK, (block + 1) * _BLOCK))
-            self._earliest_aborts[block] = min((each[1] for each in entries if each[4]), default=_NEVER)
-        return self._earliest_aborts[block]
 
     def _bytes(self, slot: int, end_slot: int) -> bytes:
         start, end, written = slot * _ENTRY.size, end_slot * _ENTRY.size, self.written_bytes

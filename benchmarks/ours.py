@@ -1,14 +1,14 @@
 """Our side: a kafkalite cluster, driven by the native client."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
 from benchmarks.confluent import HEARTBEAT_MS
-from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning
+from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning, unique_name
 from kafkalite import Admin, Cluster, Consumer, Producer
 
 SETUP_CONFIG = {Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"}}
@@ -109,8 +109,19 @@ class Ours(Deployment):
             yield NativeWriter(producer)
 
     @contextmanager
-    def reader(self) -> Iterator[NativeReader]:
-        with Consumer(self._cluster.grpc_servers, enable_auto_commit=False) as consumer:
+    def committer(self) -> Iterator[Callable[[str, Sequence[Pair]], None]]:
+        with Producer(self._cluster.grpc_servers, transactional_id=unique_name()) as producer:
+
+            def commit(topic: str, pairs: Sequence[Pair]) -> None:
+                with producer.transaction():
+                    NativeWriter(producer).send_pairs(topic, pairs)
+
+            yield commit
+
+    @contextmanager
+    def reader(self, isolation_level: str = "read_committed") -> Iterator[NativeReader]:
+        servers = self._cluster.grpc_servers
+        with Consumer(servers, enable_auto_commit=False, isolation_level=isolation_level) as consumer:
             yield NativeReader(consumer)
 
     @contextmanager

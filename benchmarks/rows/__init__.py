@@ -19,6 +19,7 @@ from benchmarks.rows import (
     produce,
     records,
     start,
+    transactions,
 )
 
 ROWS: dict[str, Sequence[Part]] = {
@@ -30,6 +31,7 @@ ROWS: dict[str, Sequence[Part]] = {
     "durable": durable.PARTS,
     "kafka-tools": kafka_tools.PARTS,
     "groups": groups.PARTS,
+    "transactions": transactions.PARTS,
     "latency": latency.PARTS,
     "compaction": compaction.PARTS,
     "failover": failover.PARTS,

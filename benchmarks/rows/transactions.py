@@ -1,0 +1,93 @@
+"""Commits of ten records: confluent-kafka on both sides, our native client, and read_committed's cost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from statistics import median
+from time import perf_counter
+
+from confluent_kafka import Producer
+
+from benchmarks import confluent, transfer, workloads
+from benchmarks.harness import Part, Turn
+from benchmarks.report import Figure
+from benchmarks.sides import WAIT_SECONDS, Deployment, Pair, Tuning, unique_name
+
+Commit = Callable[[str, Sequence[Pair]], None]
+
+RECORDS = 10
+READS = 7
+# Kafka refuses a transaction until the last one's markers are written, and the client then backs off.
+# The commit flushes, so lingering only gathers each partition's records into one batch.
+TUNING = {"retry.backoff.ms": 1, "retry.backoff.max.ms": 1, "linger.ms": 5}
+
+
+@contextmanager
+def stock_committer(cluster: Deployment) -> Iterator[Commit]:
+    own = {"bootstrap.servers": cluster.bootstrap_servers, "transactional.id": unique_name()}
+    producer = Producer({**confluent.COMMON, **confluent.PRODUCER, **TUNING, **own})
+    producer.init_transactions(WAIT_SECONDS)
+
+    def commit(topic: str, pairs: Sequence[Pair]) -> None:
+        producer.begin_transaction()
+        for key, value in pairs:
+            producer.produce(topic, value, key)
+        producer.commit_transaction(WAIT_SECONDS)
+
+    yield commit
+
+
+def commit_rate(turn: Turn, committer: AbstractContextManager[Commit]) -> float:
+    """Commits a second, after as many again that are not counted."""
+    cluster, count = turn.cluster, turn.scaled(500)
+    table = workloads.synthetic(2 * count * RECORDS, 100)
+    pairs = workloads.to_pairs(table)
+    with cluster.topic() as topic, committer as commit:
+        with cluster.writer(Tuning.LATENCY) as writer:
+            workloads.prime(writer, topic)
+        for half in (pairs[: count * RECORDS], pairs[count * RECORDS :]):
+            began = perf_counter()
+            for first in range(0, len(half), RECORDS):
+                commit(topic, half[first : first + RECORDS])
+            seconds = perf_counter() - began
+        transfer.read(cluster, topic, table)  # both sides' readers are read_committed
+    return count / seconds
+
+
+def measure(turn: Turn) -> Iterator[Figure]:
+    turn.cluster.warm_up(turn.warm_up_seconds)
+    warm_at = perf_counter() + turn.warm_up_seconds
+    while turn.cluster.side == "peer" and perf_counter() < warm_at:  # the usual warm-up has no transactions
+        commit_rate(turn, stock_committer(turn.cluster))
+    rate = commit_rate(turn, stock_committer(turn.cluster))
+    yield Figure("commits", rate, "commits/s", target=2, settings={"producer": TUNING})
+
+
+def measure_native(turn: Turn) -> Iterator[Figure]:
+    from benchmarks.ours import Ours
+
+    cluster = turn.cluster
+    assert isinstance(cluster, Ours)
+    rate = commit_rate(turn, cluster.committer())
+    yield Figure("commits", rate, "commits/s", target=2, variant="native client")
+
+    table = workloads.synthetic(turn.scaled(1_000_000), 100)
+    seconds: dict[str, list[float]] = {"read_committed": [], "read_uncommitted": []}
+    with cluster.topic() as topic:
+        with cluster.writer(Tuning.THROUGHPUT) as writer:
+            workloads.prime(writer, topic)
+        with cluster.committer() as commit:
+            for start in range(0, len(table), 10_000):
+                commit(topic, workloads.to_pairs(table.slice(start, 10_000)))
+        transfer.read(cluster, topic, table)
+        for _ in range(READS):
+            for level, taken in seconds.items():
+                with cluster.reader(level) as reader:
+                    began = perf_counter()
+                    reader.assign(topic, workloads.FIRST_OFFSET)
+                    workloads.read_table(reader, len(table))
+                    taken.append(perf_counter() - began)
+    for level, taken in seconds.items():
+        yield Figure(f"poll_arrow, {level}", len(table) / median(taken), "records/s", target=None)
+
+
+PARTS = [Part(measure_native, peer=None), Part(measure)]

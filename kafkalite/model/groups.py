@@ -82,7 +82,7 @@ class SyncGroupRequest(Request[Synced]):
 
 @dataclass(frozen=True, slots=True)
 class HeartbeatRequest(Request[Done]):
-    """With `max_wait_ms`, the answer is held that long unless a rebalance starts, so it is learned at once."""
+    """With `max_wait_ms`, the answer is held that long or until a rebalance starts."""
 
     group_id: str
     member: Membership
@@ -102,6 +102,7 @@ class CommittedOffset:
     offset: int  # the next to read
     leader_epoch: int | None = None
     metadata: str = ""
+    topic_id: str | None = None  # the commit is refused if the name is another topic's by now
 
 
 @dataclass(frozen=True, slots=True)

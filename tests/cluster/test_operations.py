@@ -7,10 +7,12 @@ import pytest
 from kafkalite import (
     Admin,
     ConfigError,
+    Consumer,
     ErrorCode,
     Fault,
     InvalidRequestError,
     KafkaliteError,
+    Producer,
     TimedOutError,
     TopicExistsError,
     UnknownTopicError,
@@ -214,3 +216,16 @@ def test_draining_a_broker_under_load_loses_nothing_and_shows_the_client_no_erro
         assert all(len(each.isr) == 3 for each in admin.describe_topic("t").partitions)
         with pytest.raises(InvalidRequestError, match="No live broker is free"):
             admin.drain_broker(1)
+
+
+def test_a_commit_for_a_topic_that_has_been_made_again_is_refused(shared_cluster, shared_admin, fresh_name):
+    with Producer(shared_cluster.grpc_servers) as producer:
+        producer.send(fresh_name, b"old")
+    with Consumer(shared_cluster.grpc_servers, group_id=fresh_name, enable_auto_commit=False) as consumer:
+        consumer.assign([(fresh_name, 0)])
+        eventually(lambda: consumer.poll(timeout=0.1))
+        shared_admin.delete_topic(fresh_name)
+        shared_admin.create_topic(fresh_name)
+        with pytest.raises(UnknownTopicError, match="made again"):
+            consumer.commit({(fresh_name, 0): 1})
+    assert shared_admin.group_offsets(fresh_name) == {}

@@ -59,7 +59,7 @@ class Core(Client):
         inbox = self._inbox = Inbox(self._bell_type(), config.buffer_bytes, config.retry_timeout_s)
         self._watch = Watch(self._router, inbox, config.metadata_max_age_ms / 1000)
         self._fetcher = Fetcher(self._router, inbox, self._watch, config)
-        self._offsets = Offsets(self._router, config)
+        self._offsets = Offsets(self._router, config, inbox)
         self._reading = Reading(inbox, config)
         self._commits = Commits(self._router, inbox, self._offsets, config)
         self._group: Group | None = None

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import Inbox
 from kafkalite.client.consumer.member import Member
 from kafkalite.client.router import Router
 from kafkalite.model.data import ListOffsetsRequest, OffsetQuery
@@ -15,7 +16,8 @@ from kafkalite.rpc.retry import retry
 
 
 class Offsets:
-    def __init__(self, router: Router, config: ConsumerConfig) -> None:
+    def __init__(self, router: Router, config: ConsumerConfig, inbox: Inbox) -> None:
+        self._inbox = inbox
         self._router = router
         self._config = config
 
@@ -46,7 +48,13 @@ class Offsets:
         member: Member | None,
         transaction: Transaction | None = None,
     ) -> None:
-        commits = tuple([CommittedOffset(partition, offset) for partition, offset in offsets.items()])
+        feeds = self._inbox.feeds
+        commits = tuple(
+            CommittedOffset(
+                partition, offset, topic_id=feed.topic_id if (feed := feeds.get(partition)) else None
+            )
+            for partition, offset in offsets.items()
+        )
         await retry(
             lambda: self._commit_once(commits, member, transaction),
             self._config.retry_timeout_s,

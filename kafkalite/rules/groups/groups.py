@@ -128,7 +128,7 @@ class Groups:
         membership.leave(group, request, caller)
 
     def _commit(self, request: _Commit, caller: Caller) -> None:
-        unknown = [self._unknown(each.partition) for each in request.offsets]
+        unknown = [self._unknown(each.partition, each.topic_id) for each in request.offsets]
         refusal = None if all(unknown) else self._refusal_of_commit(request)
         if refusal and not any(unknown):
             raise refusal
@@ -236,8 +236,12 @@ class Groups:
             raise error_for(ErrorCode.GROUP_ID_NOT_FOUND, f"There is no group {group_id!r}")
         return self.groups[group_id]
 
-    def _unknown(self, partition: TopicPartition) -> KafkaliteError | None:
+    def _unknown(self, partition: TopicPartition, topic_id: str | None = None) -> KafkaliteError | None:
         topic = self._topics.get(partition.topic)
+        if topic and topic_id not in (None, topic.id):
+            return UnknownTopicError(
+                f"{topic.name} was deleted and made again", ErrorCode.INCONSISTENT_TOPIC_ID
+            )
         if topic and 0 <= partition.partition < len(topic.partitions):
             return None
         return UnknownTopicError(f"There is no partition {partition!s:.300}")

@@ -16,7 +16,7 @@ _Change = TypeVar("_Change", bound=Change)
 
 
 class _Table:
-    """Of two writes to one key the later in the log wins, whichever commits first, as compaction will have it."""
+    """Of two writes to one key the later in the log wins, whichever commits first, as in compaction."""
 
     def __init__(self) -> None:
         self.settled: dict[str, dict[TopicPartition, StoredOffset]] = {}

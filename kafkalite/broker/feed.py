@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from kafkalite.broker.partition import Partition, notify
 from kafkalite.model.errors import KafkaliteError
@@ -13,6 +14,13 @@ from kafkalite.rules.leader import Leader
 _REPLY_BYTES = 1 << 20
 # Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
 _WATERMARK_DELAY_S = 0.005
+
+
+@dataclass(slots=True)
+class _Early:
+    follow: Follow
+    stored_offset: int = 0
+    start_offset: int = 0
 
 
 class Cursor:
@@ -56,7 +64,7 @@ class Feed:
         self._credit = 0
         self._cursors: dict[int, Cursor] = {}
         # A follower can hear of an election before its leader does. Its request then waits here.
-        self._early: dict[int, tuple[Follow, int]] = {}
+        self._early: dict[int, _Early] = {}
         self._marked: dict[Cursor, None] = {}  # in order of arrival, which keeps partitions fair
         self._divergences: list[Divergence] = []
         self._soon: asyncio.Handle | None = None
@@ -74,23 +82,25 @@ class Feed:
             self._early.pop(slot, None)
             self._drop(slot)
         for follow in fetch.follow:
-            self._early[follow.slot] = (follow, 0)
+            self._early[follow.slot] = _Early(follow)
         for slot, offset in fetch.stored.items():
             if slot in self._early:
-                self._early[slot] = (self._early[slot][0], offset)
+                self._early[slot].stored_offset = offset
             elif cursor := self._current(slot):
                 self._on_progress(cursor, offset)
         for slot, offset in fetch.trimmed.items():
-            if cursor := self._current(slot):
-                cursor.leader.followers[self.follower.broker_id].start_offset = offset
-                notify(cursor.partition.on_commit)
+            if slot in self._early:
+                self._early[slot].start_offset = offset
+            elif cursor := self._current(slot):
+                self._on_trimmed(cursor, offset)
         if fetch.follow:
             self.on_roles_changed()
         if fetch.credit and self._marked:
             self._flush_soon()
 
     def on_roles_changed(self) -> None:
-        for slot, (follow, stored_offset) in list(self._early.items()):
+        for slot, early in list(self._early.items()):
+            follow = early.follow
             partition = self._partitions.get(follow.partition)
             if not partition or partition.topic_id != follow.topic_id or not (leader := partition.leader):
                 continue
@@ -105,7 +115,9 @@ class Feed:
                 self._flush_soon()
             else:
                 cursor = self._cursors[slot] = Cursor(self, follow, partition, leader)
-                self._on_progress(cursor, stored_offset)
+                self._on_progress(cursor, early.stored_offset)
+                if early.start_offset:
+                    self._on_trimmed(cursor, early.start_offset)
                 if partition.log.end_offset:
                     cursor.has_records()
 
@@ -120,6 +132,10 @@ class Feed:
         cursor.partition.on_progress(self.follower.broker_id, self.follower.broker_epoch, stored_offset)
         if stored_offset and cursor.partition.log.config.compacts:
             notify(cursor.partition.on_commit)  # the offset that every replica has passed may have moved
+
+    def _on_trimmed(self, cursor: Cursor, start_offset: int) -> None:
+        cursor.leader.followers[self.follower.broker_id].start_offset = start_offset
+        notify(cursor.partition.on_commit)
 
     def _current(self, slot: int) -> Cursor | None:
         cursor = self._cursors.get(slot)

@@ -29,6 +29,7 @@ class Puller:
         self._slot_numbers = itertools.count()
         self._slots: dict[int, Partition] = {}
         self._following: dict[Partition, tuple[int, Watcher]] = {}
+        self._start_offsets: dict[int, int] = {}  # as the leader was last told them
         # The next fetch.
         self._follow: list[int] = []
         self._unfollow: list[int] = []
@@ -47,13 +48,14 @@ class Puller:
         self._following[partition] = (slot, watcher)
         partition.on_stored.add(watcher)
         self._follow.append(slot)
+        self._start_offsets[slot] = partition.log.start_offset
         if partition.log.start_offset:
             self._trimmed[slot] = partition.log.start_offset
         self._on_stored(slot)
 
     def unfollow(self, partition: Partition) -> None:
         slot, watcher = self._following.pop(partition)
-        del self._slots[slot]
+        del self._slots[slot], self._start_offsets[slot]
         partition.on_stored.discard(watcher)
         self._unfollow.append(slot)
         self._fetch_soon()
@@ -109,10 +111,10 @@ class Puller:
         if chunk.offset != log.end_offset:
             self._follow_again(partition)
             return
-        start_offset, stored_offset = log.start_offset, log.stored_offset
+        stored_offset = log.stored_offset
         partition.replicate(chunk.records, chunk.high_watermark, chunk.start_offset, chunk.replicated_offset)
-        if log.start_offset > start_offset:
-            self._trimmed[chunk.slot] = log.start_offset
+        if log.start_offset > self._start_offsets[chunk.slot]:  # its own retention may have moved it too
+            self._trimmed[chunk.slot] = self._start_offsets[chunk.slot] = log.start_offset
             self._fetch_soon()
         if log.stored_offset > stored_offset:
             self._on_stored(chunk.slot)

@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from kafkalite import Admin, Consumer, InvalidRecordError, OffsetOutOfRangeError, Producer
+from kafkalite import Admin, Consumer, Fault, InvalidRecordError, OffsetOutOfRangeError, Producer
+from kafkalite.model.admin import AlterTopicConfigRequest
+from kafkalite.model.data import DeleteRecordsRequest, PartitionOffset
 from kafkalite.records.batch import COMPRESSION_MASK, batches
 from kafkalite.records.compression import Compression
 from kafkalite.records.reader import read_records
@@ -19,6 +21,7 @@ from tests.cluster.probe import (
     replica,
     segments,
     stored_bytes,
+    submit,
     values,
 )
 from tests.waiting import eventually
@@ -84,6 +87,26 @@ def test_retention_by_time_spares_a_backfill_of_old_events_until_it_has_been_sto
     admin.alter_topic_config("t", {"retention.ms": 1})
     eventually(lambda: replica(a).start_offset == replica(b).start_offset == 2)
     assert commit(a, b"next") == 2
+
+
+def test_deleting_records_again_succeeds_under_a_new_leader(cluster):
+    a, b, _ = create_t(cluster)
+    commit(a, b"x", b"y")
+    request = DeleteRecordsRequest((PartitionOffset(T0, 1),), 10_000)
+    assert submit(a, request).result().partitions[0].offset == 1
+    move_leader(cluster, b)
+    assert submit(b, request).result().partitions[0].offset == 1
+
+
+def test_deleting_records_succeeds_where_a_followers_retention_was_first(cluster):
+    a, b, c = create_t(cluster)
+    commit(a, b"x", b"y")
+    eventually(lambda: replica(b).high_watermark == 2)
+    with a.inject(Fault("ClusterUpdate")):
+        submit(c, AlterTopicConfigRequest("t", {"retention.ms": "1"}))
+        eventually(lambda: replica(b).start_offset == 2)
+        request = DeleteRecordsRequest((PartitionOffset(T0, 1),), 10_000)
+        assert submit(a, request).result().partitions[0].offset == 1
 
 
 def test_a_segment_rolls_by_age(cluster):
@@ -167,3 +190,18 @@ def test_a_crash_at_each_step_of_cleaning_leaves_every_keys_last_value_on_every_
             if not has_crashed:
                 break
     assert step > 3
+
+
+def test_a_damaged_replica_of_a_compacted_topic_cannot_bring_back_a_deleted_key(cluster, admin):
+    a, b, _ = create_t(cluster, COMPACTED | {"delete.retention.ms": 0, "min.compaction.lag.ms": 10**9})
+    send(cluster, [(b"secret", b"value"), (b"other", b"to be damaged"), (b"secret", None), *filler(2)])
+    b.kill()
+    admin.alter_topic_config("t", {"min.compaction.lag.ms": 0})
+    eventually(lambda: all(key != b"secret" for key, _ in on_disk(a)))
+    [path] = [each for each in segments(b) if b"to be damaged" in each.read_bytes()]
+    path.write_bytes(path.read_bytes().replace(b"to be damaged", b"is now broken"))
+    (path.parent / "log.checkpoint").unlink()  # so that recovery scans it
+    b.start()
+    await_isr(cluster, *cluster.brokers)
+    eventually(lambda: replica(b).end_offset == replica(a).end_offset)
+    assert {key for key, _ in on_disk(b)} == {b"other", b"filler"}

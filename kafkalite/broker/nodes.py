@@ -31,6 +31,9 @@ FOLDERS = (
     "/cluster",
 )
 
+# What taking apart a node's JSON may raise, if a tool wrote it.
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+
 
 def encode(**fields: object) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()

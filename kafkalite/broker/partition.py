@@ -55,6 +55,7 @@ class Partition:
         self.leader: Leader | None = None  # while this replica leads
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
         self.failure: str | None = None  # why it cannot write
+        self.served_epoch = -1  # the last leader epoch in which it may have claimed to hold its records
         # All three are also called when the role ends.
         self.on_append: set[Watcher] = set()
         self.on_commit: set[Watcher] = set()  # the watermark or a start offset has moved, or the ISR
@@ -183,7 +184,7 @@ class Partition:
         self.high_watermark = max(self.log.start_offset, min(self.high_watermark, self.log.end_offset))
 
     def fail(self, cause: Exception) -> KafkaliteError:
-        if not self.log.damage:
+        if isinstance(cause, OSError) or not self.log.damage:
             self.failure = str(cause)
         logger.error("%s is offline: %s", self.id, self.problem)
         self._around.went_offline(self)

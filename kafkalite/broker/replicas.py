@@ -125,10 +125,13 @@ class Replicas:
 
     def _take_role(self, partition: Partition) -> None:
         me, state = self._config.broker_id, partition.state
-        if partition.log.damage and self._may_cut_damage(state):
+        if partition.log.damage and self._may_cut_damage(partition):
             try:
                 with partition.touching_disk():
                     partition.log.cut_damage()
+                    if partition.log.config.compacts and state.leader != me:
+                        # The leader may have removed a tombstone or a marker that was past the cut.
+                        partition.log.reset(0)
             except UnavailableError:
                 return
             logger.warning(
@@ -137,16 +140,21 @@ class Replicas:
             self.has_reports.set()
         if partition.problem:
             self.has_reports.set()
-        elif state.leader == me and state.isr[me] == self.broker_epoch:
+            return
+        partition.served_epoch = state.leader_epoch
+        if state.leader == me and state.isr[me] == self.broker_epoch:
             self._lead(partition)
         elif state.leader != me and state.leader in self._view.brokers:
             self._follow(partition, state.leader)
         else:
             self._end_role(partition)
 
-    def _may_cut_damage(self, state: PartitionState) -> bool:
+    def _may_cut_damage(self, partition: Partition) -> bool:
         """Only when another replica has the records, or an unclean election has accepted their loss."""
-        me = self._config.broker_id
+        me, state = self._config.broker_id, partition.state
+        # A leader that remembers how far this log once reached would take it back into the ISR, cut.
+        if partition.failure or state.leader_epoch <= partition.served_epoch:
+            return False
         if state.leader == me:
             return state.unclean
         return state.leader is not None and me not in state.isr and me not in state.eligible
@@ -221,7 +229,10 @@ class Replicas:
 
     def _delete(self, id: TopicPartition) -> None:
         self._high_watermarks.pop(id, None)
-        self._directory.delete(id)
+        try:
+            self._directory.delete(id)
+        except OSError as error:
+            logger.error("Could not delete %s, whose files stay on the disk: %s", id, error)
         self.has_deletions.set()
 
     def _needs_ticks(self, partition: Partition) -> None:

@@ -22,7 +22,7 @@ async def report_forever(replicas: Replicas, membership: Membership) -> None:
         offline = [partition for partition in replicas.partitions.values() if partition.problem]
         if offline or had_offline:
             had_offline = True
-            failed = tuple(partition.id for partition in offline if not partition.log.damage)
+            failed = tuple(partition.id for partition in offline if partition.failure)
             damaged = tuple(partition.id for partition in offline if partition.log.damage)
             await membership.ask_controller(OfflineReplicasRequest(replicas.broker_epoch, failed, damaged))
             had_offline = bool(offline)

@@ -25,9 +25,10 @@ class Syncer:
     async def _sync(self, partition: Partition) -> None:
         try:
             await self._faults.passing("Sync")
-            while not partition.failure and (job := partition.log.begin_sync()):
+            # A replica that recovers meanwhile has another log, for which this job proves nothing.
+            while not partition.failure and (job := (log := partition.log).begin_sync()):
                 await asyncio.get_running_loop().run_in_executor(self._threads, job.run)
-                partition.log.finish_sync(job)
+                log.finish_sync(job)
                 partition.on_synced()
         except (OSError, KafkaliteError) as error:
             partition.fail(error)

@@ -93,7 +93,10 @@ class Upkeep:
     async def _purge(self) -> None:
         while True:
             self._replicas.has_deletions.clear()
-            await asyncio.to_thread(self._directory.purge)
+            try:
+                await asyncio.to_thread(self._directory.purge)
+            except OSError as error:
+                logger.warning("Could not free the space of deleted partitions: %s", error)
             await self._replicas.has_deletions.wait()
 
     def _in_use(self) -> Iterator[Partition]:

@@ -57,7 +57,7 @@ class Topic:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterUpdate(Request[Done]):
-    """From the controller. The first on a stream is full; later ones list only the partitions that changed."""
+    """From the controller. The first on a stream is full; later ones list only changed partitions."""
 
     cluster_id: str
     controller_id: int
@@ -89,7 +89,7 @@ class OfflineReplicasRequest(Request[Done]):
     """All the replicas that a live broker cannot serve. It replaces the broker's last report."""
 
     broker_epoch: int
-    failed: tuple[TopicPartition, ...]  # cannot write, but hold what they said they had stored
+    failed: tuple[TopicPartition, ...]  # cannot write; unless damaged too, they hold what they had stored
     damaged: tuple[TopicPartition, ...]  # may lack committed records
 
 

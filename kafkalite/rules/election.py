@@ -20,8 +20,10 @@ class Roster:
     live: Mapping[int, Registration] = field(default_factory=dict)
     known: Collection[int] = ()  # every id that has ever registered
     stopping: set[int] = field(default_factory=set)
-    failed: dict[int, frozenset[TopicPartition]] = field(default_factory=dict)
-    damaged: dict[int, frozenset[TopicPartition]] = field(default_factory=dict)
+    failed: dict[int, set[TopicPartition]] = field(default_factory=dict)
+    damaged: dict[int, set[TopicPartition]] = field(default_factory=dict)
+    # Damaged, but elected uncleanly. The broker goes on reporting them until it has heard of that.
+    accepted: dict[int, set[TopicPartition]] = field(default_factory=dict)
 
     def on_brokers(self, live: Mapping[int, Registration]) -> None:
         for broker in self.live.values():
@@ -29,7 +31,23 @@ class Roster:
                 self.stopping.discard(broker.epoch)
                 self.failed.pop(broker.epoch, None)
                 self.damaged.pop(broker.epoch, None)
+                self.accepted.pop(broker.epoch, None)
         self.live = live
+
+    def on_report(
+        self, epoch: int, *, failed: set[TopicPartition], damaged: set[TopicPartition]
+    ) -> set[TopicPartition]:
+        """Returns the damage that is news."""
+        known = self.damaged.get(epoch, set())
+        self.accepted[epoch] = self.accepted.get(epoch, set()) & (damaged - failed)
+        self.failed[epoch], self.damaged[epoch] = failed, damaged - self.accepted[epoch]
+        return self.damaged[epoch] - known
+
+    def accept_loss(self, replica: int, partition: TopicPartition) -> None:
+        epoch = self.live[replica].epoch
+        if partition in self.damaged.get(epoch, ()):
+            self.damaged[epoch].remove(partition)
+            self.accepted[epoch].add(partition)
 
     def staying(self) -> dict[int, int]:
         """The epochs of the live brokers that are not stopping."""
@@ -74,7 +92,7 @@ def first_state(index: int, replicas: tuple[int, ...], roster: Roster) -> Partit
 def reconcile(
     partition: TopicPartition, state: PartitionState, config: TopicConfig, roster: Roster
 ) -> PartitionState:
-    """Deaths, restarts, stops and bad disks all come down to: is each member still the one that was in sync?"""
+    """Deaths, restarts, stops and bad disks come down to: is each member the one that was in sync?"""
     alive = {id: epoch for id, epoch in state.isr.items() if roster.serving(id, partition) == epoch}
     isr = {id: epoch for id, epoch in alive.items() if epoch not in roster.stopping}
     if not isr and state.leader in alive:
@@ -94,7 +112,8 @@ def reconcile(
         epoch = roster.serving(replica, partition)
         if replica in eligible and epoch is not None and epoch not in roster.stopping:
             others = {id: since for id, since in eligible.items() if id != replica}
-            return _led_by(replace(state, isr={replica: epoch}, eligible=others), replica)
+            elected = replace(state, isr={replica: epoch}, eligible=others)
+            return _finish_move(_led_by(elected, replica), config)
     return state if state.leader is None else _led_by(state, None)
 
 
@@ -115,6 +134,11 @@ def alter_isr(
     return replace(state, eligible={}) if _suffices(isr, state, config) else state
 
 
+def void_progress(state: PartitionState) -> PartitionState:
+    """In a new epoch the leader forgets what its followers had stored, so a damaged one may cut its log."""
+    return replace(state, leader_epoch=state.leader_epoch + 1)
+
+
 def elect_preferred(partition: TopicPartition, state: PartitionState) -> PartitionState:
     preferred = state.replicas[0]
     if state.leader == preferred:
@@ -129,7 +153,7 @@ def elect_preferred(partition: TopicPartition, state: PartitionState) -> Partiti
 def elect_unclean(
     partition: TopicPartition, state: PartitionState, logs: Mapping[int, ReplicaLog], roster: Roster
 ) -> PartitionState:
-    """`logs` has the replicas that answered. The one that loses least has the latest epoch, then most records."""
+    """`logs` has the replicas that answered. The best has the latest epoch, then the most records."""
     if state.leader is not None:
         raise error_for(ErrorCode.ELECTION_NOT_NEEDED, f"{partition} has a leader")
     staying = roster.staying()
@@ -159,7 +183,8 @@ def begin_move(
             raise error_for(ErrorCode.NO_REASSIGNMENT_IN_PROGRESS, f"{partition} is not being reassigned")
         target = settled
     removing = tuple(replica for replica in state.replicas if replica not in target)
-    adding = tuple(replica for replica in target if replica not in settled)
+    # What a replaced move was adding is now in both, so that it never counts as settled.
+    adding = tuple(replica for replica in target + removing if replica not in settled)
     return replace(state, replicas=target + removing, adding=adding, removing=removing)
 
 
@@ -170,14 +195,15 @@ def _finish_move(state: PartitionState, config: TopicConfig) -> PartitionState:
     moved = replace(
         state,
         replicas=target,
-        leader_epoch=state.leader_epoch
-        + 1,  # so nothing said to a removed replica holds if it is added again
+        # So nothing said to a removed replica holds if it is added again.
+        leader_epoch=state.leader_epoch + 1,
         adding=(),
         removing=(),
         isr={id: epoch for id, epoch in state.isr.items() if id in target},
         eligible={id: epoch for id, epoch in state.eligible.items() if id in target},
     )
-    return moved if set(state.adding) <= state.isr.keys() and _suffices(moved.isr, moved, config) else state
+    have_joined = all(replica in state.isr for replica in target if replica in state.adding)
+    return moved if have_joined and _suffices(moved.isr, moved, config) else state
 
 
 def _with_isr(state: PartitionState, isr: dict[int, int], config: TopicConfig) -> PartitionState:

@@ -205,6 +205,43 @@ def test_requests_left_in_zookeeper_are_carried_out_and_bad_ones_are_cleared(clu
     assert admin.describe_topic("__consumer_offsets")
 
 
+def test_no_request_left_in_zookeeper_can_stop_or_unseat_the_controller(cluster, admin):
+    infinite = b'{"partitions": [{"topic": "t", "partition": 1e999, "replicas": [1]}]}'
+    with zookeeper(cluster.zookeeper) as client:
+        for data in (infinite, b"[" * 100_000):
+            client.create("/admin/reassign_partitions", data)
+            eventually(lambda: not client.exists("/admin/reassign_partitions"))
+        for path in ("/admin/reassign_partitions", "/admin/delete_topics/t"):
+            nested = client.transaction()
+            nested.create(path)
+            nested.create(f"{path}/child")
+            nested.commit()
+            eventually(lambda path=path: not client.exists(path))
+    assert node(cluster, "/controller_epoch") == 1
+
+
+def test_topics_that_a_tool_wrote_or_spoiled_are_ignored_and_their_logs_kept(cluster, admin):
+    a, _, controller = create_t(cluster)
+    commit(a, b"x")
+    with zookeeper(cluster.zookeeper) as client:
+        client.create("/brokers/topics/classic", b'{"version": 1, "partitions": {"0": [0]}}')
+        client.create("/config/topics/classic", b'{"version": 1, "config": {}}')
+        client.set("/config/topics/t", b'{"version": 1, "config": {"retention.ms": "soon"}}')
+    with pytest.raises(KafkaliteError, match="/brokers/topics/classic"):
+        admin.create_topic("classic")
+    controller.kill()
+    admin.create_topic("other")
+    assert admin.list_topics() == ["other"]
+    assert stored_values(a) == [b"x"]
+    assert node(cluster, "/controller_epoch") == 2
+
+
+def test_a_topic_cannot_take_the_id_of_another_whose_logs_its_deletion_would_remove(cluster):
+    submit(cluster.broker(0), CreateTopicRequest("t", "same")).result()
+    with pytest.raises(KafkaliteError, match="has the id"):
+        submit(cluster.broker(0), CreateTopicRequest("other", "same")).result()
+
+
 def test_topics_made_at_once_through_every_broker_all_exist(cluster, admin):
     def create(broker):
         with Admin(broker.grpc_address) as own:

@@ -132,6 +132,38 @@ def test_a_flipped_byte_is_reported_and_mended_from_a_replica(start_cluster, end
     assert "t-0 is offline" in a.log_file.read_text()
 
 
+def test_a_follower_that_finds_damage_is_mended_under_a_new_epoch_which_voids_its_progress(start_cluster):
+    cluster = start_cluster(config=SETTLED | {"log.cleaner.backoff.ms": 20})
+    a, b, c = create_t(cluster, {"segment.bytes": 100, "min.cleanable.dirty.ratio": 0})
+    with Producer(cluster.grpc_servers) as producer:
+        for value in (b"first", b"second", b"third"):
+            producer.send("t", value, key=value).result()
+    b.stop()
+    path = segments(b)[0]
+    path.write_bytes(path.read_bytes().replace(b"first", b"worst"))
+    with c.inject(Fault("AlterIsrRequest")) as joining, Admin(cluster.grpc_servers) as admin:
+        b.start()
+        joining.wait()
+        admin.alter_topic_config("t", {"cleanup.policy": "compact"})
+        eventually(lambda: "t-0 was cut back" in b.log_file.read_text())
+        assert state(cluster)["leader_epoch"] == 1
+    await_isr(cluster, a, b, c)
+    assert stored_values(b) == [b"first", b"second", b"third"]
+
+
+def test_a_deletion_that_the_disk_refuses_does_not_stop_the_broker(start_cluster):
+    cluster = start_cluster(brokers=1)
+    [a] = create_t(cluster)
+    commit(a, b"old")
+    (a.log_dir / "trash").rmdir()
+    with Admin(cluster.grpc_servers) as admin:
+        admin.delete_topic("t")
+    eventually(lambda: "Could not free" in a.log_file.read_text())
+    create_t(cluster)
+    commit(a, b"new")
+    assert values(cluster) == [b"new"]
+
+
 def test_damage_to_the_only_replica_is_left_untouched_until_its_loss_is_accepted(start_cluster):
     cluster = start_cluster(brokers=1)
     [a] = create_t(cluster)

@@ -39,17 +39,25 @@ async def take_zookeeper_requests(controller: Controller) -> None:
                 await requests.delete_topic(controller, DeleteTopicRequest(controller.topic(name).id))
             except KafkaliteError as error:
                 logger.error("%s/%s is refused: %s", nodes.DELETE_TOPICS, name, error)
-            await controller.store.write([[Delete(f"{nodes.DELETE_TOPICS}/{name}")]])
+            await _clear(controller, f"{nodes.DELETE_TOPICS}/{name}")
         [node] = await controller.session.read([nodes.REASSIGN_PARTITIONS], watch=True)
         if node:
             await _reassign(controller, node.data)
-            await controller.store.write([[Delete(nodes.REASSIGN_PARTITIONS)]])
+            await _clear(controller, nodes.REASSIGN_PARTITIONS)
 
     while True:
         await controller.watch_fired.wait()
         controller.watch_fired.clear()
         with contextlib.suppress(UnavailableError):
             await controller.change(take)
+
+
+async def _clear(controller: Controller, request_path: str) -> None:
+    """A node with children cannot be deleted, and that failure would end every term in turn."""
+    paths = [request_path]
+    for path in paths:
+        paths += [f"{path}/{child}" for child in await controller.session.children(path)]
+    await controller.store.write([[Delete(path)] for path in reversed(paths)])
 
 
 async def _reassign(controller: Controller, data: bytes) -> None:
@@ -61,7 +69,7 @@ async def _reassign(controller: Controller, data: bytes) -> None:
             )
             for each in json.loads(data)["partitions"]
         )
-    except (ValueError, KeyError, TypeError) as error:
+    except nodes.UNREADABLE as error:
         logger.error("%s is refused, because it cannot be read: %r", nodes.REASSIGN_PARTITIONS, error)
         return
     for outcome in (await requests.reassign(controller, ReassignRequest(moves))).partitions:

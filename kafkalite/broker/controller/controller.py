@@ -158,6 +158,12 @@ class Controller:
         await asyncio.gather(*map(ask, self.roster.live))
         return logs
 
+    def elect_unclean(self, partition: TopicPartition, logs: Mapping[int, ReplicaLog]) -> PartitionState:
+        state = election.elect_unclean(partition, self.state(partition), logs, self.roster)
+        assert state.leader is not None
+        self.roster.accept_loss(state.leader, partition)
+        return state
+
     async def _in_turn(self, work: Callable[[], Awaitable[R]]) -> R | KafkaliteError:
         async with self._turn:
             try:
@@ -190,7 +196,8 @@ class Controller:
             self.roster.on_brokers(live)
             if not self._is_loaded.is_set():
                 await self.store.load(self.roster)
-            internal = topics.missing_internal_topics(self.store.topics, self.config, self.roster)
+            taken = self.store.topics.keys() | self.store.ignored
+            internal = topics.missing_internal_topics(taken, self.config, self.roster)
             created = [
                 topics.create(replace(each, id=random_id()), self.config, self.roster) for each in internal
             ]
@@ -213,20 +220,18 @@ class Controller:
         return has_evicted
 
     async def _elect_where_unclean_is_allowed(self) -> None:
-        offline = {
-            TopicPartition(topic.name, state.index): state
+        offline = [
+            TopicPartition(topic.name, state.index)
             for topic in self.store.topics.values()
             if self.topic_config(topic).unclean_leader_election_enable
             for state in topic.partitions
             if state.leader is None and any(replica in self.roster.live for replica in state.replicas)
-        }
+        ]
         if offline:
             logs, elected = await self.read_logs(), {}
-            for partition, state in offline.items():
+            for partition in offline:
                 with contextlib.suppress(KafkaliteError):
-                    elected[partition] = election.elect_unclean(
-                        partition, state, logs[partition], self.roster
-                    )
+                    elected[partition] = self.elect_unclean(partition, logs[partition])
             await self.save_states(elected)
             if len(elected) < len(offline):
                 asyncio.get_running_loop().call_later(1, self._is_stale.set)

@@ -37,6 +37,7 @@ async def create_topic(controller: Controller, request: CreateTopicRequest) -> C
         if request.id in controller.store.deleted_ids:
             raise InvalidRequestError(f"Topic {request.name!r} was created, and has been deleted since")
         topic = topics.create(request, controller.config, controller.roster)
+        await controller.store.check_is_new(topic)
         if not request.validate_only:
             await controller.save_topics([topic])
     return CreatedTopic(
@@ -77,7 +78,7 @@ async def elect_leaders(controller: Controller, request: ElectLeadersRequest) ->
 
     def elect(partition: TopicPartition, state: PartitionState) -> PartitionState:
         if request.unclean:
-            return election.elect_unclean(partition, state, logs[partition], controller.roster)
+            return controller.elect_unclean(partition, logs[partition])
         return election.elect_preferred(partition, state)
 
     outcomes = await _for_each(
@@ -121,9 +122,12 @@ async def alter_isr(controller: Controller, request: AlterIsrRequest) -> Done:
 
 async def offline_replicas(controller: Controller, request: OfflineReplicasRequest) -> Done:
     roster, epoch = controller.roster, request.broker_epoch
-    report = frozenset(request.failed), frozenset(request.damaged)
-    if report != (roster.failed.get(epoch, frozenset()), roster.damaged.get(epoch, frozenset())):
-        roster.failed[epoch], roster.damaged[epoch] = report
+    before = roster.failed.get(epoch, set()), roster.damaged.get(epoch, set())
+    if found := roster.on_report(epoch, failed=set(request.failed), damaged=set(request.damaged)):
+        await controller.save_states(
+            {id: election.void_progress(state) for id, state in controller.states().items() if id in found}
+        )
+    if before != (roster.failed[epoch], roster.damaged[epoch]):
         await controller.reconcile()
     return Done()
 

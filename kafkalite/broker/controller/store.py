@@ -4,14 +4,16 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from kafkalite.broker import nodes
 from kafkalite.broker.faults import Faults
 from kafkalite.model.control import PartitionState, Topic
-from kafkalite.model.errors import UnavailableError
+from kafkalite.model.errors import InvalidRequestError, UnavailableError
+from kafkalite.model.topic_config import TopicConfig
 from kafkalite.rules.election import Roster, first_state
 from kafkalite_zk.election import Fence
-from kafkalite_zk.session import Create, Delete, Disconnected, Operation, Set
+from kafkalite_zk.session import Create, Delete, Disconnected, Node, Operation, Set
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ class Store:
     def __init__(self, fence: Fence, faults: Faults) -> None:
         self.topics: dict[str, Topic] = {}
         self.deleted_ids: set[str] = set()
+        self.ignored: set[str] = set()  # the names of topics whose nodes cannot be read
         self._fence = fence
         self._session = fence.session
         self._faults = faults
@@ -34,12 +37,11 @@ class Store:
         )
         found = {}
         for name, assigned, configured in zip(names, read[::2], read[1::2], strict=True):
-            if assigned and configured:
-                found[name] = (json.loads(assigned.data), json.loads(configured.data)["config"])
-            else:
-                logger.warning(
-                    "%s/%s is ignored: it has no node under %s", nodes.TOPICS, name, nodes.TOPIC_CONFIGS
-                )
+            try:
+                found[name] = _decode_topic(assigned, configured)
+            except nodes.UNREADABLE as error:
+                logger.error("Topic %s is ignored, because its nodes cannot be read: %r", name, error)
+                self.ignored.add(name)
         paths = [
             nodes.state_path(name, i)
             for name, (each, _) in found.items()
@@ -59,6 +61,15 @@ class Store:
                 await self.delete(topic)
             elif missing:
                 await self.save([replace(topic, partitions=(*stored, *missing))])
+
+    async def check_is_new(self, topic: Topic) -> None:
+        for other in self.topics.values():
+            if other.id == topic.id:
+                raise InvalidRequestError(f"Topic {other.name!r} already has the id {topic.id}")
+        paths = [f"{folder}/{topic.name}" for folder in (nodes.TOPICS, nodes.TOPIC_CONFIGS)]
+        for path, node in zip(paths, await self._session.read(paths), strict=True):
+            if node:
+                raise InvalidRequestError(f"ZooKeeper has a node {path} that no topic owns: delete it first")
 
     async def save(self, topics: Sequence[Topic]) -> list[Topic]:
         """Writes each state that is not the very one stored. Returns the topics with only those states."""
@@ -143,6 +154,17 @@ class Store:
             parent = nodes.partition_path(name, state.index)
             steps.append([Create(parent), Create(f"{parent}/state", nodes.encode_state(state, epoch))])
         return steps
+
+
+def _decode_topic(assigned: Node | None, configured: Node | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """Classic Kafka's tools write both nodes, so they may hold anything."""
+    if not assigned or not configured:
+        raise ValueError(f"it needs one under {nodes.TOPICS} and one under {nodes.TOPIC_CONFIGS}")
+    assignment, config = json.loads(assigned.data), json.loads(configured.data)["config"]
+    if missing := {"topic_id", "partitions", "adding_replicas", "removing_replicas"} - assignment.keys():
+        raise ValueError(f"its assignment lacks {sorted(missing)}")
+    TopicConfig().overridden({name: text.strip() for name, text in config.items()})
+    return assignment, config
 
 
 def _assignment(state: PartitionState) -> tuple[tuple[int, ...], ...]:

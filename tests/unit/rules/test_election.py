@@ -104,3 +104,27 @@ def test_assignment_runs_over_the_live_brokers_or_if_they_are_too_few_the_known_
 )
 def test_a_groups_partition_is_the_one_that_java_computes(group, partition):
     assert coordinator_partition(group, 50) == partition
+
+
+def test_damage_whose_loss_was_accepted_deposes_nobody_until_it_is_found_anew():
+    now = roster(ALL)
+    assert now.on_report(10, failed=set(), damaged={T0}) == {T0}
+    now.accept_loss(0, T0)
+    assert now.on_report(10, failed=set(), damaged={T0}) == set()
+    assert after(now).leader == 0
+    now.on_report(10, failed=set(), damaged=set())
+    assert now.on_report(10, failed=set(), damaged={T0}) == {T0}
+    assert after(now).leader == 1
+
+
+def test_the_replicas_of_a_move_that_was_replaced_do_not_raise_the_minimum_isr():
+    state = FULL
+    for target in ((3, 4, 5), (0, 1, 6)):
+        state = after(roster(ALL), state=election.begin_move(T0, state, target))
+        assert election.min_isr(state, TopicConfig()) == 2
+    assert after(roster(ALL), state=election.begin_move(T0, state, None)).replicas == (0, 1, 2)
+
+
+def test_a_move_ends_as_soon_as_its_only_target_returns_to_lead():
+    state = after(roster({0: 20}), state=election.begin_move(T0, after(roster({})), (0,)))
+    assert (state.leader, state.replicas, state.eligible) == (0, (0,), {})

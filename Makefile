@@ -19,8 +19,9 @@ test: setup .venv/dev.stamp
 	$(BIN)/lint-imports
 	scripts/with-java --maven $(BIN)/pytest --ignore=tests/interop
 
+# The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
-	scripts/with-java --maven $(BIN)/pytest tests/interop
+	scripts/with-java --maven $(BIN)/pytest --timeout=600 tests/interop
 
 bench: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/python -m benchmarks $(ROWS)

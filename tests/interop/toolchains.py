@@ -1,0 +1,46 @@
+"""Commands that run a Java, Go or Node program of ours. What each depends on is installed under build/."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.apache import classpath, require_maven
+from tests.apache.jars import QUIET
+
+BUILD = Path(__file__).resolve().parents[2] / "build" / "interop"
+# These programs are short, so a JVM that starts quickly beats one that warms up.
+QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
+
+def require(program):
+    """Skips the calling test when the program is missing. In CI nothing may skip, so it fails there."""
+    if shutil.which(program) is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")
+
+
+def java_source(source, *coordinates):
+    """Runs one .java file with each `group:artifact:version`, and all that those need."""
+    require("javac")
+    require_maven()
+    return ["java", QUIET, *QUICK_JVM, "-cp", classpath(*coordinates), str(source)]
+
+
+def go_module(folder):
+    require("go")
+    program = BUILD / folder.name
+    cache = os.environ | {"GOMODCACHE": str(BUILD / "go-modules")}
+    subprocess.run(["go", "build", "-modcacherw", "-o", program], cwd=folder, env=cache, check=True)
+    return [str(program)]
+
+
+def node_script(script, package):
+    """`package` is `name@version`."""
+    require("node")
+    require("npm")
+    prefix = BUILD / package
+    if not (prefix / "package.json").exists():
+        subprocess.run(["npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, package], check=True)
+    return ["env", f"NODE_PATH={prefix / 'node_modules'}", "node", str(script)]

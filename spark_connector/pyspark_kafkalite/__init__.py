@@ -1,4 +1,4 @@
-"""kafkalite as a Spark data source. Spark finds `DefaultSource` here by itself.
+"""kafkalite as a Spark data source and sink. Spark finds `DefaultSource` here by itself.
 
 Every Spark job that looks for a data source imports this module, so it loads no client and no Arrow.
 """
@@ -10,7 +10,12 @@ import pyspark
 from kafkalite import ConfigError
 
 if TYPE_CHECKING:
-    from pyspark.sql.datasource import DataSourceReader
+    from pyspark.sql.datasource import (
+        DataSourceReader,
+        DataSourceStreamReader,
+        DataSourceStreamWriter,
+        DataSourceWriter,
+    )
     from pyspark.sql.types import StructType
 
 _OLDEST_PYSPARK = (4, 2)
@@ -43,14 +48,39 @@ class DefaultSource(DataSource):
 
     def schema(self) -> "StructType":
         from pyspark_kafkalite.columns import spark_schema
-        from pyspark_kafkalite.options import ReadOptions
+        from pyspark_kafkalite.options import includes_headers
 
-        return spark_schema(ReadOptions.parse(self.options).include_headers)
+        return spark_schema(includes_headers(self.options))
 
     def reader(self, schema: "StructType") -> "DataSourceReader":
         from pyspark_kafkalite.options import ReadOptions
         from pyspark_kafkalite.reader import BatchReader
 
+        self._check_is_ours(schema)
+        return BatchReader(ReadOptions.parse(self.options))
+
+    def streamReader(self, schema: "StructType") -> "DataSourceStreamReader":
+        from pyspark_kafkalite.options import StreamOptions
+        from pyspark_kafkalite.stream import StreamReader
+
+        self._check_is_ours(schema)
+        return StreamReader(StreamOptions.parse(self.options))
+
+    def writer(self, schema: "StructType", overwrite: bool) -> "DataSourceWriter":
+        from pyspark_kafkalite.sink.options import WriteOptions
+        from pyspark_kafkalite.sink.writers import BatchWriter
+
+        if overwrite:
+            raise ConfigError('A topic cannot be overwritten: use mode("append")')
+        return BatchWriter(WriteOptions.parse(self.options, schema))
+
+    def streamWriter(self, schema: "StructType", overwrite: bool) -> "DataSourceStreamWriter":
+        """In the output mode `complete` each result is appended, as by Spark's Kafka sink."""
+        from pyspark_kafkalite.sink.options import WriteOptions
+        from pyspark_kafkalite.sink.writers import StreamWriter
+
+        return StreamWriter(WriteOptions.parse(self.options, schema))
+
+    def _check_is_ours(self, schema: "StructType") -> None:
         if schema != self.schema():
             raise ConfigError("The kafkalite source has fixed columns: do not give it a schema")
-        return BatchReader(ReadOptions.parse(self.options))

@@ -1,5 +1,6 @@
 """The columns of Spark's Kafka connector, and a consumer's table in their shape."""
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -31,9 +32,8 @@ def spark_schema(include_headers: bool) -> types.StructType:
 def spark_batches(table: "pa.Table", include_headers: bool) -> Iterator["pa.RecordBatch"]:
     """Keys and values are not copied."""
     import pyarrow as pa
-    from pyspark.sql.pandas.types import to_arrow_schema
 
-    schema = to_arrow_schema(spark_schema(include_headers), timezone="UTC")
+    schema = _arrow_schema(include_headers)
     for batch in table.to_batches():
         columns = {name: batch[name] for name in ("key", "value", "topic", "partition", "offset")}
         try:
@@ -46,6 +46,13 @@ def spark_batches(table: "pa.Table", include_headers: bool) -> Iterator["pa.Reco
         if include_headers:
             columns["headers"] = _null_where_empty(batch["headers"], schema.field("headers").type)
         yield pa.RecordBatch.from_pydict(columns, schema=schema)
+
+
+@functools.cache
+def _arrow_schema(include_headers: bool) -> "pa.Schema":
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return to_arrow_schema(spark_schema(include_headers), timezone="UTC")
 
 
 def _null_where_empty(lists: "pa.ListArray", kind: "pa.DataType") -> "pa.ListArray":

@@ -1,15 +1,13 @@
 """The options of a read, under the names of Spark's Kafka connector, checked before anything is read."""
 
-import difflib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from kafkalite import ConfigError, TopicPartition
-
-T = TypeVar("T")
+from pyspark_kafkalite.given import Given, a_name, is_count, one_of, seconds, whole_number
 
 EARLIEST = -2
 LATEST = -1
@@ -21,35 +19,30 @@ _CONSUMER_SETTINGS = {
     "kafka.default.api.timeout.ms": "retry_timeout_ms",
     "kafkaConsumer.pollTimeoutMs": "retry_timeout_ms",
 }
-_WITHOUT_EFFECT = (
-    "checkpointLocation",
-    "fetchOffset.numRetries",
-    "fetchOffset.retryIntervalMs",
-    "groupIdPrefix",
-    "maxOffsetsPerTrigger",
-    "maxTriggerDelay",
-    "minOffsetsPerTrigger",
-)
+_WITHOUT_EFFECT = ("fetchOffset.numRetries", "fetchOffset.retryIntervalMs", "groupIdPrefix")
+_ENDS = ("endingTimestamp", "endingOffsetsByTimestamp", "endingOffsets")
+_WORDS = {"earliest": EARLIEST, "latest": LATEST}
 _KNOWN = (
-    "servers",
     *_TOPICS,
     "startingTimestamp",
     "startingOffsetsByTimestamp",
     "startingOffsets",
     "startingOffsetsByTimestampStrategy",
-    "endingTimestamp",
-    "endingOffsetsByTimestamp",
-    "endingOffsets",
+    *_ENDS,
     "minPartitions",
     "maxRecordsPerPartition",
     "failOnDataLoss",
     "includeHeaders",
+    "maxOffsetsPerTrigger",
+    "minOffsetsPerTrigger",
+    "maxTriggerDelay",
+    "progressGroup",
     *_CONSUMER_SETTINGS,
     *_WITHOUT_EFFECT,
 )
 _REFUSED = {
     "kafka.auto.offset.reset": "use startingOffsets and failOnDataLoss",
-    "kafka.enable.auto.commit": "a read commits nothing",
+    "kafka.enable.auto.commit": "a stream commits to a group with progressGroup",
     "kafka.interceptor.classes": "no Java client is involved",
     "kafka.key.deserializer": "keys are bytes; cast the column",
     "kafka.value.deserializer": "values are bytes; cast the column",
@@ -91,55 +84,63 @@ class ReadOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
-        given = _Given(options)
-        settings: dict[str, Any] = {
-            setting: value
-            for name, setting in _CONSUMER_SETTINGS.items()
-            if (value := given.get(name, _whole_number(1)))
-        }
-        if level := given.get("kafka.isolation.level", _one_of("read_committed", "read_uncommitted")):
+        """Those of a batch."""
+        given = Given(options, _KNOWN, _REFUSED)
+        given.refuse({"progressGroup": "Spark tells only a stream which records have been processed"})
+        return cls.of(given, _bound(given, "starting", "earliest"))
+
+    @classmethod
+    def of(cls, given: Given, start: Bound) -> Self:
+        settings: dict[str, Any] = given.numbers(_CONSUMER_SETTINGS, 1)
+        if level := given.get("kafka.isolation.level", one_of("read_committed", "read_uncommitted")):
             settings["isolation_level"] = level
-        given.get("kafka.security.protocol", _one_of("plaintext"))
-        servers = given.get("servers", str) or given.get("kafka.bootstrap.servers", str)
-        if not servers:
-            raise ConfigError("The option servers must be set, to the brokers' gRPC addresses")
         return cls(
-            servers=servers,
+            servers=given.servers(),
             consumer_settings=settings,
             topics=_topics(given),
-            start=_bound(given, "starting", "earliest", EARLIEST),
-            end=_bound(given, "ending", "latest", LATEST),
-            late_start_is_error=given.get("startingOffsetsByTimestampStrategy", _one_of("error", "latest"))
+            start=start,
+            end=_bound(given, "ending", "latest"),
+            late_start_is_error=given.get("startingOffsetsByTimestampStrategy", one_of("error", "latest"))
             != "latest",
-            min_partitions=given.get("minPartitions", _whole_number(1)) or 1,
-            max_records_per_partition=given.get("maxRecordsPerPartition", _whole_number(1)),
-            fail_on_data_loss=given.get("failOnDataLoss", _one_of("true", "false")) != "false",
-            include_headers=given.get("includeHeaders", _one_of("true", "false")) == "true",
+            min_partitions=given.get("minPartitions", whole_number(1)) or 1,
+            max_records_per_partition=given.get("maxRecordsPerPartition", whole_number(1)),
+            fail_on_data_loss=given.flag("failOnDataLoss", default=True),
+            include_headers=given.flag("includeHeaders", default=False),
         )
 
 
-class _Given:
-    def __init__(self, options: Mapping[str, str]) -> None:
-        self._texts = {name.lower(): text.strip() for name, text in options.items()}
-        known = {name.lower(): name for name in _KNOWN}
-        for name in self._texts:
-            if name in _REFUSED:
-                raise ConfigError(f"The option {name} is not supported: {_REFUSED[name]}")
-            if name not in known and not name.startswith("kafka."):
-                [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
-                raise ConfigError(f"Unknown option {name!r}: the nearest is {known[nearest]!r}")
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StreamOptions:
+    read: ReadOptions
+    max_offsets: int | None
+    min_offsets: int
+    max_delay_s: float
+    progress_group: str | None
 
-    def get(self, name: str, parse: Callable[[str], T]) -> T | None:
-        """`parse` raises a ValueError that says what it takes."""
-        if (text := self._texts.get(name.lower())) is None:
-            return None
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise ConfigError(f"The option {name} must be {error}, not {text[:200]!r}") from None
+    @classmethod
+    def parse(cls, options: Mapping[str, str]) -> Self:
+        given = Given(options, _KNOWN, _REFUSED)
+        given.refuse(dict.fromkeys(_ENDS, "a stream has no end. To stop at the latest, use availableNow"))
+        most = given.get("maxOffsetsPerTrigger", whole_number(1))
+        least = given.get("minOffsetsPerTrigger", whole_number(0)) or 0
+        if most and least > most:
+            raise ConfigError(f"minOffsetsPerTrigger ({least}) is more than maxOffsetsPerTrigger ({most})")
+        delay_s = given.get("maxTriggerDelay", seconds)
+        return cls(
+            read=ReadOptions.of(given, _bound(given, "starting", "latest", "earliest")),
+            max_offsets=most,
+            min_offsets=least,
+            max_delay_s=15 * 60 if delay_s is None else delay_s,
+            progress_group=given.get("progressGroup", a_name),
+        )
 
 
-def _topics(given: _Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
+def includes_headers(options: Mapping[str, str]) -> bool:
+    """Spark asks for the columns before it says whether it reads a batch or a stream."""
+    return Given(options, _KNOWN, _REFUSED).flag("includeHeaders", default=False)
+
+
+def _topics(given: Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
     parsers: list[Callable[[str], re.Pattern[str] | Mapping[str, list[int] | None]]]
     parsers = [_names, _pattern, _assignment]
     chosen = [found for found in map(given.get, _TOPICS, parsers) if found is not None]
@@ -148,47 +149,28 @@ def _topics(given: _Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
     return chosen[0]
 
 
-def _bound(given: _Given, side: str, word: str, default: int) -> Bound:
-    """A batch can start at the earliest offset and end at the latest, but not the other way round."""
+def _bound(given: Given, side: str, *words: str) -> Bound:
+    """`words` are the ends of a log that it may name, with the default first."""
+    ends = [_WORDS[word] for word in words]
 
     def offsets(text: str) -> int | dict[TopicPartition, int]:
-        if text.lower() == word:
-            return default
-        expected = (
-            f'{word}, or JSON such as {{"orders": {{"0": 23, "1": {default}}}}} where {default} is {word}'
-        )
-        return _by_partition(text, expected, also=default)
+        if text.lower() in words:
+            return _WORDS[text.lower()]
+        example = f'{{"orders": {{"0": 23, "1": {ends[0]}}}}} where {ends[0]} is {words[0]}'
+        return _by_partition(text, f"{', '.join(words)}, or JSON such as {example}", also=ends)
 
     def times(text: str) -> dict[TopicPartition, int]:
         return _by_partition(text, 'JSON such as {"orders": {"0": 1700000000000}}, in milliseconds')
 
     in_order_of_precedence: dict[str, Callable[[str], int | dict[TopicPartition, int]]] = {
-        f"{side}Timestamp": _whole_number(0),
+        f"{side}Timestamp": whole_number(0),
         f"{side}OffsetsByTimestamp": times,
         f"{side}Offsets": offsets,
     }
     for name, parse in in_order_of_precedence.items():
         if (values := given.get(name, parse)) is not None:
             return Bound(name, values, is_time=parse is not offsets)
-    return Bound(f"{side}Offsets", default)
-
-
-def _one_of(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(" or ".join(choices))
-        return text.lower()
-
-    return parse
-
-
-def _whole_number(minimum: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (re.fullmatch(r"[0-9]{1,19}", text) and _is_count(int(text)) and int(text) >= minimum):
-            raise ValueError(f"a whole number, {minimum} or more")
-        return int(text)
-
-    return parse
+    return Bound(f"{side}Offsets", ends[0])
 
 
 def _names(text: str) -> dict[str, None]:
@@ -209,16 +191,16 @@ def _pattern(text: str) -> re.Pattern[str]:
 def _assignment(text: str) -> dict[str, list[int]]:
     expected = 'JSON such as {"orders": [0, 1]}'
     topics = _by_topic(text, list, expected)
-    if not all(numbers and all(map(_is_count, numbers)) for numbers in topics.values()):
+    if not all(numbers and all(map(is_count, numbers)) for numbers in topics.values()):
         raise ValueError(expected)
     return topics
 
 
-def _by_partition(text: str, expected: str, also: int | None = None) -> dict[TopicPartition, int]:
+def _by_partition(text: str, expected: str, also: Sequence[int] = ()) -> dict[TopicPartition, int]:
     values = {}
     for topic, partitions in _by_topic(text, dict, expected).items():
         for number, value in partitions.items():
-            if not number.isdecimal() or not (_is_count(value) or (type(value) is int and value == also)):
+            if not number.isdecimal() or not (is_count(value) or (type(value) is int and value in also)):
                 raise ValueError(expected)
             values[TopicPartition(topic, int(number))] = value
     return values
@@ -232,7 +214,3 @@ def _by_topic(text: str, kind: type, expected: str) -> dict[str, Any]:
     if not (isinstance(topics, dict) and topics and all(isinstance(each, kind) for each in topics.values())):
         raise ValueError(expected)
     return topics
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**63

@@ -1,9 +1,11 @@
 """Turns a read's options into fixed offsets, so that a task which runs again reads the same rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, suppress
 
 from kafkalite import Admin, ConfigError, Consumer, TopicPartition, UnknownTopicError
+from pyspark_kafkalite.clients import borrowed
 from pyspark_kafkalite.options import EARLIEST, LATEST, Bound, ReadOptions
 from pyspark_kafkalite.ranges import OffsetRange
 
@@ -13,13 +15,13 @@ Offsets = Mapping[TopicPartition, int]
 def plan(options: ReadOptions) -> list[OffsetRange]:
     """One range for each partition, in order."""
     # The ids come first: should a topic be made again before its offsets are looked up, its tasks notice.
-    topic_ids = _choose_partitions(options)
+    topic_ids = choose_partitions(options)
     partitions = sorted(topic_ids)
-    with Consumer(options.servers, **options.consumer_settings) as consumer:
+    with consumer_of(options, topic_ids.values()) as consumer:
         earliest = consumer.beginning_offsets(partitions)
         latest = consumer.end_offsets(partitions)
-        starts = _resolve(consumer, options.start, earliest, latest, must_match=options.late_start_is_error)
-        ends = _resolve(consumer, options.end, earliest, latest, must_match=False)
+        starts = resolve(consumer, options.start, earliest, latest, must_match=options.late_start_is_error)
+        ends = resolve(consumer, options.end, earliest, latest, must_match=False)
 
     ranges = []
     for partition in partitions:
@@ -34,26 +36,46 @@ def plan(options: ReadOptions) -> list[OffsetRange]:
     return ranges
 
 
-def _choose_partitions(options: ReadOptions) -> dict[TopicPartition, str]:
+def consumer_of(options: ReadOptions, topic_ids: Collection[str]) -> AbstractContextManager[Consumer]:
+    """The ids tell a cluster from an earlier one at the same addresses, whose clients are of no use."""
+    return borrowed(Consumer, options.servers, options.consumer_settings, scope=frozenset(topic_ids))
+
+
+def choose_partitions(options: ReadOptions, *, must_exist: bool = True) -> dict[TopicPartition, str]:
     """With the id of each one's topic."""
-    timeout_s = options.consumer_settings.get("retry_timeout_ms", 30_000) / 1000
+    settings = {"timeout": options.consumer_settings.get("retry_timeout_ms", 30_000) / 1000}
+
+    def attempt() -> dict[TopicPartition, str]:
+        with borrowed(Admin, options.servers, settings) as admin:
+            return _describe(admin, options, must_exist)
+
+    with suppress(ConfigError):  # a client that was kept refuses a new cluster at its old one's addresses
+        return attempt()
+    return attempt()
+
+
+def _describe(admin: Admin, options: ReadOptions, must_exist: bool) -> dict[TopicPartition, str]:
     chosen: dict[TopicPartition, str] = {}
-    with Admin(options.servers, timeout=timeout_s) as admin:
-        topics = options.topics
-        if isinstance(topics, re.Pattern):
-            topics = dict.fromkeys(filter(topics.fullmatch, admin.list_topics()))
-        for name, numbers in topics.items():
+    topics = options.topics
+    if isinstance(topics, re.Pattern):
+        topics, must_exist = dict.fromkeys(filter(topics.fullmatch, admin.list_topics())), False
+    for name, numbers in topics.items():
+        try:
             topic = admin.describe_topic(name)
-            count = len(topic.partitions)
-            if numbers and max(numbers) >= count:
-                raise UnknownTopicError(
-                    f"assign names {name}-{max(numbers)}, but its last partition is {count - 1}"
-                )
-            chosen |= {TopicPartition(name, number): topic.id for number in numbers or range(count)}
+        except UnknownTopicError:
+            if must_exist:
+                raise
+            continue
+        count = len(topic.partitions)
+        if must_exist and numbers and max(numbers) >= count:
+            raise UnknownTopicError(
+                f"assign names {name}-{max(numbers)}, but its last partition is {count - 1}"
+            )
+        chosen |= {TopicPartition(name, n): topic.id for n in numbers or range(count) if n < count}
     return chosen
 
 
-def _resolve(
+def resolve(
     consumer: Consumer, bound: Bound, earliest: Offsets, latest: Offsets, *, must_match: bool
 ) -> Offsets:
     values = bound.for_each(list(latest))

@@ -16,6 +16,12 @@ class DataLossError(OffsetOutOfRangeError):
     """Offsets that a read was to cover are not there."""
 
 
+def report_loss(loss: str, *, fail: bool) -> None:
+    if fail:
+        raise DataLossError(f"{loss}. To read what is left, set failOnDataLoss=false")
+    logger.warning("%s. Skipping them, since failOnDataLoss is false", loss)
+
+
 @dataclass(frozen=True, slots=True)
 class OffsetRange:
     """It names the same records whenever it is read: a topic that is made again has another id."""
@@ -30,10 +36,7 @@ class OffsetRange:
         return self.end - self.start
 
     def lose(self, start: int, end: int, cause: str, *, fail: bool) -> None:
-        loss = f"Offsets {start} to {end - 1} of {self.partition} cannot be read: {cause}"
-        if fail:
-            raise DataLossError(f"{loss}. To read what is left, set failOnDataLoss=false")
-        logger.warning("%s. Skipping them, since failOnDataLoss is false", loss)
+        report_loss(f"Offsets {start} to {end - 1} of {self.partition} cannot be read: {cause}", fail=fail)
 
     def within(self, earliest: int, latest: int, *, fail: bool) -> "OffsetRange":
         """The part that a log with these ends holds. The rest is lost."""

@@ -9,7 +9,7 @@ from pyspark.sql.datasource import DataSourceReader, InputPartition
 from kafkalite import Consumer, OffsetOutOfRangeError, UnknownTopicError
 from pyspark_kafkalite.columns import spark_batches
 from pyspark_kafkalite.options import ReadOptions
-from pyspark_kafkalite.planning import plan
+from pyspark_kafkalite.planning import consumer_of, plan
 from pyspark_kafkalite.ranges import OffsetRange, split
 
 if TYPE_CHECKING:
@@ -23,20 +23,26 @@ class BatchReader(DataSourceReader):
         self._options = options
 
     def partitions(self) -> list[InputPartition]:
-        options = self._options
-        ranges = split(plan(options), options.min_partitions, options.max_records_per_partition)
-        return [InputPartition(each) for each in ranges]
+        return tasks_of(self._options, plan(self._options))
 
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
-        if partition.value is not None:  # Spark makes up one such task for a plan that has none
-            for table in read_range(self._options, partition.value):
-                yield from spark_batches(table, self._options.include_headers)
+        return read_task(self._options, partition)
+
+
+def tasks_of(options: ReadOptions, ranges: list[OffsetRange]) -> list[InputPartition]:
+    return list(map(InputPartition, split(ranges, options.min_partitions, options.max_records_per_partition)))
+
+
+def read_task(options: ReadOptions, task: InputPartition) -> Iterator["pa.RecordBatch"]:
+    if task.value is not None:  # Spark makes up one such task for a plan that has none
+        for table in read_range(options, task.value):
+            yield from spark_batches(table, options.include_headers)
 
 
 def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"]:
     """It ends by position, since compaction leaves gaps. The consumer's buffer bounds its memory."""
     partition, fail = wanted.partition, options.fail_on_data_loss
-    with Consumer(options.servers, **options.consumer_settings) as consumer:
+    with consumer_of(options, [wanted.topic_id]) as consumer:
         try:
             consumer.assign([partition], topic_ids={partition.topic: wanted.topic_id})
             consumer.seek(partition, wanted.start, end_offset=wanted.end)
@@ -56,6 +62,7 @@ def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"
             wanted.lose(
                 wanted.start, wanted.end, "the topic was deleted after the read was planned", fail=fail
             )
+        consumer.unsubscribe()  # the next borrower finds it idle
 
 
 def _seek_to_what_is_left(

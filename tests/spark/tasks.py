@@ -6,9 +6,16 @@ import pickle
 from pyspark_kafkalite import DefaultSource
 
 
+def as_texts(options):
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in options.items()}
+
+
+def source_of(cluster, **options):
+    return DefaultSource({"servers": cluster.grpc_servers} | as_texts(options))
+
+
 def reader_of(cluster, **options):
-    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in options.items()}
-    source = DefaultSource({"servers": cluster.grpc_servers} | texts)
+    source = source_of(cluster, **options)
     return pickle.loads(pickle.dumps(source.reader(source.schema())))
 
 
@@ -22,3 +29,27 @@ def read_offsets(cluster, **options):
     for task in reader.partitions():
         offsets.setdefault(task.value.partition.partition, []).extend(offsets_in(reader.read(task)))
     return offsets
+
+
+class Query:
+    """One start of a stream. `checkpoint` is the end of its last micro-batch."""
+
+    def __init__(self, cluster, checkpoint=None, **options):
+        source = source_of(cluster, **options)
+        self.reader = source.streamReader(source.schema())
+        self._in_tasks = pickle.loads(pickle.dumps(self.reader))
+        self.checkpoint = checkpoint or self.reader.initialOffset()
+
+    def plan(self):
+        return json.loads(
+            json.dumps(self.reader.latestOffset(self.checkpoint, self.reader.getDefaultReadLimit()))
+        )
+
+    def run(self, end=None):
+        """The offsets of one micro-batch, by (topic, partition)."""
+        end, offsets = end or self.plan(), {}
+        for task in self.reader.partitions(self.checkpoint, end):
+            if found := offsets_in(self._in_tasks.read(task)):
+                offsets.setdefault(task.value.partition, []).extend(found)
+        self.checkpoint = end
+        return offsets

@@ -1,0 +1,170 @@
+"""A streaming read: where each micro-batch ends. Its tasks are those of a batch read."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
+from pyspark.sql.streaming.datasource import (
+    ReadAllAvailable,
+    ReadLimit,
+    ReadMaxRows,
+    SupportsTriggerAvailableNow,
+)
+
+from kafkalite import Consumer, KafkaliteError, UnknownTopicError
+from pyspark_kafkalite.checkpoint import Json, Place, Places, decode, encode, offset_in, unstarted
+from pyspark_kafkalite.clients import borrowed
+from pyspark_kafkalite.options import StreamOptions
+from pyspark_kafkalite.planning import Offsets, choose_partitions, consumer_of, resolve
+from pyspark_kafkalite.ranges import OffsetRange, logger, report_loss
+from pyspark_kafkalite.reader import read_task, tasks_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_LOOKS = 3  # each at another broker, since one can have yet to hear of a new topic or partition
+
+
+class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
+    """One process plans for the life of a query. Copies are pickled to the tasks, and only `read`."""
+
+    def __init__(self, options: StreamOptions) -> None:
+        self._options = options
+        self._read = options.read
+        self._latest: Places | None = None  # as last seen
+        self._is_available_now = False  # then `_latest` is where the query stops
+        self._due_s = -math.inf  # from when a batch may be smaller than minOffsetsPerTrigger
+        self._published: Places = {}
+
+    def initialOffset(self) -> Json:
+        return unstarted()
+
+    def getDefaultReadLimit(self) -> ReadLimit:
+        most = self._options.max_offsets
+        return ReadMaxRows(most) if most else ReadAllAvailable()
+
+    def prepareForTriggerAvailableNow(self) -> None:
+        self._latest, self._is_available_now = self._look({}), True
+
+    def reportLatestOffset(self) -> Json | None:
+        return None if self._latest is None else encode(self._latest)
+
+    def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
+        done = decode(start)
+        if self._latest is None or not self._is_available_now:
+            # A name that is mistyped is an error, unless its topic may have gone with the user's consent.
+            if self._latest is None and (done is None or self._read.fail_on_data_loss):
+                self._check_names(done or {})
+            self._latest = self._look(done or {})
+        elif done is None:
+            self._check_names({})
+        latest = self._latest
+        if done is None:
+            origin = self._origin(latest)
+            self._report_losses(origin, latest)
+            return encode(self._advance(origin, latest, limit), origin)
+        # Spark asks only once the batch before has been committed. It calls `commit` a whole batch later.
+        self._publish(done, latest)
+        if done == latest:
+            return start
+        self._report_losses(done, latest)
+        end = self._advance(done, latest, limit)
+        return start if end == done else encode(end)
+
+    def partitions(self, start: Json, end: Json) -> list[InputPartition]:
+        """It asks no broker, so a micro-batch that runs again has the same tasks."""
+        begin = decode(start)
+        if begin is None:
+            begin = decode(end, "origin") or {}
+        ranges = [
+            OffsetRange(partition, topic_id, min(offset_in(begin, partition, topic_id), offset), offset)
+            for partition, (topic_id, offset) in sorted((decode(end) or {}).items())
+        ]
+        return tasks_of(self._read, ranges)
+
+    def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
+        return read_task(self._read, partition)
+
+    def _check_names(self, done: Places) -> None:
+        try:
+            choose_partitions(self._read)
+        except UnknownTopicError:
+            self._report_losses(done, self._look(done))  # which says more, if the topic was once there
+            raise
+
+    def _look(self, done: Places) -> Places:
+        """Where each partition ends now."""
+        for _ in range(_LOOKS - 1):
+            with suppress(UnknownTopicError):  # deleted between the two requests
+                latest = self._look_once()
+                if all(p in latest and latest[p].topic_id == place.topic_id for p, place in done.items()):
+                    return latest
+        return self._look_once()
+
+    def _look_once(self) -> Places:
+        topic_ids = choose_partitions(self._read, must_exist=False)
+        with consumer_of(self._read, topic_ids.values()) as consumer:
+            return {p: Place(topic_ids[p], end) for p, end in consumer.end_offsets(topic_ids).items()}
+
+    def _origin(self, latest: Places) -> Places:
+        options, ends = self._read, {partition: place.offset for partition, place in latest.items()}
+        with consumer_of(options, [place.topic_id for place in latest.values()]) as consumer:
+            earliest = {p: min(first, ends[p]) for p, first in consumer.beginning_offsets(ends).items()}
+            starts = resolve(consumer, options.start, earliest, ends, must_match=options.late_start_is_error)
+        return {partition: Place(latest[partition].topic_id, offset) for partition, offset in starts.items()}
+
+    def _report_losses(self, done: Places, latest: Places) -> None:
+        """Records that retention has removed are for the tasks to report, since more can go until then."""
+        for partition, (topic_id, offset) in sorted(done.items()):
+            now = latest.get(partition)
+            if now is None:
+                cause = "its topic was deleted, or the options no longer name it"
+            elif now.topic_id != topic_id:
+                cause = "its topic was deleted and made again"
+            elif now.offset < offset:
+                cause = f"its log ends at {now.offset}"
+            else:
+                continue
+            loss = f"Offsets from {offset} of {partition} cannot be read: {cause}"
+            report_loss(loss, fail=self._read.fail_on_data_loss)
+
+    def _advance(self, done: Places, latest: Places, limit: ReadLimit) -> Places:
+        starts = {p: min(offset_in(done, p, topic_id), end) for p, (topic_id, end) in latest.items()}
+        backlog = sum(latest[partition].offset - start for partition, start in starts.items())
+        now_s = time.monotonic()
+        if backlog < self._options.min_offsets and now_s < self._due_s and not self._is_available_now:
+            return {p: Place(latest[p].topic_id, start) for p, start in starts.items()}
+        self._due_s = now_s + self._options.max_delay_s
+        if not isinstance(limit, ReadMaxRows) or backlog <= limit.max_rows:
+            return latest
+        with consumer_of(self._read, [place.topic_id for place in latest.values()]) as consumer:
+            earliest = consumer.beginning_offsets(latest)
+        # Offsets that are lost take no share, or a stream would crawl through them in empty batches.
+        starts = {p: min(max(start, earliest[p]), latest[p].offset) for p, start in starts.items()}
+        shares = share(limit.max_rows, {p: latest[p].offset - start for p, start in starts.items()})
+        return {p: Place(latest[p].topic_id, start + shares[p]) for p, start in starts.items()}
+
+    def _publish(self, done: Places, latest: Places) -> None:
+        """The checkpoint alone says where a stream resumes, so a failure here does not stop it."""
+        group = self._options.progress_group
+        if group is None or done == self._published:
+            return
+        alive = {
+            p: place for p, place in done.items() if p in latest and latest[p].topic_id == place.topic_id
+        }
+        settings = {**self._read.consumer_settings, "group_id": group, "enable_auto_commit": False}
+        self._published = done
+        try:
+            with borrowed(Consumer, self._read.servers, settings) as consumer:
+                consumer.commit({partition: place.offset for partition, place in alive.items()})
+        except KafkaliteError as error:
+            logger.warning("The stream's progress was not committed to group %r: %s", group, error)
+
+
+def share(most: int, backlogs: Offsets) -> Offsets:
+    """In proportion and rounded down, as by Spark's Kafka connector. No partition that has any gets none."""
+    total = max(sum(backlogs.values()), 1)
+    return {p: min(backlog, max(1, most * backlog // total)) for p, backlog in backlogs.items()}

@@ -65,19 +65,21 @@ def _up(
     grpc_port
         Broker N serves gRPC clients on this port plus N. 0 takes free ports.
     """
+    from kafkalite.cli.discovery import announced
     from kafkalite.cli.up import parse_assignments, watch
     from kafkalite.cluster.cluster import Cluster
 
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
     config = parse_assignments(settings)
-    with Cluster(
+    cluster = Cluster(
         brokers,
         data_dir=data_dir,
         zookeeper=zookeeper,
         config=config,
         kafka_port=kafka_port,
         grpc_port=grpc_port,
-    ) as cluster:
+    )
+    with cluster, announced(cluster.grpc_servers):
         watch(cluster, is_temporary=data_dir is None)
 
 
@@ -93,6 +95,62 @@ def _serve(properties: Path, /) -> None:
     from kafkalite.cli.serve import read_config, run_broker
 
     run_broker(read_config(properties))
+
+
+@app.command(name="ingest")
+def _ingest(
+    topic: str,
+    /,
+    *,
+    to: Annotated[str, Parameter(metavar="DIR")],
+    servers: Annotated[str | None, Parameter(env_var="KAFKALITE_SERVERS", metavar="HOSTS")] = None,
+    master: Annotated[str | None, Parameter(metavar="URL")] = None,
+    schema: Annotated[str | None, Parameter(metavar="DDL|FILE")] = None,
+    partition_by_date: bool = False,
+    reject_unknown_fields: bool = False,
+    accept_loss: bool = False,
+) -> None:
+    """Land what is new in a topic as Parquet, exactly once, on Spark.
+
+    Parameters
+    ----------
+    topic
+        The topic to read.
+    to
+        A local or shared directory, for this topic alone.
+    servers
+        The brokers' gRPC addresses. Without it, those of the kafkalite up that is running.
+    master
+        A Spark master. Without it, Spark runs on this machine.
+    schema
+        Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', or a file of it.
+    partition_by_date
+        A folder for each UTC date of the records' timestamps.
+    reject_unknown_fields
+        Reject a value that has a field which the schema lacks, instead of leaving that field out.
+    accept_loss
+        Go on although records were deleted before they were landed.
+    """
+    from kafkalite.cli.discovery import find_servers
+
+    servers = servers or find_servers()
+
+    from kafkalite.cli.ingest import progress, show_summary, spark_kept_quiet
+    from pyspark_kafkalite.ingest import ingest
+
+    with spark_kept_quiet(), progress(topic) as on_progress:
+        summary = ingest(
+            topic,
+            to,
+            servers=servers,
+            master=master,
+            schema=schema,
+            partition_by_date=partition_by_date,
+            reject_unknown_fields=reject_unknown_fields,
+            accept_loss=accept_loss,
+            on_progress=on_progress,
+        )
+    show_summary(summary)
 
 
 @app.command(name="demo")

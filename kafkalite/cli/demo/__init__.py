@@ -37,7 +37,7 @@ def run_demo() -> bool:
         say(f"All {len(events):,} events are acknowledged. Spark reads them from the brokers that are left.")
 
         findings = audit(events, landing.run())
-        say(f"Spark wrote {findings.rows:,} rows of Parquet.")
+        say(f"The ingest landed {findings.rows:,} rows of Parquet.")
         say(f"Audit of the Parquet: {findings}.")
     print(f"\n{findings.verdict}")
     return findings.passed

@@ -1,4 +1,4 @@
-"""The demo's Spark job. It starts Spark at once, and reads the topic when standard input gives a line."""
+"""The demo's Spark job. It starts Spark at once, and ingests the topic when standard input gives a line."""
 
 import os
 import signal
@@ -6,9 +6,9 @@ import sys
 import threading
 from pathlib import Path
 
+from pyspark_kafkalite.ingest import ingest
+from pyspark_kafkalite.ingest.job import QUICK_JVM
 from pyspark_kafkalite.local import local_spark
-
-_FOR_A_SHORT_LIFE = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 
 
 def follow_the_demo(may_read: threading.Event) -> None:
@@ -20,10 +20,9 @@ def follow_the_demo(may_read: threading.Event) -> None:
 def main(servers: str, topic: str, output: str) -> None:
     may_read = threading.Event()
     threading.Thread(target=follow_the_demo, args=[may_read], daemon=True).start()
-    with local_spark(Path.cwd(), {"spark.driver.extraJavaOptions": _FOR_A_SHORT_LIFE}) as spark:
-        orders = spark.read.format("kafkalite").option("servers", servers).option("subscribe", topic).load()
+    with local_spark(Path.cwd(), {"spark.driver.extraJavaOptions": QUICK_JVM}) as spark:
         may_read.wait()
-        orders.write.parquet(output)
+        ingest(topic, output, servers=servers, spark=spark)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,97 @@
+"""The schema of JSON values: as the user gives it, and what it may hold."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+from pyspark.errors import PySparkException
+from pyspark.sql import types
+
+from kafkalite import ConfigError
+from pyspark_kafkalite.ingest.checkpoint import Checkpoint
+
+_EXAMPLE = "'id BIGINT, name STRING'"
+_MAX_FILE_BYTES = 1 << 20
+_SCALARS = (
+    types.BooleanType,
+    types.IntegralType,
+    types.FractionalType,
+    types.StringType,
+    types.DateType,
+    types.TimestampType,
+    types.TimestampNTZType,
+)
+
+
+def schema_text(schema: str | os.PathLike[str]) -> str:
+    """The DDL itself, or that of the file which it names."""
+    # DDL has a space, a colon or a backtick between a name and its type.
+    if isinstance(schema, str) and re.search(r"[\s:`]|^$", schema) and not os.path.isfile(schema):
+        text = schema
+    else:
+        try:
+            with Path(schema).expanduser().open("rb") as file:
+                content = file.read(_MAX_FILE_BYTES + 1)
+            if len(content) > _MAX_FILE_BYTES:
+                raise ConfigError(f"The schema file {schema} is larger than 1 MiB")
+            is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot read the schema file {schema}: {error.strerror}. "
+                f"A schema is a file, or DDL such as {_EXAMPLE}"
+            ) from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{schema} is not UTF-8 text: save it as UTF-8") from None
+    if not (text := text.strip().rstrip(";,").strip()):
+        raise ConfigError(f"The schema is empty. It is DDL such as {_EXAMPLE}")
+    return text
+
+
+def resolve(
+    given: str | types.StructType | None, last: Checkpoint | None, start_spark: Callable[[], object]
+) -> dict[str, Any] | None:
+    """In Spark's JSON form, without comments, which may change from run to run."""
+    if given is None:
+        return None
+    if last and given == last.schema_text:
+        return last.schema
+    schema: types.DataType | str = given
+    if isinstance(schema, str):
+        start_spark()
+        try:
+            schema = types.DataType.fromDDL(schema)
+        except PySparkException as error:
+            reason = str(error).strip().splitlines()[0]
+            raise ConfigError(f"The schema is not DDL such as {_EXAMPLE}: {reason}") from None
+    if not isinstance(schema, types.StructType):
+        raise ConfigError(f"The schema must name its fields, as in {_EXAMPLE}")
+    return cast(dict[str, Any], _plain(schema, "The schema").jsonValue())
+
+
+def describe(schema: dict[str, Any] | None) -> str:
+    if schema is None:
+        return "no schema"
+    fields = types.StructType.fromJson(schema)
+    columns = [f"{f.name} {f.dataType.simpleString()}{'' if f.nullable else ' not null'}" for f in fields]
+    return f"the schema '{', '.join(columns)}'"
+
+
+def _plain(kind: types.DataType, where: str) -> types.DataType:
+    if isinstance(kind, types.StructType):
+        if not kind.names or len({name.lower() for name in kind.names}) < len(kind.names):
+            raise ConfigError(f"{where} must have fields, and their names must differ by more than case")
+        return types.StructType(
+            [types.StructField(f.name, _plain(f.dataType, f"The field {f.name}"), f.nullable) for f in kind]
+        )
+    if isinstance(kind, types.ArrayType):
+        return types.ArrayType(_plain(kind.elementType, where), kind.containsNull)
+    if not isinstance(kind, _SCALARS):
+        raise ConfigError(
+            f"{where} is {kind.simpleString()}, which ingest does not read from JSON. Use BOOLEAN, a number "
+            "type, STRING, DATE, TIMESTAMP, TIMESTAMP_NTZ, ARRAY or STRUCT, or ingest with no schema"
+        )
+    return kind

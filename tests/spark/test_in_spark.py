@@ -3,6 +3,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions
 
 from kafkalite import Producer
+from tests.cluster.consuming import Topic
+from tests.cluster.transacting import visible
 
 
 @pytest.fixture
@@ -63,3 +65,43 @@ def test_errors_reach_the_driver_with_their_cause(load, shared_admin, topic):
     shared_admin.delete_records({(topic, 1): 4})
     with pytest.raises(PySparkException, match=f"Offsets 0 to 3 of {topic}-1 cannot be read"):
         frame.collect()
+
+
+def test_a_task_whose_input_breaks_off_commits_nothing(spark, shared_cluster, fresh_name):
+    out = Topic(shared_cluster, fresh_name)
+    rows = spark.range(30_000, numPartitions=1)
+    failing = rows.selectExpr("if(id = 25000, raise_error('bad row'), string(id)) AS value")
+    with pytest.raises(PySparkException, match="bad row"):
+        failing.write.format("kafkalite").mode("append").save(servers=out.servers, topic=out.name)
+
+    for transactional in (True, False):
+        writer = rows.selectExpr("string(id) AS value").write.format("kafkalite").mode("append")
+        writer.save(servers=out.servers, topic=out.name, transactional=transactional)
+
+    assert visible(out) == [*range(30_000)] * 2
+
+
+def test_a_stream_resumes_and_a_micro_batch_that_runs_again_adds_nothing(
+    spark, shared_cluster, fresh_name, tmp_path
+):
+    source, copy = Topic(shared_cluster, fresh_name), Topic(shared_cluster, f"{fresh_name}.copy")
+
+    def copy_what_is_new():
+        reading = {"startingOffsets": "earliest", "maxOffsetsPerTrigger": 30, "progressGroup": source.name}
+        stream = spark.readStream.format("kafkalite").load(
+            servers=source.servers, subscribe=source.name, **reading
+        )
+        writer = stream.writeStream.format("kafkalite").trigger(availableNow=True)
+        query = writer.start(servers=copy.servers, topic=copy.name, checkpointLocation=str(tmp_path))
+        assert query.awaitTermination(120)
+        return [(each.batchId, each.numInputRows) for each in query.recentProgress]
+
+    source.fill(range(50))
+    assert copy_what_is_new() == [(0, 30), (1, 20)]
+    for record_of_commit in (tmp_path / "commits").glob("*1*"):  # as if the driver had died just before it
+        record_of_commit.unlink()
+    source.fill(range(50, 70))
+
+    assert copy_what_is_new() == [(1, 20), (2, 20)]
+    assert visible(copy) == list(range(70))
+    assert source.committed() == {0: 70}

@@ -32,6 +32,9 @@ class Cursor:
         self.partition = partition
         self.leader = leader
         self.offset = follow.end_offset  # sent up to here
+        # A follower that is sent a bad batch asks again from there. So checking each cursor's first records
+        # is enough for a leader to find its own damage, and give way to a sound replica.
+        self.is_verified = False
         partition.on_append.add(self.has_records)
         partition.on_commit.add(self.has_news)
 
@@ -185,6 +188,10 @@ class Feed:
         records: Records = b""
         try:
             if piece := partition.slice(offset, partition.log.end_offset, max_bytes):
+                if not cursor.is_verified:
+                    with partition.touching_disk():
+                        partition.log.verify(piece)
+                    cursor.is_verified = True
                 records, cursor.offset = piece.read(), piece.end_offset
                 if cursor.offset < partition.log.end_offset:
                     self._marked[cursor] = None

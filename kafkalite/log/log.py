@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 from kafkalite.log import by_time
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
-from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
+from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, replicated_headers
 from kafkalite.log.segment import LogSlice, Segment
 from kafkalite.log.state import Renames
 from kafkalite.model.data import AbortedRange
@@ -222,6 +222,23 @@ class Log:
             return segment.slice(offset, end_offset, max_bytes, self.state.epochs)
         except FlawError as flaw:
             self.report_damage(segment, flaw)
+
+    def verify(self, piece: LogSlice) -> None:
+        """Check it again. `slice` trusts what this process has written, or has checked once."""
+        limit, epochs = piece.position + piece.size_bytes, self.state.epochs
+        try:
+            for _ in checked_batches(
+                piece.fileno(),
+                piece.position,
+                limit,
+                0,
+                gaps=True,
+                epochs=epochs,
+                end_offset=piece.end_offset,
+            ):
+                pass
+        except FlawError as flaw:
+            self.report_damage(piece.segment, flaw)
 
     def _segments_from(self, offset: int) -> Iterator[Segment]:
         if self.folder.closed:

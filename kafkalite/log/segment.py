@@ -44,19 +44,19 @@ _summarize = operator.attrgetter(*_SUMMARY)
 class LogSlice:
     """Whole batches of one segment, valid until the log next changes."""
 
-    _segment: "Segment"
+    segment: "Segment"
     position: int
     size_bytes: int
     end_offset: int  # where the next read starts
 
     def fileno(self) -> int:
         """Use it at once: opening another segment may close it."""
-        return self._segment.fileno()
+        return self.segment.fileno()
 
     def read(self) -> bytes:
-        records = os.pread(self._segment.fileno(), self.size_bytes, self.position)
+        records = os.pread(self.segment.fileno(), self.size_bytes, self.position)
         if len(records) != self.size_bytes:
-            raise OSError(errno.EIO, "the segment has shrunk", self._segment.path)
+            raise OSError(errno.EIO, "the segment has shrunk", self.segment.path)
         return records
 
 

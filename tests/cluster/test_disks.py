@@ -132,6 +132,20 @@ def test_a_flipped_byte_is_reported_and_mended_from_a_replica(start_cluster, end
     assert "t-0 is offline" in a.log_file.read_text()
 
 
+def test_a_byte_that_flips_under_a_running_leader_is_found_when_a_follower_needs_it(start_cluster):
+    cluster = start_cluster(config=SETTLED)
+    a, b, c = create_t(cluster)
+    b.kill()
+    await_isr(cluster, a, c)
+    for value in (b"first", b"second", b"third"):
+        commit(a, value)
+    flip_a_byte_of(b"second", a)
+    b.start()
+    eventually(lambda: state(cluster)["leader"] == c.id)
+    await_isr(cluster, a, b, c)
+    assert stored_values(a) == stored_values(b) == [b"first", b"second", b"third"]
+
+
 def test_a_follower_that_finds_damage_is_mended_under_a_new_epoch_which_voids_its_progress(start_cluster):
     cluster = start_cluster(config=SETTLED | {"log.cleaner.backoff.ms": 20})
     a, b, c = create_t(cluster, {"segment.bytes": 100, "min.cleanable.dirty.ratio": 0})

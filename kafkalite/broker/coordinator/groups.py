@@ -19,7 +19,7 @@ from kafkalite.model.metadata import BrokerMetadata
 from kafkalite.model.transactions import CommitTransactionOffsetsRequest
 from kafkalite.random_id import random_id
 from kafkalite.rules.effects import Ended
-from kafkalite.rules.groups.groups import Groups, Join
+from kafkalite.rules.groups.groups import Groups, Join, check_named
 
 
 class GroupCoordinator:
@@ -72,6 +72,7 @@ class GroupCoordinator:
         return groups.ListedGroups(tuple(group for part in parts for group in part.groups), error)
 
     async def _commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
+        check_named(request.group_id)
         shard = self._runtime.shard(request.group_id)
         try:
             await self._participant.confirm(request.transaction, [shard.partition])

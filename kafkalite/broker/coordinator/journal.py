@@ -51,9 +51,10 @@ class Journal:
 
     def write(self, store: Store) -> None:
         """All that is decided in one pass of the event loop shares a batch."""
-        self._unwritten.append(store)
-        self._end_offset += len(store.records)
-        self._uncommitted.append((self._end_offset, store.records))
+        if store.records:
+            self._unwritten.append(store)
+            self._end_offset += len(store.records)
+            self._uncommitted.append((self._end_offset, store.records))
         if store.sequel:
             self._unreported.append((self._end_offset, steady_ms() + self._timeout_ms, store.sequel))
         self._flush_soon()

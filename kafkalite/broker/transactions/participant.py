@@ -16,7 +16,7 @@ from kafkalite.broker.tasks import wall_ms
 from kafkalite.model.admin import PartitionOutcome, PartitionOutcomes
 from kafkalite.model.data import ACKS_ALL, Appended
 from kafkalite.model.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
-from kafkalite.model.ids import TopicPartition
+from kafkalite.model.ids import TopicPartition, check_topic_name
 from kafkalite.model.request import Request
 from kafkalite.model.transactions import (
     ActiveProducers,
@@ -93,6 +93,7 @@ class Participant:
         return PartitionOutcomes(tuple(map(PartitionOutcome, ids, [result.error for result in results])))
 
     async def describe_producers(self, request: DescribeProducersRequest) -> ActiveProducers:
+        check_topic_name(request.partition.topic)
         partition, _ = self._replicas.leading(request.partition)
         return ActiveProducers(partition.log.producers.describe())
 

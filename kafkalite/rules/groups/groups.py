@@ -108,7 +108,7 @@ class Groups:
 
     def _join(self, join: Join, caller: Caller) -> None:
         request = join.request
-        _check_named(request.group_id)
+        check_named(request.group_id)
         membership.check_join(request, self._config)
         if request.member_id:
             group = self._group_of(request.group_id, request.member_id)
@@ -163,7 +163,7 @@ class Groups:
         self._turn.answer(caller, self._offsets.fetch(request))
 
     def _delete_offsets(self, request: model.DeleteOffsetsRequest, caller: Caller) -> None:
-        _check_named(request.group_id)
+        check_named(request.group_id)
         group = self._existing(request.group_id)
         if group.protocol_type != PROTOCOL_TYPE:
             _check_empty(group)
@@ -226,7 +226,7 @@ class Groups:
         self.groups[group.id] = group
 
     def _group_of(self, group_id: str, member_id: str | None) -> Group:
-        _check_named(group_id)
+        check_named(group_id)
         if group_id not in self.groups:
             raise unknown_member(member_id)
         return self.groups[group_id]
@@ -271,7 +271,7 @@ _HANDLERS: dict[type, Callable[[Groups, Any, Caller], None]] = {
 }
 
 
-def _check_named(group_id: str) -> None:
+def check_named(group_id: str) -> None:
     if not group_id:
         raise error_for(ErrorCode.INVALID_GROUP_ID, "This request needs a group id that is not empty")
 

@@ -89,14 +89,14 @@ class Offsets:
         return [self.decide(OffsetRecord(group_id, each, None)) for each in sorted(doomed)]
 
     def fetch(self, request: FetchOffsetsRequest) -> CommittedOffsets:
-        for group_id, partition in (
-            (*self._decided.pending, *self._committed.pending) if request.require_stable else ()
-        ):
-            if group_id == request.group_id and (request.all_partitions or partition in request.partitions):
-                raise error_for(
-                    ErrorCode.UNSTABLE_OFFSET_COMMIT,
-                    f"A transaction is committing {group_id!r}'s offset of {partition}",
-                )
+        for pending in (self._decided.pending, self._committed.pending) if request.require_stable else ():
+            asked = ((request.group_id, partition) for partition in request.partitions)
+            for group_id, partition in pending if request.all_partitions else asked:
+                if group_id == request.group_id and (group_id, partition) in pending:
+                    raise error_for(
+                        ErrorCode.UNSTABLE_OFFSET_COMMIT,
+                        f"A transaction is committing {group_id!r}'s offset of {partition}",
+                    )
         held = self._committed.settled.get(request.group_id, {})
         return CommittedOffsets(
             tuple(

@@ -16,13 +16,21 @@ from kafkalite.model.control import Topic
 from kafkalite.model.data import ProducerId
 from kafkalite.model.errors import (
     ErrorCode,
+    FencedError,
     InvalidRequestError,
     KafkaliteError,
+    TransactionAbortedError,
     UnavailableError,
     UnknownTopicError,
     error_for,
 )
-from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition, coordinator_partition
+from kafkalite.model.ids import (
+    INTERNAL_TOPICS,
+    OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
+    TopicPartition,
+    coordinator_partition,
+)
 from kafkalite.model.request import Done, Request
 from kafkalite.rules.effects import Caller, Effect, Ended, Headers, Now, Record, Sequel, Turn
 from kafkalite.rules.transactions import steps
@@ -105,20 +113,21 @@ class Transactions:
     def _take(self, request: Request[Any], caller: Caller) -> None:
         try:
             _HANDLERS[type(request)](self, request, caller)
+        except (FencedError, TransactionAbortedError) as verdict:
+            # A is deposed and does not know it. B commits the transaction, and A then times it out.
+            self._answer(caller, verdict.with_traceback(None))
         except KafkaliteError as error:
             self._turn.answer(caller, error.with_traceback(None))
 
     def _init(self, init: Init, caller: Caller) -> None:
         request, name = init.request, init.request.transactional_id
-        if not name:
-            raise InvalidRequestError("A transactional id must not be empty")
+        entry = self._find(name)
         if not 0 < request.timeout_ms <= self._config.transaction_max_timeout_ms:
             raise error_for(
                 ErrorCode.INVALID_TRANSACTION_TIMEOUT,
                 f"A transaction's timeout must be from 1 to {self._config.transaction_max_timeout_ms} ms "
                 f"(transaction.max.timeout.ms), not {request.timeout_ms}",
             )
-        entry = self._entries.get(name)
         stored = steps.initialise(
             entry.stored if entry else None, request, init.spare_id, self._turn.now.wall_ms
         )
@@ -150,13 +159,13 @@ class Transactions:
 
     def _confirm(self, request: model.ConfirmTransactionRequest, caller: Caller) -> None:
         transaction, confirmed = request.transaction, model.Confirmed(self._epoch)
-        if not transaction.own_epoch:
+        if not all(map(self._exists, request.partitions)):  # so it would get no marker
+            raise UnavailableError("The transaction's coordinator has yet to hear of the partition")
+        if transaction.own_epoch:
+            self._add(request, request.partitions, caller, confirmed)
+        else:
             steps.confirm(self._entry(request).stored, transaction, request.partitions)
             self._answer(caller, confirmed)
-        elif any(map(self._refusal, request.partitions)):
-            raise UnavailableError("The transaction's coordinator has yet to hear of the partition")
-        else:
-            self._add(request, request.partitions, caller, confirmed)
 
     def _add(
         self, request: Any, partitions: Collection[TopicPartition], caller: Caller, answer: object
@@ -170,7 +179,8 @@ class Transactions:
 
     def _end(self, request: model.EndTransactionRequest, caller: Caller) -> None:
         name, entry = request.transaction.transactional_id, self._entry(request)
-        if request.connection is not None and request.connection < entry.connection:
+        is_current = request.transaction.producer == entry.stored.producer
+        if is_current and request.connection is not None and request.connection < entry.connection:
             # It may be meant for a transaction that a retry has long since ended (KAFKA-17754).
             raise error_for(
                 ErrorCode.NETWORK_EXCEPTION, f"The producer of {name!r} has replaced this connection"
@@ -180,12 +190,16 @@ class Transactions:
         )
         if stored is None:
             self._hold(name, request, caller)
-        else:
-            self._decide(name, stored)
-            self._answer(caller, stored.producer)
+            return
+        if stored is entry.stored:
+            # With a shared epoch, a deposed coordinator takes the end of a transaction that it never saw
+            # for a retry. Only a write shows that this one still leads.
+            self._turn.store([TransactionRecord(name, stored)])
+        self._decide(name, stored)
+        self._answer(caller, stored.producer)
 
     def _describe(self, request: model.DescribeTransactionRequest, caller: Caller) -> None:
-        if (name := request.transactional_id) not in self._entries:
+        if self._find(name := request.transactional_id) is None:
             raise error_for(ErrorCode.TRANSACTIONAL_ID_NOT_FOUND, f"There is no transactional id {name!r}")
         self._turn.answer(caller, self._description(name))
 
@@ -269,21 +283,29 @@ class Transactions:
             del self._entries[name]
             self._turn.store([TransactionRecord(name, None)])
 
+    def _find(self, name: str) -> _Entry | None:
+        if not name:
+            raise InvalidRequestError("A transactional id must not be empty")
+        return self._entries.get(name)
+
     def _entry(self, request: Any) -> _Entry:
         transaction: model.Transaction = request.transaction
-        if (entry := self._entries.get(transaction.transactional_id)) is None:
+        if (entry := self._find(transaction.transactional_id)) is None:
             raise steps.unknown_producer(transaction)
         connection: int | None = getattr(request, "connection", None)
         if connection is not None and transaction.producer == entry.stored.producer:
             entry.connection = max(entry.connection, connection)
         return entry
 
-    def _refusal(self, partition: TopicPartition) -> KafkaliteError | None:
+    def _exists(self, partition: TopicPartition) -> bool:
         topic = self._topics.get(partition.topic)
-        if topic is None or not 0 <= partition.partition < len(topic.partitions):
+        return topic is not None and 0 <= partition.partition < len(topic.partitions)
+
+    def _refusal(self, partition: TopicPartition) -> KafkaliteError | None:
+        if not self._exists(partition):
             return UnknownTopicError(f"There is no partition {partition!s:.300}")
-        if topic.name == TRANSACTIONS_TOPIC:
-            return error_for(ErrorCode.INVALID_TOPIC_EXCEPTION, f"Only brokers write to {topic.name}")
+        if partition.topic in INTERNAL_TOPICS:
+            return error_for(ErrorCode.INVALID_TOPIC_EXCEPTION, f"Only brokers write to {partition.topic}")
         return None
 
     def _description(self, name: str) -> model.DescribedTransaction:

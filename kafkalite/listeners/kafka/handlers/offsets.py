@@ -1,6 +1,7 @@
 """OffsetCommit, OffsetFetch and OffsetDelete."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
@@ -57,27 +58,33 @@ async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.O
     return wire.OffsetCommitResponse(topics=commit_outcomes(request, outcome))
 
 
+def _offset_of(partition: TopicPartition, found: object) -> groups.CommittedOffset:
+    held = found.offsets if isinstance(found, groups.CommittedOffsets) else ()
+    return held[0] if held else groups.CommittedOffset(partition, -1)
+
+
 async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
     asked = dict.fromkeys(
         TopicPartition(topic.name, index)
         for topic in request.topics or ()
         for index in topic.partition_indexes
     )
-    found = await call.ask(
-        groups.FetchOffsetsRequest(
-            request.group_id, tuple(asked), request.topics is None, request.require_stable
-        )
+    whole = groups.FetchOffsetsRequest(
+        request.group_id, tuple(asked), request.topics is None, request.require_stable
     )
-    # v1 has only its partitions' errors, and clients look for an unstable commit only there.
-    if (
-        isinstance(found, KafkaliteError)
-        and call.version >= 2
-        and not (asked and found.code == ErrorCode.UNSTABLE_OFFSET_COMMIT)
-    ):
+    found = await call.ask(whole)
+    is_unstable = code_of(found) == ErrorCode.UNSTABLE_OFFSET_COMMIT
+    if is_unstable:
+        found = await call.ask(replace(whole, require_stable=False))
+    if isinstance(found, KafkaliteError) and call.version >= 2:  # v1 has only its partitions' errors
         return wire.OffsetFetchResponse(error_code=found.code)
-    offsets = {partition: groups.CommittedOffset(partition, -1) for partition in asked}
+    offsets = {partition: _offset_of(partition, None) for partition in asked}
     if not isinstance(found, KafkaliteError):
         offsets |= {each.partition: each for each in found.offsets}
+    codes = dict.fromkeys(offsets, code_of(found))
+    for partition in offsets if is_unstable else ():  # clients expect to hear which are pending
+        one = await call.ask(replace(whole, partitions=(partition,), all_partitions=False))
+        offsets[partition], codes[partition] = _offset_of(partition, one), code_of(one)
     return wire.OffsetFetchResponse(
         topics=[
             wire.OffsetFetchResponseTopic(
@@ -88,7 +95,7 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
                         committed_offset=each.offset,
                         committed_leader_epoch=or_unset(each.leader_epoch),
                         metadata=each.metadata,
-                        error_code=code_of(found),
+                        error_code=codes[each.partition],
                     )
                     for each in committed
                 ],

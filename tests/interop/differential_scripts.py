@@ -3,19 +3,21 @@
 `s.note` records an answer under a label, at the version under test. `s.ask` only prepares, at the highest.
 """
 
+from collections import defaultdict
+
 from kafkalite.records.batch import HEADER, assemble, read_header
 from kafkalite.records.compression import Compression
 from tests.cluster.kafka.client import batch, committing, creating, fetching, joining, listing, producing
 from tests.unit.records.samples import altered, batch_of
 from tests.waiting import eventually
 
-SCRIPTS = {}
+SCRIPTS = defaultdict(list)
 TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
 
 def script(call):
-    return lambda run: SCRIPTS.setdefault(call, run)
+    return lambda run: SCRIPTS[call].append(run)
 
 
 def filled(s, **config):
@@ -122,7 +124,6 @@ def produce(s):
 def init_producer_id(s):
     s.note("plain", transactional_id=None, transaction_timeout_ms=0)
     s.note("again", transactional_id=None, transaction_timeout_ms=0, producer_id=5, producer_epoch=2)
-    s.note("transactional", transactional_id=s.name(), transaction_timeout_ms=1000)
 
 
 @script("Fetch")

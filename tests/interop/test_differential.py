@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from kafkalite import Cluster
+from kafkalite.records.batch import CONTROL, HEADER, TRANSACTIONAL, assemble, read_header
 from tests.apache import ApacheKafka, require_maven
 from tests.cluster.kafka.client import CALLS, Client, creating, listing, plain
+from tests.interop import differential_transactions  # noqa: F401 (it adds to SCRIPTS)
 from tests.interop.differential_scripts import SCRIPTS
 from tests.waiting import eventually
 
@@ -18,7 +20,6 @@ pytestmark = pytest.mark.timeout(900)
 # Each row of the docs' table of departures, and where it shows, as "call: label: field".
 DEPARTURES = {
     "Versions": ["ApiVersions: *: api_keys", "ApiVersions: plain: *_features*"],
-    "Transactions": ["InitProducerId: transactional: *", "FindCoordinator: transactional: *"],
     "Created on demand": ["Metadata: created on demand: topics.*"],
     "Refused batches": [
         *(
@@ -29,6 +30,15 @@ DEPARTURES = {
             f"Produce: idempotent: {label}: *.log_start_offset"
             for label in ("gap", "old epoch", "*not from 0")
         ),
+        "Produce: transaction: gap: *.log_start_offset",
+        "Produce: transaction: plain batch inside: *.log_start_offset",
+    ],
+    "Waiting for markers": ["InitProducerId: during a transaction: *"],
+    "Epoch after a timeout": ["InitProducerId: running producer: timed out: producer_epoch"],
+    "Nothing to authorize": [
+        "Produce: transaction: no id: *.error_code",
+        "AddPartitionsToTxn: offsets topic: *.partition_error_code",
+        "AddPartitionsToTxn: state topic: *.partition_error_code",
     ],
     "Resent batches": ["Produce: idempotent: resent: *.log_append_time_ms"],
     "Fetch sessions": ["Fetch: asks for a session: session_id"],
@@ -41,9 +51,14 @@ DEPARTURES = {
 }
 
 CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
+KAFKA_CONFIG = {
+    "transaction.state.log.num.partitions": "1",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
+}
 IGNORED = {"error_message", "batch_index_error_message"}
 CHOSEN = {
     "cluster_id",
+    "last_timestamp",
     "leader",
     "log_append_time_ms",
     "log_dir",
@@ -51,8 +66,18 @@ CHOSEN = {
     "port",
     "producer_id",
     "topic_id",
+    "transaction_start_time_ms",
 }
-IDENTIFYING = ("name", "topic", "group_id", "partition_index", "partition_id", "partition", "index")
+IDENTIFYING = (
+    "name",
+    "topic",
+    "group_id",
+    "transactional_id",
+    "partition_index",
+    "partition_id",
+    "partition",
+    "index",
+)
 COMPARED_SETTINGS = {
     "auto.create.topics.enable",
     "cleanup.policy",
@@ -77,7 +102,9 @@ class Side:
 
     def run(self):
         try:
-            SCRIPTS[self._call](self)
+            assert SCRIPTS[self._call]
+            for script in SCRIPTS[self._call]:
+                script(self)
         finally:
             self._client.close()
         return self.answers
@@ -112,14 +139,29 @@ class Side:
             return {name: self._comparable(name, item) for name, item in value.items() if name not in IGNORED}
         if isinstance(value, list):
             items = [self._comparable("", item) for item in value]
-            if field == "groups":
-                items = [group for group in items if group["group_id"].startswith(self._prefix)]
+            if key := {"groups": "group_id", "transaction_states": "transactional_id"}.get(field):
+                items = [each for each in items if each[key].startswith(self._prefix) or not each[key]]
             if field == "configs":
                 items = [entry for entry in items if entry["name"] in COMPARED_SETTINGS]
             return sorted(items, key=identity)
+        if field == "records" and value and self._call == "Fetch":
+            return without_producers(value)
         if field in CHOSEN:
             return value if value in (-1, "", None, bytes(16)) else "chosen"
         return value
+
+
+def without_producers(records):
+    """Each side chooses a transaction's producer id and its marker's time, and the checksum covers both."""
+    parts = []
+    while len(records) >= HEADER.size and (size := 12 + int.from_bytes(records[8:12])) <= len(records):
+        one, records = records[:size], records[size:]
+        header = read_header(one)
+        if header.attributes & TRANSACTIONAL:
+            times = {"base_timestamp": 0, "max_timestamp": 0} if header.attributes & CONTROL else {}
+            one = bytes(assemble(header._replace(producer_id=0, **times), one[HEADER.size :]))
+        parts.append(one)
+    return b"".join(parts) + records
 
 
 def identity(item):
@@ -138,15 +180,13 @@ def differences(kafka, ours, path=""):
 
 
 def await_coordinators(address):
-    """Kafka creates its offsets topic when it is first needed."""
+    """Kafka creates its internal topics when they are first needed."""
     with Client(address) as client:
         eventually(lambda: not client.ask("FindCoordinator", key="any").error_code)
         eventually(lambda: not client.ask("OffsetFetch", group_id="any").error_code)
-        eventually(
-            lambda: (
-                not client.ask("InitProducerId", transactional_id=None, transaction_timeout_ms=0).error_code
-            )
-        )
+        eventually(lambda: not client.ask("FindCoordinator", key="any", key_type=1).error_code)
+        starting = {"transactional_id": "any", "transaction_timeout_ms": 1000}
+        eventually(lambda: not client.ask("InitProducerId", **starting).error_code)
 
 
 def answers_of(address, versions):
@@ -169,7 +209,7 @@ def shared_versions(address):
 def found():
     """Each difference by its place, as "call: label: field"."""
     require_maven()
-    with ApacheKafka(1, CONFIG | {"transaction.state.log.num.partitions": "1"}, heap="256M") as kafka:
+    with ApacheKafka(1, CONFIG | KAFKA_CONFIG, heap="256M") as kafka:
         versions = shared_versions(kafka.bootstrap_servers)
         expected = answers_of(kafka.bootstrap_servers, versions)
     assert all(versions.values())

@@ -92,7 +92,7 @@ class Client:
 
 
 def batch(*values, key=b"key", timestamp_ms=1000, producer=None):
-    """`producer` is an id, an epoch and a sequence."""
+    """`producer` is an id, an epoch and a sequence, and then True inside a transaction."""
     records = build_batch([(key, value) for value in values], timestamp_ms)
     if producer:
         stamp_producer(records, *producer)

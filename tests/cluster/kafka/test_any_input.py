@@ -6,7 +6,9 @@ import pytest
 
 from kafkalite import Cluster
 from kafkalite.listeners.kafka.wire.schema import layout
+from kafkalite.model.ids import INTERNAL_TOPICS
 from tests.cluster.kafka.client import CALLS, Client, batch, creating
+from tests.cluster.kafka.transacting import Holder
 
 NUMBERS = {"b": 7, "h": 15, "i": 31, "q": 63}
 WAITS = ("max_wait_ms", "timeout_ms", "rebalance_timeout_ms")
@@ -35,6 +37,8 @@ def odd_value(rng, wire_type, version, names):
             bytes(61),
             b"\xff" * 80,
             batch(b"a"),
+            batch(b"a", producer=(0, 0, 0, True)),
+            batch(b"a", producer=(2**63 - 1, -(2**15), 0, True)),
             batch(b"a", producer=(2**63 - 1, 2**15 - 1, 2**31 - 1)),
         ],
     }
@@ -51,6 +55,19 @@ def odd_fields(rng, struct, version, names):
     return fields
 
 
+def real_producer(broker, fields, names):
+    """Those of the fields that name a producer with an open transaction, so that the rest are looked at."""
+    if not any(name.endswith("transactional_id") for name in fields):
+        return {}
+    with Client(broker.kafka_address) as client:
+        holder = Holder.start(client, names[0])
+        client.ask("AddPartitionsToTxn", **holder.adding(names[0]))
+        for group in names:
+            client.ask("AddOffsetsToTxn", **holder.adding_offsets(group))
+    real = vars(holder) | {f"v3_and_below_{name}": value for name, value in vars(holder).items()}
+    return {name: real[name] for name in fields.keys() & real.keys()}
+
+
 @pytest.fixture(scope="module")
 def victim():
     with Cluster(brokers=1) as cluster:
@@ -59,7 +76,7 @@ def victim():
 
 @pytest.mark.parametrize("call", CALLS)
 def test_odd_fields_get_an_answer_and_never_stop_the_broker(victim, call):
-    api, rng, names = CALLS[call], random.Random(call), [f"{call}-a", f"{call}-b", "__consumer_offsets"]
+    api, rng, names = CALLS[call], random.Random(call), [f"{call}-a", f"{call}-b", *INTERNAL_TOPICS]
     victim.start()
     with Client(victim.kafka_address) as client:
         client.ask("CreateTopics", **creating(names[0], 2))
@@ -67,6 +84,8 @@ def test_odd_fields_get_an_answer_and_never_stop_the_broker(victim, call):
     for _ in range(120):
         version = rng.choice(api.versions)
         fields = odd_fields(rng, api.request, version, names)
+        if rng.random() < 0.6:
+            fields |= real_producer(victim, fields, names)
         with Client(victim.kafka_address, rng.choice([None, "test", *ODD_STRINGS])) as client:
             if fields.get("acks") == 0:
                 fields["acks"] = 1

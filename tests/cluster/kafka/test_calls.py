@@ -196,13 +196,6 @@ def test_a_harmless_setting_is_kept_and_a_false_promise_is_refused(client, topic
     assert alter(client, BROKER, "0", "leader.replication.throttled.rate", DELETE, None) == 0
 
 
-def test_transactions_are_refused_for_good(client):
-    found = client.ask("FindCoordinator", key="id", key_type=1)
-    started = client.ask("InitProducerId", transactional_id="id", transaction_timeout_ms=1000)
-    assert found.error_code == started.error_code == ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-    assert "does not support transactions" in found.error_message
-
-
 @pytest.mark.parametrize("version", CALLS["JoinGroup"].versions)
 def test_a_member_id_is_required_from_v4_and_payloads_stay_opaque(client, fresh_name, version):
     eventually(lambda: not client.ask("OffsetFetch", group_id=fresh_name).error_code)

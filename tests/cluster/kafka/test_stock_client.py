@@ -4,7 +4,6 @@ import pytest
 from confluent_kafka import (
     ConsumerGroupTopicPartitions,
     ElectionType,
-    KafkaException,
     Producer,
     TopicCollection,
 )
@@ -88,10 +87,3 @@ def test_a_replica_can_be_moved(shared_cluster, fresh_name):
         assert client.ask("Metadata", topics=[{"name": fresh_name}]).topics[0].partitions[
             0
         ].replica_nodes == [2]
-
-
-def test_a_transactional_producer_is_told_why_it_cannot_start(lone_cluster):
-    config = {"bootstrap.servers": lone_cluster.bootstrap_servers, "transactional.id": "id"}
-    with pytest.raises(KafkaException, match="does not support transactions") as refusal:
-        Producer(config).init_transactions(60)
-    assert refusal.value.args[0].fatal()

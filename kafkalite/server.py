@@ -83,7 +83,7 @@ class Server:
             self._ended.set_exception(context["exception"])
 
     def _watch_loop(self, broker: Broker) -> None:
-        """kazoo's thread keeps a session alive while the loop is stuck, and the broker would keep its roles."""
+        """kazoo's thread keeps a session alive while the loop is stuck, and so would keep its roles."""
         checks = 4  # counted, not timed, so that a pause of the whole process is not blamed on the loop
         interval_s = self.config.zookeeper_session_timeout_ms / 1000 / checks
         while not self._ended.done():

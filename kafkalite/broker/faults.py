@@ -1,4 +1,4 @@
-"""The points at which a local cluster can hold, drop or fail a message. A deployed broker never has a fault."""
+"""The points at which a local cluster can hold, drop or fail a message. A deployed broker has none."""
 
 import asyncio
 from dataclasses import dataclass, field

@@ -138,7 +138,7 @@ class Membership:
         self.session.changed.set()
 
     async def _claim(self, seat: Seat, holder: int | None, registered: dict[int, Node]) -> None:
-        """Also how a controller that is unsure of its own last write starts afresh: the new epoch voids it."""
+        """A controller that is unsure of its last write claims again too: the new epoch voids it."""
         me = self._config.broker_id
         data = nodes.encode(version=1, brokerid=me, timestamp=str(wall_ms()))
         if holder is None or holder == me:

@@ -1,4 +1,4 @@
-"""How a broker joins its cluster in ZooKeeper, and how a registration is removed without hitting a newer one."""
+"""How a broker joins its cluster in ZooKeeper, and how a registration is removed but never a newer one."""
 
 import contextlib
 import json
@@ -63,9 +63,9 @@ class Registrar:
         if node is None:
             if self._directory.cluster_id is not None:
                 raise StartError(
-                    f"{self._config.log_dirs} belongs to cluster {self._directory.cluster_id}, but ZooKeeper at "
-                    f"{self._config.zookeeper_connect} holds no cluster. Nothing was changed: check "
-                    "zookeeper.connect, or restore ZooKeeper's data"
+                    f"{self._config.log_dirs} belongs to cluster {self._directory.cluster_id}, but "
+                    f"ZooKeeper at {self._config.zookeeper_connect} holds no cluster. Nothing was changed: "
+                    "check zookeeper.connect, or restore ZooKeeper's data"
                 )
             await self._session.ensure(nodes.FOLDERS)
             with contextlib.suppress(Conflict):

@@ -46,7 +46,7 @@ class Writes:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by transactional id
 
     async def produce(self, request: ProduceRequest) -> ProduceResponse:
-        """Requests that start in order append in order: at once, or in a transaction when their turn comes."""
+        """Requests that start in order append in order: at once, or in a transaction in their turn."""
         if request.transactional_id is None:
             writes = [self._append(batch, request.acks) for batch in request.batches]
         else:

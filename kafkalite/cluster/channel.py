@@ -1,4 +1,4 @@
-"""The launcher's private line to one of its processes: a socket pair, which has no name for others to open."""
+"""The launcher's private line to one of its processes: a socket pair, with no name for others to open."""
 
 import itertools
 import threading

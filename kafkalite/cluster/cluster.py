@@ -199,7 +199,7 @@ class Cluster:
         return connect
 
     def _reserve_port(self, port: int | None) -> int:
-        """A socket that is bound but never listens keeps the port from others, even while its broker is dead."""
+        """A bound socket that never listens keeps the port from others, even while its broker is dead."""
         holder = self._resources.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

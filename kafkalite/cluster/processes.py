@@ -126,7 +126,7 @@ class LocalBroker(Process):
         self.call("stall", seconds)
 
     def crash_before_file_change(self, number: int, partition: tuple[str, int]) -> None:
-        """It will die just before the `number`th rename or deletion, from now, of one of the partition's files."""
+        """It will die just before the `number`th rename or deletion of one of the partition's files."""
         self.call("crash_before_file_change", number, f"{self.log_dir / str(TopicPartition(*partition))}/")
 
     def cut_power(self) -> None:

@@ -1,7 +1,7 @@
 """The parent of a local cluster's processes. However the launcher ends, this ends them and cleans up.
 
-It imports the broker once and forks each from itself, so a broker starts in milliseconds and shares its code's
-memory with the others. That is safe because this process never starts gRPC, kazoo or a thread before a fork.
+It imports the broker once and forks each from itself, so a broker starts in milliseconds and shares its
+code's memory with the others. That is safe because this process starts no gRPC, kazoo or thread first.
 """
 
 import contextlib

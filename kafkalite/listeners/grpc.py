@@ -56,7 +56,7 @@ class GrpcListener:
         await self._server.start()
 
     async def stop(self) -> None:
-        """Streams are ended first: were gRPC to cancel them, every client's library would print a complaint."""
+        """Streams are ended first: if gRPC cancelled them, each client's library would complain."""
         for conversation in self._conversations:
             conversation.cancel()
         self._is_stopping = True

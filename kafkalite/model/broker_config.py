@@ -243,12 +243,13 @@ class BrokerConfig:
     def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
         if bound.protocol not in (GRPC, PLAINTEXT):
             raise ConfigError(
-                f"Listener {bound.listener} must speak PLAINTEXT or GRPC: say which in listener.security.protocol.map"
+                f"Listener {bound.listener} must speak PLAINTEXT or GRPC: "
+                "say which in listener.security.protocol.map"
             )
         if not _is_loopback(bound.host) and not self.allow_unauthenticated_network:
             raise ConfigError(
-                f"Listener {bound.listener} on {bound.address} would let anyone on the network read and write "
-                "all data. Listen on 127.0.0.1, or set allow.unauthenticated.network=true"
+                f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
+                "write all data. Listen on 127.0.0.1, or set allow.unauthenticated.network=true"
             )
         if told.host in ("0.0.0.0", "::"):
             raise ConfigError(f"Listener {bound.listener} needs a reachable address in advertised.listeners")

@@ -1,4 +1,4 @@
-"""Model values to protobuf messages and back. A value and its message share their name and their fields' names."""
+"""Model values to protobuf messages and back. A value and its message use the same names."""
 
 import functools
 import operator

@@ -35,7 +35,7 @@ OPTIONS = [
 
 
 def recycle_large_buffers() -> None:
-    """Freeing one large block makes glibc reuse blocks up to that size, and not map fresh pages for each frame."""
+    """Freeing one large block makes glibc reuse blocks up to that size, and not map each frame anew."""
     bytes(12 << 20)
 
 

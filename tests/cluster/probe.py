@@ -1,4 +1,4 @@
-"""Looks at a cluster from below the clients: single requests with no retry, ZooKeeper's nodes, and the disks."""
+"""Looks at a cluster from below the clients: single requests, ZooKeeper's nodes and the disks."""
 
 import asyncio
 import itertools
@@ -158,7 +158,7 @@ def values(cluster):
 
 
 class Load:
-    """A default producer that writes numbered records without pause, and the audit that follows every fault."""
+    """A default producer that writes numbered records without pause, and audits them at the end."""
 
     def __init__(self, cluster, topic="t"):
         self.cluster, self.topic = cluster, topic

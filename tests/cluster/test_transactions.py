@@ -32,7 +32,7 @@ def until_answered(ask):
 
 
 class Steps:
-    """A producer that takes one step at a time. By default its transactions share an epoch, like a stock client's."""
+    """A producer that takes one step at a time. By default its epoch stays, like a stock client's."""
 
     def __init__(self, cluster, name="id", *, own_epoch=False, timeout_ms=60_000):
         self.cluster, self.name, self.own_epoch = cluster, name, own_epoch

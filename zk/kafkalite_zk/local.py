@@ -25,8 +25,9 @@ def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
     if java := shutil.which("java", path=os.path.join(home, "bin") if home else None):
         return java
+    where = f"in JAVA_HOME ({home})" if home else "on PATH"
     raise NotInstalled(
-        f"ZooKeeper needs Java 17 or later, and there is no java {f'in JAVA_HOME ({home})' if home else 'on PATH'}. "
+        f"ZooKeeper needs Java 17 or later, and there is no java {where}. "
         "Install it with, for example: apt-get install default-jre-headless"
     )
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.handlers import begin
-from kafkalite.listeners.kafka.handlers.call import Call
+from kafkalite.listeners.kafka.handlers.call import Call, Caller
 from kafkalite.listeners.kafka.messages.fetch import FETCH
 from kafkalite.listeners.kafka.messages.produce import PRODUCE
 from kafkalite.listeners.kafka.outbox import Outbox
@@ -88,8 +88,7 @@ class Connection:
         on_close: Callable[["Connection"], None],
     ) -> None:
         self._broker = broker
-        self._listener = listener
-        self._number = next(_numbers)
+        self._caller = Caller(listener, address[0], next(_numbers))
         self._socket = peer
         self._address = address
         self._on_close = on_close
@@ -193,14 +192,7 @@ class Connection:
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
                     return
                 self._next = None
-                call = Call(
-                    self._broker,
-                    self._listener,
-                    self._address[0],
-                    header.request_api_version,
-                    header.client_id,
-                    self._number,
-                )
+                call = Call(self._broker, self._caller, header.request_api_version, header.client_id)
                 exchange = _Exchange(self, key, len(body), begin(call, key, header.correlation_id, body))
                 in_flight.append(exchange)
                 self._in_flight_bytes += exchange.size_bytes

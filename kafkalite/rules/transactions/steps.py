@@ -117,7 +117,8 @@ def check_producer(stored: Stored, transaction: Transaction) -> None:
         return
     if producer == stored.previous and stored.status in ABORTED:
         raise TransactionAbortedError(
-            f"The transaction of {name!r} has been aborted, by its producer or for lasting over {stored.timeout_ms} ms"
+            f"The transaction of {name!r} has been aborted, "
+            f"by its producer or for lasting over {stored.timeout_ms} ms"
         )
     if producer.id != stored.producer.id:
         raise unknown_producer(transaction)
@@ -126,7 +127,8 @@ def check_producer(stored: Stored, transaction: Transaction) -> None:
 
 def unknown_producer(transaction: Transaction) -> FencedError:
     return FencedError(
-        f"Producer {transaction.producer.id} does not hold {transaction.transactional_id!r}: it expired or was replaced",
+        f"Producer {transaction.producer.id} does not hold {transaction.transactional_id!r}: "
+        "it expired or was replaced",
         ErrorCode.INVALID_PRODUCER_ID_MAPPING,
     )
 

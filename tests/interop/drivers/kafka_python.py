@@ -25,9 +25,6 @@ class KafkaPython:
         self.consumer = KafkaConsumer(
             topic, bootstrap_servers=servers.split(","), group_id=group, auto_offset_reset="earliest"
         )
-        # If it joins before it has the topic's metadata it must join again, and kafka-python 3.0 never
-        # finishes that second join if a poll times out in the middle of it.
-        self.consumer.partitions_for_topic(topic)
 
     def poll(self):
         return [row_of(each) for records in self.consumer.poll(50).values() for each in records]

@@ -20,13 +20,21 @@ _MAX_MESSAGE_CHARACTERS = 2000  # a message may quote the request, and must stil
 
 
 @dataclass(slots=True)
+class Caller:
+    """What is known of one connection."""
+
+    listener: str
+    host: str
+    number: int  # a later connection has a higher one
+    software: str = ""  # as its ApiVersions named it
+
+
+@dataclass(slots=True)
 class Call:
     broker: Broker
-    listener: str
-    client_host: str
+    caller: Caller
     version: int
     client_id: str | None
-    connection: int  # its number: a later connection has a higher one
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:

@@ -32,6 +32,7 @@ async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.Api
     software = (request.client_software_name, request.client_software_version)
     if call.version >= 3 and not all(re.fullmatch(_SOFTWARE_NAME, each) for each in software):
         return wire.ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
+    call.caller.software = request.client_software_name
     return wire.ApiVersionsResponse(api_keys=[_versions(APIS[key]) for key in sorted(APIS)])
 
 
@@ -50,7 +51,9 @@ def topic_uuid(topic_id: str) -> bytes:
 
 def _reachable(call: Call, cluster: Metadata) -> tuple[dict[int, Endpoint], int]:
     """The brokers that this listener's clients can reach, and one of them to call the controller."""
-    brokers = {each.id: endpoint for each in cluster.brokers if (endpoint := each.endpoint(call.listener))}
+    brokers = {
+        each.id: endpoint for each in cluster.brokers if (endpoint := each.endpoint(call.caller.listener))
+    }
     return (
         brokers,
         cluster.controller_id if cluster.controller_id in brokers else call.broker.config.broker_id,
@@ -100,7 +103,7 @@ def _lingering(call: Call, cluster: Metadata) -> dict[int, Endpoint]:
     return {
         broker.id: endpoint
         for broker in call.broker.view.just_departed(_LINGER_MS)
-        if (endpoint := broker.endpoint(call.listener))
+        if (endpoint := broker.endpoint(call.caller.listener))
         and any(broker.id in each.replicas for topic in cluster.topics for each in topic.partitions)
     }
 

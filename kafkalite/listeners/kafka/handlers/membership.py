@@ -1,5 +1,6 @@
 """FindCoordinator, JoinGroup, SyncGroup, Heartbeat and LeaveGroup."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ _FINDERS: dict[int, Callable[[str], Request[BrokerMetadata]]] = {
     0: groups.FindCoordinatorRequest,
     1: FindTransactionCoordinatorRequest,
 }
+# kafka-python 3 can stall for good if its first join is answered before it has its topics' metadata.
+_KAFKA_PYTHON_DELAY_S = 0.25
 _ERRORS_OF_A_MEMBER = (ErrorCode.NONE, ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FENCED_INSTANCE_ID)
 
 
@@ -26,12 +29,13 @@ async def find_coordinator(call: Call, request: wire.FindCoordinatorRequest) -> 
     else:
         found = InvalidRequestError(f"There is no coordinator for keys of type {request.key_type}")
     if not isinstance(found, KafkaliteError):
-        if endpoint := found.endpoint(call.listener):
+        if endpoint := found.endpoint(call.caller.listener):
             return wire.FindCoordinatorResponse(
                 error_message=None, node_id=found.id, host=endpoint.host, port=endpoint.port
             )
         found = error_for(
-            ErrorCode.COORDINATOR_NOT_AVAILABLE, f"Broker {found.id} has no listener named {call.listener}"
+            ErrorCode.COORDINATOR_NOT_AVAILABLE,
+            f"Broker {found.id} has no listener named {call.caller.listener}",
         )
     return wire.FindCoordinatorResponse(
         error_code=found.code, error_message=message_of(found), node_id=-1, host="", port=-1
@@ -39,13 +43,15 @@ async def find_coordinator(call: Call, request: wire.FindCoordinatorRequest) -> 
 
 
 async def join_group(call: Call, request: wire.JoinGroupRequest) -> wire.JoinGroupResponse:
+    if call.caller.software == "kafka-python" and not request.member_id:
+        await asyncio.sleep(_KAFKA_PYTHON_DELAY_S)
     joined = await call.ask(
         groups.JoinGroupRequest(
             group_id=request.group_id,
             member_id=request.member_id or None,
             instance_id=request.group_instance_id,
             client_id=call.client_id or "",
-            client_host=f"/{call.client_host}",
+            client_host=f"/{call.caller.host}",
             session_timeout_ms=request.session_timeout_ms,
             rebalance_timeout_ms=request.rebalance_timeout_ms if call.version else request.session_timeout_ms,
             protocol_type=request.protocol_type,

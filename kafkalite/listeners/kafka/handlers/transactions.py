@@ -52,7 +52,7 @@ async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitPr
     else:
         producer = await call.ask(
             model.InitTransactionsRequest(
-                request.transactional_id, request.transaction_timeout_ms, current, call.connection
+                request.transactional_id, request.transaction_timeout_ms, current, call.caller.number
             )
         )
     if isinstance(producer, KafkaliteError):
@@ -72,7 +72,7 @@ async def add_partitions(
     )
     partitions = tuple(TopicPartition(topic.name, index) for topic in topics for index in topic.partitions)
     error_of = errors_of(
-        await call.ask(model.AddPartitionsToTransactionRequest(transaction, partitions, call.connection))
+        await call.ask(model.AddPartitionsToTransactionRequest(transaction, partitions, call.caller.number))
     )
 
     def result(topic: str, index: int) -> wire.AddPartitionsToTxnPartitionResult:
@@ -92,14 +92,14 @@ async def add_partitions(
 
 async def add_offsets(call: Call, request: wire.AddOffsetsToTxnRequest) -> wire.AddOffsetsToTxnResponse:
     outcome = await call.ask(
-        model.AddOffsetsToTransactionRequest(_transaction(request), request.group_id, call.connection)
+        model.AddOffsetsToTransactionRequest(_transaction(request), request.group_id, call.caller.number)
     )
     return wire.AddOffsetsToTxnResponse(error_code=_code(outcome, knows_fenced=call.version >= 2))
 
 
 async def end(call: Call, request: wire.EndTxnRequest) -> wire.EndTxnResponse:
     outcome = await call.ask(
-        model.EndTransactionRequest(_transaction(request), request.committed, call.connection)
+        model.EndTransactionRequest(_transaction(request), request.committed, call.caller.number)
     )
     if isinstance(outcome, KafkaliteError) and outcome.code == ErrorCode.NETWORK_EXCEPTION:
         raise outcome  # a client that still listens on a replaced connection then asks again on a new one

@@ -23,14 +23,19 @@ def test_help_lists_the_commands_and_loads_none_of_them():
         check=True,
     )
 
-    assert {"up", "serve", "demo"} <= set(run.stdout.split())
+    assert {"up", "serve", "ingest", "demo"} <= set(run.stdout.split())
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert not loaded & {"grpc", "kazoo", "pyarrow", "pyspark", "uvloop", "kafkalite.cluster"}
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["srve"], "srve"), (["serve"], "PROPERTIES"), (["up", "--brokers", "many"], "--brokers")],
+    [
+        (["srve"], "srve"),
+        (["serve"], "PROPERTIES"),
+        (["ingest", "orders"], "--to"),
+        (["up", "--brokers", "many"], "--brokers"),
+    ],
 )
 def test_misuse_is_one_line_and_exit_code_2(kafkalite, arguments, cause):
     assert cause in kafkalite(*arguments).refusal(2)

@@ -8,6 +8,7 @@ values, each has exactly one.
 
 import codecs
 import itertools
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -55,13 +56,14 @@ class JsonParser:
         try:
             outcome = self._read(lines, start, end)
         except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
-            outcome = str(error).replace(" in row 0", "")[:_MAX_REASON_LENGTH]
-        if not isinstance(outcome, str) or end - start == 1:
+            outcome = str(error)
+        if not isinstance(outcome, str):
             yield start, outcome
-            return
-        parts = min(_PARTS, end - start)
-        for first, last in itertools.pairwise(start + (end - start) * n // parts for n in range(parts + 1)):
-            yield from self._sift(lines, first, last)
+        elif end - start == 1:
+            yield start, outcome.removesuffix(" in row 0")[:_MAX_REASON_LENGTH]
+        else:
+            for first, last in itertools.pairwise(_cuts(start, end, outcome)):
+                yield from self._sift(lines, first, last)
 
     def _read(self, lines: pa.BinaryArray, start: int, end: int) -> pa.Table:
         _, offsets, content = lines.buffers()
@@ -75,6 +77,14 @@ class JsonParser:
         [batch] = table.combine_chunks().to_batches()
         columns = [_fitted(batch[field.name], field, field.name, 0) for field in self._fields]
         return pa.Table.from_arrays(columns, schema=self.schema)
+
+
+def _cuts(start: int, end: int, error: str) -> list[int]:
+    """Where to cut a stretch that failed. A row that the error names is only a hint, and is tried alone."""
+    if named := re.fullmatch(r"JSON parse error: Column\(.* in row (\d+)", error):
+        suspect = min(start + int(named[1]), end - 1)
+        return sorted({start, suspect, suspect + 1, (suspect + 1 + end) // 2, end})
+    return sorted({start + (end - start) * n // _PARTS for n in range(_PARTS + 1)})
 
 
 def _trimmed(values: pa.BinaryArray) -> tuple[pa.BinaryArray, pa.BooleanArray]:

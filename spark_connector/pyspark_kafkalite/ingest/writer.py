@@ -59,7 +59,8 @@ class Writer:
         table = pa.concat_tables(self._buffer)
         self._buffer, self._buffered_bytes = [], 0
         for folder, part in self._by_date(table) if self._partition_by_date else [("", table)]:
-            path, writer = self._open[folder] = self._open.pop(folder, None) or self._start()
+            path, writer = self._open.pop(folder) if folder in self._open else self._start()
+            self._open[folder] = path, writer
             writer.write_table(part)
             if path.stat().st_size >= FILE_BYTES:
                 self._close(folder)

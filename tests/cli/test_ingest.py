@@ -1,0 +1,104 @@
+import contextlib
+import os
+import re
+import signal
+import sys
+import tempfile
+
+import psutil
+import pytest
+
+from kafkalite import Admin, ConfigError, Producer
+from kafkalite.cli.discovery import announced, find_servers
+from kafkalite.cli.ingest import progress
+from tests.cli.commands import ON_FREE_PORTS, have_ended
+from tests.spark.landed import table_in
+from tests.waiting import eventually
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """In which only this test's `kafkalite up` can be found."""
+    (scratch := tmp_path / "scratch").mkdir()
+    return {k: v for k, v in os.environ.items() if k != "KAFKALITE_SERVERS"} | {"TMPDIR": str(scratch)}
+
+
+@pytest.mark.timeout(360)
+def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_path, environment):
+    out = tmp_path / "[bold]out"
+    arguments = ["ingest", "orders", "--to", out, "--schema", "id INT, `[red]é` STRING"]
+    up = kafkalite("up", "--brokers", 1, *ON_FREE_PORTS, env=environment)
+    up.await_text("Ready")
+    servers = re.search(r"gRPC clients +(\S+)", up.out)[1]
+    with Admin(servers) as admin, Producer(servers) as producer:
+        admin.create_topic("orders")
+        for value in ('{"id":1,"[red]é":"x"}', "oops"):
+            producer.send("orders", value.encode())
+
+    first = kafkalite(*arguments, env=environment)
+
+    assert first.wait() == 0
+    landed, rejected = first.out.splitlines()
+    assert landed.startswith(f"Landed 2 records of orders in {out}: 1 file, ")
+    assert rejected.startswith("Rejected by the schema: 1.")
+    assert re.fullmatch(r"(orders: \d of 2 offsets\n)+", first.err)
+    assert table_in(out)["[red]é"].to_pylist() == ["x", None]
+
+    # With nothing new it needs no Spark.
+    without_java = environment | {"JAVA_HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    second = kafkalite(*arguments, env=without_java | {"KAFKALITE_SERVERS": servers})
+    assert (second.wait(), second.err) == (0, "")
+    assert second.out == f"Nothing is new in orders: {out} is up to date.\n"
+
+    third = kafkalite("ingest", "orders", "--to", tmp_path / "new", "--servers", servers, env=without_java)
+    assert third.wait() == 1
+    assert re.search(r"bin/java: No such file(.*\n)+kafkalite: Spark did not start", third.err)
+
+    assert up.end_with(signal.SIGTERM) == 0
+    assert os.listdir(environment["TMPDIR"]) == []
+    assert "No kafkalite up is running" in kafkalite(*arguments, env=environment).refusal()
+
+
+@pytest.mark.timeout(360)
+def test_ctrl_c_ends_a_run_quietly_with_its_spark(
+    kafkalite, shared_cluster, fresh_name, tmp_path, environment
+):
+    servers, out = shared_cluster.grpc_servers, tmp_path / "out"
+    with Admin(servers) as admin, Producer(servers) as producer:
+        admin.create_topic(fresh_name)
+        producer.send(fresh_name, b"x")
+    command = kafkalite("ingest", fresh_name, "--to", out, "--servers", servers, env=environment)
+    command.await_text("0 of 1 offset")
+    children = psutil.Process(command.process.pid).children(recursive=True)
+
+    assert command.end_with(signal.SIGINT) == 130
+
+    assert set(command.err.splitlines()) == {f"{fresh_name}: 0 of 1 offset"}
+    assert eventually(lambda: have_ended(children))
+    assert [path.name for path in out.rglob("*")] == ["_kafkalite", "lock"]
+
+
+def test_a_killed_up_is_not_found_and_of_two_neither_is_guessed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with announced("127.0.0.1:1"):
+        (tmp_path / "kafkalite-up-killed.servers").write_text("127.0.0.1:2\n")
+        assert find_servers() == "127.0.0.1:1"
+        with announced("127.0.0.1:3"), pytest.raises(ConfigError, match=r"More than one.*127\.0\.0\.1:3"):
+            find_servers()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_terminal_gets_a_bar_in_which_a_name_stays_text(monkeypatch):
+    screen, terminal = os.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    with open(terminal, "w", encoding="utf-8") as stderr, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stderr)
+        with progress("[red]") as report:
+            report(1000, 4000)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # how a terminal ends
+        while chunk := file.read(4096):
+            shown += chunk
+
+    assert b"[red]: 1,000 of 4,000 offsets" in shown
+    assert b"25%" in shown

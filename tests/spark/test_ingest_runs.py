@@ -1,0 +1,271 @@
+"""Whole runs against real brokers, with the tasks in this process."""
+
+import itertools
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from pyspark.sql.types import StructType
+
+from kafkalite import Admin, ConfigError, Producer, TopicPartition, UnknownTopicError
+from pyspark_kafkalite.ingest import DataLossError, IngestError, backlog, ingest, writer
+from pyspark_kafkalite.ranges import OffsetRange
+from tests.spark.landed import places_in, replace_spark, run_in_turn, table_in
+
+DAY_MS = 86_400_000
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out dir"
+
+
+@pytest.fixture
+def run(shared_cluster, topic, out, monkeypatch):
+    replace_spark(monkeypatch)
+    defaults = {"topic": topic, "to": out, "servers": shared_cluster.grpc_servers}
+    return lambda **options: ingest(**defaults | options)
+
+
+@pytest.fixture
+def send(shared_cluster, topic):
+    with Producer(shared_cluster.grpc_servers) as producer:
+        yield lambda value, partition=0, **rest: producer.send(
+            topic, value, partition=partition, **rest
+        ).result()
+
+
+def test_each_run_lands_what_is_new(run, send, out, topic, shared_admin):
+    first = run()
+    assert (first.records, first.files, first.offsets) == (20, 1, {0: 10, 1: 10})
+    assert first.size_bytes == sum(path.stat().st_size for path in out.glob("*.parquet"))
+    assert (run().records, run(to=out.as_uri()).files) == (0, 0)
+
+    shared_admin.add_partitions(topic, 3)
+    send(b"", partition=2, key=b"k", headers=[("h", b"v")])
+
+    assert run().records == 1
+    assert places_in(out) == [*itertools.product(range(2), range(10)), (2, 0)]
+    [row] = table_in(out).sort_by("partition")[-1:].select(["key", "value", "headers"]).to_pylist()
+    assert row == {"key": b"k", "value": b"", "headers": [{"key": "h", "value": b"v"}]}
+
+
+def test_only_committed_records_land(run, out, topic, shared_cluster):
+    run()
+    with Producer(shared_cluster.grpc_servers, transactional_id=topic) as producer:
+        with pytest.raises(KeyError), producer.transaction():
+            producer.send(topic, b"aborted", partition=0).result()
+            raise KeyError
+        with producer.transaction():
+            producer.send(topic, b"committed", partition=0).result()
+            assert run().records == 0
+        with producer.transaction():  # it begins once the last one's marker is written
+            producer.send(topic, b"open", partition=0).result()
+            assert run().records == 1
+    assert {b"aborted", b"committed", b"open"} & set(table_in(out)["value"].to_pylist()) == {b"committed"}
+
+
+def test_a_schema_types_the_values_keeps_the_bad_and_wins_a_clash_of_names(run, send, out):
+    schema = StructType().add("id", "long").add("Timestamp", "string").add("date", "string")
+    send(b'{"id":1,"Timestamp":"noon","date":"today"}')
+
+    summary = run(schema=schema, partition_by_date=True)
+
+    assert (summary.records, summary.rejected) == (21, 20)
+    table = table_in(out).sort_by("offset")
+    assert " ".join(table.column_names) == (
+        "id Timestamp date key topic partition offset kafka_timestamp timestampType headers "
+        "rejected_value rejected_reason kafka_date"
+    )
+    rows = table.select(["id", "date", "rejected_value", "rejected_reason"]).to_pylist()
+    assert list(rows[0].values()) == [None, None, b"0", "The value is not a JSON object"]
+    assert list(rows[-1].values()) == [1, "today", None, None]
+    assert len(places_in(out)) == 21
+
+
+def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_OPEN_FILES", 2)
+    for timestamp in (DAY_MS, DAY_MS - 1, 2 * DAY_MS, 1_700_000_000 * 10**6, 1_700_000_000 * 10**9):
+        send(b"x", timestamp=timestamp)
+
+    assert run(partition_by_date=True).bad_timestamps == 1
+
+    dates = table_in(out)["date"].value_counts().to_pylist()
+    assert {each["values"]: each["counts"] for each in dates} == {
+        "1970-01-01": 21,
+        "1970-01-02": 1,
+        "1970-01-03": 1,
+        None: 2,
+    }
+
+
+def test_a_task_holds_little_and_cuts_its_files_to_size(run, out, topic, shared_cluster, monkeypatch):
+    with Producer(shared_cluster.grpc_servers) as producer:
+        producer.send_arrow(topic, pa.table({"value": [os.urandom(10_000) for _ in range(6000)]}))
+    monkeypatch.setattr(writer, "BUFFER_BYTES", 1 << 20)
+    monkeypatch.setattr(writer, "FILE_BYTES", 10 << 20)
+
+    assert run().files >= 3
+
+    assert len(places_in(out)) == 6020
+    files = [parquet.read_metadata(path) for path in out.glob("*.parquet")]
+    groups = [file.row_group(number) for file in files for number in range(file.num_row_groups)]
+    assert max(group.total_byte_size for group in groups) < 20 << 20
+    assert {group.column(1).compression for group in groups} == {"SNAPPY"}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [([10] * 300, [300]), ([10**6], [1, 1]), ([10**6] * 6, [3, 3]), ([0, 10**7], [1] * 3)],
+)
+def test_large_ranges_are_cut_and_small_ones_share_a_task(sizes, counts):
+    ranges = [OffsetRange(TopicPartition("t", number), "id", 0, size) for number, size in enumerate(sizes)]
+
+    assert list(map(len, backlog.deal(ranges, slots=2))) == counts
+
+
+def test_repeated_attempts_and_tasks_that_outlive_their_run_add_nothing(run, out, monkeypatch):
+    orphans = []
+
+    def fail(tasks):
+        orphans.extend(tasks)
+        run_in_turn(tasks)
+        raise KeyboardInterrupt
+
+    def speculate(tasks):
+        with pytest.raises(IngestError):
+            run_in_turn(orphans)
+        return [run_in_turn([task] * 3)[1] for task in tasks]
+
+    replace_spark(monkeypatch, fail)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert places_in(out) == []
+    replace_spark(monkeypatch, speculate)
+
+    assert run().records == len(places_in(out)) == 20
+
+
+def test_a_second_run_at_once_is_refused_and_does_not_disturb_the_first(run, out, monkeypatch):
+    def with_a_rival(tasks):
+        results = run_in_turn(tasks)
+        with pytest.raises(IngestError, match="Another ingest is writing"):
+            run()
+        return results
+
+    replace_spark(monkeypatch, with_a_rival)
+
+    assert run().records == len(places_in(out)) == 20
+
+
+@pytest.mark.parametrize("has_the_folder", [False, True])
+def test_executors_with_a_disk_of_their_own_are_an_error(run, out, tmp_path, monkeypatch, has_the_folder):
+    if has_the_folder:
+        (tmp_path / "elsewhere").mkdir()
+    replace_spark(
+        monkeypatch, lambda tasks: [replace(t, staging=tmp_path / "elsewhere").run() for t in tasks]
+    )
+
+    with pytest.raises(IngestError, match="all executors share"):
+        run()
+
+    replace_spark(monkeypatch)
+    assert run().records == len(places_in(out)) == 20
+
+
+def test_records_lost_to_retention_are_an_error_until_the_loss_is_accepted(
+    run, send, out, topic, shared_admin
+):
+    shared_admin.delete_records({(topic, 1): 4})
+    assert run().records == 16  # a first run starts at what there is
+    for _ in range(3):
+        send(b"x")
+    shared_admin.delete_records({(topic, 0): 12})
+
+    with pytest.raises(DataLossError, match=rf"Offsets 10 to 11 of {topic}-0 .* --accept-loss"):
+        run()
+
+    summary = run(accept_loss=True)
+    assert (summary.records, len(summary.losses)) == (1, 1)
+    assert run().losses == []
+
+
+def test_a_loss_while_a_run_is_under_way_is_an_error(run, out, topic, shared_admin, monkeypatch):
+    def after_a_deletion(tasks):
+        shared_admin.delete_records({(topic, 1): 4})
+        return run_in_turn(tasks)
+
+    replace_spark(monkeypatch, after_a_deletion)
+
+    with pytest.raises(DataLossError, match=r"Offsets 0 to 3 [^=]* --accept-loss"):
+        run()
+    assert places_in(out) == []
+
+
+def test_an_added_partition_that_has_lost_records_and_a_shortened_log_are_losses():
+    logs = [OffsetRange(TopicPartition("t", 0), "id", 0, 5), OffsetRange(TopicPartition("t", 1), "id", 2, 5)]
+
+    with pytest.raises(DataLossError, match=r"Offsets 5 to 7 of t-0 .* Offsets 0 to 1 of t-1"):
+        backlog.whats_new(logs, [8], accept_loss=False)
+
+
+def test_a_directory_keeps_to_one_topic_cluster_and_layout(run, out, topic, shared_admin, start_cluster):
+    schema = StructType().add("id", "long")
+    run(schema=schema)
+    shared_admin.create_topic(f"{topic}-other")
+    with Admin(elsewhere := start_cluster(brokers=1).grpc_servers) as admin:
+        admin.create_topic(topic)
+
+    def refusal(**options):
+        with pytest.raises(ConfigError, match="to a new directory") as error:
+            run(**{"schema": schema, "accept_loss": True} | options)
+        return str(error.value)
+
+    assert f"holds the topic {topic}" in refusal(topic=f"{topic}-other")
+    assert "another cluster" in refusal(servers=elsewhere)
+    assert "the schema 'id bigint', and this run has no schema" in refusal(schema=None)
+    assert "has the schema 'id int'" in refusal(schema=StructType().add("id", "integer"))
+    assert "without partitioning" in refusal(partition_by_date=True)
+    shared_admin.delete_topic(topic)
+    shared_admin.create_topic(topic, partitions=2)
+    assert "deleted and made again" in refusal()
+    assert len(places_in(out)) == 20
+
+
+def test_a_checkpoint_that_is_newer_damaged_or_gone_is_refused(run, out):
+    run()
+    path = out / "_kafkalite" / "checkpoint.json"
+    stored = json.loads(path.read_text())
+
+    for text, cause in [
+        (json.dumps(stored | {"version": 2, "more": 1}), "format version 2"),
+        (json.dumps(stored | {"offsets": ["10"]}), "damaged"),
+        ("", "damaged"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(ConfigError, match=cause):
+            run()
+    shutil.rmtree(path.parent)
+    with pytest.raises(ConfigError, match="no checkpoint"):
+        run()
+
+
+@pytest.mark.parametrize("to", ["s3a://bucket/x", Path("gs://bucket/x"), "hdfs:///x", "file://host/x", ""])
+def test_only_a_directory_can_be_the_destination(run, to):
+    with pytest.raises(ConfigError, match="local or shared directory"):
+        run(to=to)
+
+
+def test_an_unknown_topic_makes_no_directory_and_a_file_is_no_destination(run, out):
+    with pytest.raises(UnknownTopicError):
+        run(topic="misspelt")
+    assert not out.exists()
+
+    out.touch()
+    with pytest.raises(IngestError, match="Not a directory"):
+        run()

@@ -167,15 +167,16 @@ def test_a_tombstone_stays_until_every_assigned_replica_has_passed_it(cluster):
 
 
 def test_a_crash_at_each_step_of_cleaning_leaves_every_keys_last_value_on_every_replica(cluster):
-    brokers = create_t(cluster, COMPACTED | {"min.compaction.lag.ms": 10**9})
-    chance, expected = random.Random(7), {}
+    brokers, chance = cluster.brokers, random.Random(7)
     with Admin(cluster.grpc_servers) as admin:
         for step in itertools.count(1):
+            # A new topic each time: a growing log would gain steps faster than this takes them.
+            create_t(cluster, COMPACTED | {"min.compaction.lag.ms": 10**9})
             victim, marker = brokers[step % 3], (b"marker", b"%d" % step)
             pairs = [(b"%d" % chance.randrange(6), chance.choice([None, b"%d" % n])) for n in range(5)]
-            pairs = [marker, *pairs, (b"marker", b"last"), *filler(1)]
+            pairs = [marker, *pairs, (b"marker", b"last"), *filler(2)]
             send(cluster, pairs, compression="lz4")
-            expected |= pairs
+            expected = dict(pairs)
             victim.crash_before_file_change(step, T0)
             admin.alter_topic_config("t", {"min.compaction.lag.ms": 0})
             eventually(lambda v=victim, m=marker: not v.is_running or m not in on_disk(v))
@@ -189,6 +190,7 @@ def test_a_crash_at_each_step_of_cleaning_leaves_every_keys_last_value_on_every_
                 assert {record.key: record.value for record in read_all(cluster)} == expected
             if not has_crashed:
                 break
+            admin.delete_topic("t")
     assert step > 3
 
 

@@ -114,7 +114,7 @@ class Replicas:
         config = self._view.configs[topic.name]
         if partition is None:
             log = self._directory.open_log(id, topic.id, config)
-            high_watermark = self._high_watermarks.pop(id, 0)
+            high_watermark = self._high_watermarks.pop((topic.id, state.index), 0)
             partition = self.partitions[id] = Partition(
                 id, topic.id, state, log, high_watermark, self._around
             )
@@ -228,7 +228,6 @@ class Replicas:
                 self._delete(id)
 
     def _delete(self, id: TopicPartition) -> None:
-        self._high_watermarks.pop(id, None)
         try:
             self._directory.delete(id)
         except OSError as error:

@@ -12,7 +12,6 @@ from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import UnavailableError
-from kafkalite.model.ids import TopicPartition
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ class Upkeep:
         self._config = config
         self._directory = directory
         self._replicas = replicas
-        self._saved: dict[TopicPartition, int] = {}
+        self._saved: dict[tuple[str, int], int] = {}
 
     def start(self, tasks: Tasks) -> None:
         for chore in (
@@ -39,7 +38,9 @@ class Upkeep:
     async def save_high_watermarks(self) -> None:
         """They let a lone survivor serve what it knew to be committed. Safety does not rest on them."""
         current = {
-            id: each.high_watermark for id, each in self._replicas.partitions.items() if each.high_watermark
+            (each.topic_id, id.partition): each.high_watermark
+            for id, each in self._replicas.partitions.items()
+            if each.high_watermark
         }
         if current != self._saved:
             try:

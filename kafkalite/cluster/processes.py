@@ -64,7 +64,10 @@ class Process:
             raise StartError("\n".join([f"{self._name} exited with code {code}:", *last_words]))
 
     def _exit_code(self) -> int | None:
-        code: int | None = self._supervisor.call("exit_code", self.pid)
+        try:
+            code: int | None = self._supervisor.call("exit_code", self.pid)
+        except UnavailableError:
+            return -signal.SIGKILL  # nothing outlives the supervisor
         return code
 
 

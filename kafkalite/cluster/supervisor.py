@@ -73,6 +73,7 @@ class Supervisor:
     def _fork(self, run: Callable[[], None], log: Path) -> int:
         if pid := os.fork():
             self._children.add(pid)
+            self._exit_codes.pop(pid, None)
             return pid
         try:
             if sys.platform == "linux":

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _META = "meta.json"
-_HIGH_WATERMARKS = "replication-offset-checkpoint"
+_HIGH_WATERMARKS = "high-watermarks"
 _META_KEYS = {"broker_id", "cluster_id", "directory_id", "boot_id", "sync", "clean"}
 _PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-(0|[1-9]\d*)")
 
@@ -201,14 +201,14 @@ class LogDirectory:
             for folder in self._trash.iterdir():
                 shutil.rmtree(folder)
 
-    def high_watermarks(self) -> dict[TopicPartition, int]:
-        """The last that were saved. They are hints, so a damaged file counts as none."""
+    def high_watermarks(self) -> dict[tuple[str, int], int]:
+        """The last saved, by topic id and index. They are hints, so a damaged file counts as none."""
         path = self.path / _HIGH_WATERMARKS
         if not path.exists():
             return {}
         try:
             _version, count, *lines = path.read_text().splitlines()
-            marks = {TopicPartition(topic, int(n)): int(mark) for topic, n, mark in map(str.split, lines)}
+            marks = {(topic, int(n)): int(mark) for topic, n, mark in map(str.split, lines)}
             if len(marks) != int(count):
                 raise ValueError(f"it has {len(marks)} entries of {count}")
         except ValueError as error:
@@ -216,7 +216,7 @@ class LogDirectory:
             return {}
         return marks
 
-    def save_high_watermarks(self, marks: dict[TopicPartition, int]) -> None:
+    def save_high_watermarks(self, marks: dict[tuple[str, int], int]) -> None:
         """Any thread may."""
         lines = [f"{topic} {partition} {mark}\n" for (topic, partition), mark in marks.items()]
         with self._saving:

@@ -46,6 +46,7 @@ class Stream:
         self.peer = peer
         self.unsent_bytes = 0
         self._call = call
+        self._has_ended = False  # nothing more will leave
         self._outbox: deque[EncodedCall] = deque()
         self._has_calls = asyncio.Event()
         self._is_drained = asyncio.Event()
@@ -56,7 +57,8 @@ class Stream:
         self._outbox.append(call)
         self.unsent_bytes += call.size_bytes
         self._has_calls.set()
-        self._is_drained.clear()
+        if not self._has_ended:
+            self._is_drained.clear()
 
     async def drained(self) -> None:
         await self._is_drained.wait()
@@ -91,6 +93,7 @@ class Stream:
         except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
             return
         finally:
+            self._has_ended = True
             self._is_drained.set()
 
     @contextmanager

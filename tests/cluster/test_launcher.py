@@ -30,6 +30,7 @@ def test_closing_ends_every_process_and_deletes_the_directory():
     assert len(set(pids)) == 4
     assert not any(map(psutil.pid_exists, pids))
     assert not cluster.data_dir.exists()
+    assert not cluster.broker(0).is_running
     cluster.close()
 
 

@@ -120,7 +120,7 @@ def test_high_watermarks_are_kept_and_a_damaged_file_counts_as_none(new_disk):
     disk.directory.save_high_watermarks({ORDERS: 12})
     disk.restart()
     assert disk.directory.high_watermarks() == {ORDERS: 12}
-    (disk.path / "replication-offset-checkpoint").write_bytes(b"0\n1\n\xff")
+    (disk.path / "high-watermarks").write_bytes(b"0\n1\n\xff")
     assert disk.directory.high_watermarks() == {}
 
 

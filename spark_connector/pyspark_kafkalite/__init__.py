@@ -49,7 +49,9 @@ class DefaultSource(DataSource):
     def schema(self) -> "StructType":
         from pyspark_kafkalite.columns import spark_schema
         from pyspark_kafkalite.options import includes_headers
+        from pyspark_kafkalite.worker import freeze_imports
 
+        freeze_imports()
         return spark_schema(includes_headers(self.options))
 
     def reader(self, schema: "StructType") -> "DataSourceReader":

@@ -58,7 +58,7 @@ def _describe(admin: Admin, options: ReadOptions, must_exist: bool) -> dict[Topi
     chosen: dict[TopicPartition, str] = {}
     topics = options.topics
     if isinstance(topics, re.Pattern):
-        topics, must_exist = dict.fromkeys(filter(topics.fullmatch, admin.list_topics())), False
+        topics, must_exist = dict.fromkeys(filter(topics.search, admin.list_topics())), False
     for name, numbers in topics.items():
         try:
             topic = admin.describe_topic(name)

@@ -11,6 +11,7 @@ from pyspark_kafkalite.columns import spark_batches
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import consumer_of, plan
 from pyspark_kafkalite.ranges import OffsetRange, split
+from pyspark_kafkalite.worker import freeze_imports
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,7 +24,9 @@ class BatchReader(DataSourceReader):
         self._options = options
 
     def partitions(self) -> list[InputPartition]:
-        return tasks_of(self._options, plan(self._options))
+        ranges = plan(self._options)
+        freeze_imports()
+        return tasks_of(self._options, ranges)
 
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
         return read_task(self._options, partition)
@@ -37,6 +40,7 @@ def read_task(options: ReadOptions, task: InputPartition) -> Iterator["pa.Record
     if task.value is not None:  # Spark makes up one such task for a plan that has none
         for table in read_range(options, task.value):
             yield from spark_batches(table, options.include_headers)
+    freeze_imports()
 
 
 def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"]:

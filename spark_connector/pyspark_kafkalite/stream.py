@@ -35,6 +35,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._options = options
         self._read = options.read
         self._latest: Places | None = None  # as last seen
+        self._is_starting = True
         self._is_available_now = False  # then `_latest` is where the query stops
         self._due_s = -math.inf  # from when a batch may be smaller than minOffsetsPerTrigger
         self._published: Places = {}
@@ -54,13 +55,11 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
         done = decode(start)
+        if self._is_starting:
+            self._check_names(done)
+            self._is_starting = False
         if self._latest is None or not self._is_available_now:
-            # A name that is mistyped is an error, unless its topic may have gone with the user's consent.
-            if self._latest is None and (done is None or self._read.fail_on_data_loss):
-                self._check_names(done or {})
             self._latest = self._look(done or {})
-        elif done is None:
-            self._check_names({})
         latest = self._latest
         if done is None:
             origin = self._origin(latest)
@@ -88,12 +87,16 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
         return read_task(self._read, partition)
 
-    def _check_names(self, done: Places) -> None:
+    def _check_names(self, done: Places | None) -> None:
+        """A topic that is missing is an error, unless a checkpoint is resumed that may have lost it."""
         try:
             choose_partitions(self._read)
         except UnknownTopicError:
-            self._report_losses(done, self._look(done))  # which says more, if the topic was once there
-            raise
+            if done is None:
+                raise
+            if self._read.fail_on_data_loss:
+                self._report_losses(done, self._look(done))  # which says more, if the topic was once there
+                raise
 
     def _look(self, done: Places) -> Places:
         """Where each partition ends now."""

@@ -50,7 +50,7 @@ def of_topic(topic, options):
     return {name: {topic: value} if isinstance(value, dict) else value for name, value in options.items()}
 
 
-def test_topics_are_chosen_by_name_by_whole_pattern_or_by_partition(shared_cluster, topic):
+def test_topics_are_chosen_by_name_by_pattern_or_by_partition(shared_cluster, topic):
     def partitions(**options):
         return [tuple(task.value.partition) for task in reader_of(shared_cluster, **options).partitions()]
 
@@ -59,8 +59,8 @@ def test_topics_are_chosen_by_name_by_whole_pattern_or_by_partition(shared_clust
 
     everything = [(topic, 0), (topic, 1), (other, 0)]
     assert partitions(subscribe=f"{other},{topic}") == everything
-    assert partitions(subscribePattern=rf"{topic}(\.other)?") == everything
-    assert partitions(subscribePattern=topic) == everything[:2]
+    assert partitions(subscribePattern=rf"{topic}\b") == everything
+    assert partitions(subscribePattern=f"^{topic}$") == everything[:2]
     assert partitions(subscribePattern="__.*") == []
     assert partitions(assign={topic: [1]}) == [(topic, 1)]
 

@@ -43,7 +43,7 @@ def test_a_first_batch_that_runs_again_begins_where_it_began(shared_cluster, top
 
 
 def test_new_partitions_and_topics_are_read_from_their_start(shared_cluster, shared_admin, topic, append):
-    query = Query(shared_cluster, subscribePattern=rf"{topic}(\.new)?")
+    query = Query(shared_cluster, subscribePattern=rf"^{topic}(\.new)?$")
     query.run()
     shared_admin.add_partitions(topic, 3)
     append(topic, 2, partition=2)

@@ -1,6 +1,7 @@
 """A task's rows: on their way from Spark, held until all have come, and on to their topics."""
 
 import inspect
+import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -41,7 +42,6 @@ class Spool(ExitStack):
         self.checksum = 0  # equal rows in another order, or cut into other batches, give another
         self._held: list[pa.RecordBatch] = []
         self._file: IO[bytes] | None = None
-        self._sizes: list[int] = []  # of the batches in the file
 
     def add(self, batch: pa.RecordBatch) -> None:
         if not batch.num_rows:
@@ -57,14 +57,14 @@ class Spool(ExitStack):
             scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
             self._file = self.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         self._file.write(message)
-        self._sizes.append(message.size)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         yield from self._held
         if self._file:
-            self._file.seek(0)
-            for size in self._sizes:
-                yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), self._held[0].schema)
+            self._file.flush()
+            mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+            for message in pa.ipc.MessageReader.open_stream(mapped):
+                yield pa.ipc.read_record_batch(message, self._held[0].schema)
 
 
 def send(producer: Producer, topic: str | None, batches: Iterable[pa.RecordBatch]) -> None:

@@ -8,6 +8,7 @@ from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowWriter, WriterCommitMessage
 
 from pyspark_kafkalite.sink.options import WriteOptions
+from pyspark_kafkalite.worker import freeze_imports
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,6 +63,7 @@ def _write(
     else:
         with Producer(options.servers, **options.producer_settings) as producer:
             send(producer, options.topic, rows())
+    freeze_imports()
     return WriterCommitMessage()
 
 

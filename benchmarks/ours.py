@@ -80,6 +80,10 @@ class Ours(Deployment):
     def bootstrap_servers(self) -> str:
         return self._cluster.bootstrap_servers
 
+    @property
+    def grpc_servers(self) -> str:
+        return self._cluster.grpc_servers
+
     def pids(self) -> list[int]:
         return list(self._cluster.pids())
 

@@ -18,6 +18,7 @@ from benchmarks.rows import (
     memory,
     produce,
     records,
+    spark,
     start,
     transactions,
 )
@@ -33,6 +34,9 @@ ROWS: dict[str, Sequence[Part]] = {
     "groups": groups.PARTS,
     "transactions": transactions.PARTS,
     "latency": latency.PARTS,
+    "spark-write": spark.WRITE,
+    "spark-read": spark.READ,
+    "ingest": spark.INGEST,
     "compaction": compaction.PARTS,
     "failover": failover.PARTS,
 }

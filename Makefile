@@ -17,11 +17,11 @@ test: setup .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	scripts/with-java --maven $(BIN)/pytest --ignore=tests/interop
+	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --ignore=tests/interop
 
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
-	scripts/with-java --maven $(BIN)/pytest --timeout=600 tests/interop
+	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/interop
 
 bench: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/python -m benchmarks $(ROWS)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.confluent import HEARTBEAT_MS
 from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning, unique_name
 from kafkalite import Admin, Cluster, Consumer, Producer
 
@@ -131,9 +130,7 @@ class Ours(Deployment):
     @contextmanager
     def member(self, group: str, topic: str) -> Iterator[NativeMember]:
         servers = self._cluster.grpc_servers
-        with Consumer(
-            servers, group_id=group, heartbeat_interval_ms=HEARTBEAT_MS, enable_auto_commit=False
-        ) as consumer:
+        with Consumer(servers, group_id=group, enable_auto_commit=False) as consumer:
             consumer.subscribe([topic])
             yield NativeMember(consumer, topic)
 

@@ -65,17 +65,17 @@ def warm_page_cache(topic_bytes: int) -> None:
 
 
 def read_table(reader: Reader, count: int) -> pa.Table:
-    return pa.concat_tables(_polls(reader.poll_table, count))
+    return pa.concat_tables(polls(reader.poll_table, count))
 
 
 def read_pairs(reader: Reader, count: int) -> list[Pair]:
     pairs: list[Pair] = []
-    for polled in _polls(reader.poll_pairs, count):
+    for polled in polls(reader.poll_pairs, count):
         pairs += polled
     return pairs
 
 
-def _polls(poll: Callable[[int], Polled], count: int) -> Iterator[Polled]:
+def polls(poll: Callable[[int], Polled], count: int) -> Iterator[Polled]:
     deadline = time.monotonic() + WAIT_SECONDS
     while count > 0:
         if time.monotonic() > deadline:

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import logging
+import os
 import resource
 import time
 
@@ -22,6 +23,8 @@ def prepare_process() -> None:
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to reconnect
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    # gRPC's event engine hands each message to another thread, which adds a fifth to a small write's cost.
+    os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
     recycle_large_buffers()
     if _IS_GLIBC:
         _libc.mallopt(_M_ARENA_MAX, 1)  # or each of gRPC's threads keeps its own pool of freed frames

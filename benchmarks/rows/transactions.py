@@ -38,7 +38,7 @@ def stock_committer(cluster: Deployment) -> Iterator[Commit]:
 
 def commit_rate(turn: Turn, committer: AbstractContextManager[Commit]) -> float:
     """Commits a second, after as many again that are not counted."""
-    cluster, count = turn.cluster, turn.scaled(500)
+    cluster, count = turn.cluster, turn.scaled(150)
     table = workloads.synthetic(2 * count * RECORDS, 100)
     pairs = workloads.to_pairs(table)
     with cluster.topic() as topic, committer as commit:

@@ -11,9 +11,9 @@ from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch,
 from kafkalite.rules.divergence import find_divergence
 from kafkalite.rules.leader import Leader
 
-_REPLY_BYTES = 1 << 20
+_REPLY_BYTES = 4 << 20
 # Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
-_WATERMARK_DELAY_S = 0.005
+_WATERMARK_DELAY_S = 0.02
 
 
 @dataclass(slots=True)

@@ -17,7 +17,7 @@ from kafkalite.rules.divergence import offset_to_keep
 
 logger = logging.getLogger(__name__)
 
-_WINDOW = 4  # replies with records that may be on their way; beyond it, the leader's batches pile into one
+_WINDOW = 2  # replies with records that may be on their way; beyond it, the leader's batches pile into one
 
 
 class Puller:

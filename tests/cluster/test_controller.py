@@ -254,3 +254,20 @@ def test_topics_made_at_once_through_every_broker_all_exist(cluster, admin):
     for thread in threads:
         thread.join()
     assert len(admin.list_topics()) == 15
+
+
+def test_a_session_opens_although_a_starting_server_leaves_early_clients_unanswered(start_cluster):
+    """With so long a session, kazoo would wait ten minutes on a connection that was left so."""
+    cluster = start_cluster(brokers=1, config={"zookeeper.session.timeout.ms": 600_000})
+
+    async def connect():
+        sessions = [Session(cluster.zookeeper, 600) for _ in range(20)]
+        cluster.local_zookeeper.start()
+        for session in sessions:
+            await asyncio.wait_for(session.changed.wait(), 60)
+            assert await session.children("/brokers/guards") == ["0"]
+        for session in sessions:
+            await session.close()
+
+    cluster.local_zookeeper.kill()
+    asyncio.run(connect())

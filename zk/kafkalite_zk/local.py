@@ -56,6 +56,8 @@ def server_command(directory: Path, port: int, *, sync: bool) -> list[str]:
         java,
         *_SMALL_AND_QUICK,
         "-Dzookeeper.jmx.log4j.disable=true",
+        "-Dzookeeper.digest.enabled=false",  # a hash of the whole tree, for comparing servers
+        "-Dzookeeper.nio.numWorkerThreads=0",  # a few clients need no pool
         "-cp",
         os.pathsep.join(map(str, sorted(jars))),
         "org.apache.zookeeper.server.ZooKeeperServerMain",

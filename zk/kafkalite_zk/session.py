@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ from typing import Any, TypeVar
 
 from kazoo import exceptions
 from kazoo.client import KazooClient
+from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.retry import KazooRetry
 
 R = TypeVar("R")
+
+_PROBE_TIMEOUT_S = 1
 
 
 class Disconnected(Exception):
@@ -59,6 +63,20 @@ class Check:
 Operation = Create | Set | Delete | Check
 
 
+class _WhenServing(SequentialThreadingHandler):  # type: ignore[misc]
+    """A server that is still starting can take a connection and neither answer nor close it.
+
+    kazoo would wait a whole session timeout for that one, so the server is first asked how it is.
+    """
+
+    def create_connection(self, *, address: tuple[str, int], **options: Any) -> Any:
+        with contextlib.suppress(TimeoutError), socket.create_connection(address, _PROBE_TIMEOUT_S) as probe:
+            probe.sendall(b"srvr")
+            if b"not currently serving" in probe.recv(1024):
+                raise ConnectionRefusedError("ZooKeeper is still starting")
+        return super().create_connection(address=address, **options)
+
+
 class Session:
     """`changed` is set when a watch fires and when the connection comes or goes.
 
@@ -74,6 +92,7 @@ class Session:
         self._client = KazooClient(
             hosts,
             timeout_s,
+            handler=_WhenServing(),
             connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),
         )
         self._client.add_listener(self._notify)

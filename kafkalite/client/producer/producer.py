@@ -46,7 +46,7 @@ class _Producer(Client):
         key_serializer: Serializer | None = None,
         value_serializer: Serializer | None = None,
         linger_ms: int = 0,
-        batch_size: int = 512 << 10,
+        batch_size: int = 1_000_000,
         buffer_memory: int = 32 << 20,
         max_block_ms: int = 60_000,
         delivery_timeout_ms: int = 120_000,

@@ -41,7 +41,7 @@ from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.retry import retry
 
 _STREAM = "produce"  # a stream of its own, so that metadata never queues behind records
-_REQUEST_BYTES = 900_000  # a request takes no more batches once it holds this much
+_REQUEST_BYTES = 2_000_000  # a request takes no more batches once it holds this much
 _MAX_REQUESTS = MAX_IN_FLIGHT + 1  # to a broker, so that one stalled partition cannot take them all
 _MAX_PARTIAL = 2  # with so many of a partition's batches in flight, the next grows until one is answered
 _SLOW_S = 0.2  # an answer that takes longer hints that the leader has changed

@@ -1,0 +1,1 @@
+"""For other projects' test suites: the pytest plugin."""

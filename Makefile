@@ -1,13 +1,14 @@
 # Each target does its own set-up. Python 3.11 or later is all that must be there first.
 PYTHON ?= python3
 ROWS ?=
+FUZZ_SECONDS ?= 60
 BIN := .venv/bin
 ROOTS := kafkalite zk spark_connector
 PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo test test-interop bench protos settings clean setup
+.PHONY: demo test test-interop fuzz bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
@@ -22,6 +23,10 @@ test: setup .venv/dev.stamp
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/interop
+
+fuzz: setup .venv/dev.stamp
+	$(PIP_INSTALL) atheris
+	scripts/fuzz $(FUZZ_SECONDS)
 
 bench: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/python -m benchmarks $(ROWS)

@@ -6,81 +6,56 @@ Names load on first use, so that importing the package costs nothing.
 import importlib
 from typing import TYPE_CHECKING
 
-from kafkalite.model.errors import (
-    ConfigError,
-    ErrorCode,
-    FencedError,
-    InvalidRecordError,
-    InvalidRequestError,
-    KafkaliteError,
-    OffsetOutOfRangeError,
-    RebalanceError,
-    RecordTooLargeError,
-    StartError,
-    TimedOutError,
-    TopicExistsError,
-    TransactionAbortedError,
-    UnavailableError,
-    UnknownTopicError,
-)
-from kafkalite.model.faults import Fault
-from kafkalite.model.ids import TopicPartition
-
 if TYPE_CHECKING:
-    from kafkalite.client.admin import Admin
-    from kafkalite.client.consumer import Consumer
-    from kafkalite.client.consumer.assignors import Assignor
-    from kafkalite.client.producer import Delivery, Partitioner, Producer, RecordMetadata
-    from kafkalite.cluster.cluster import Cluster
-    from kafkalite.records.reader import Record
+    from kafkalite.client.admin import Admin as Admin
+    from kafkalite.client.consumer import Consumer as Consumer
+    from kafkalite.client.consumer.assignors import Assignor as Assignor
+    from kafkalite.client.producer import Delivery as Delivery
+    from kafkalite.client.producer import Partitioner as Partitioner
+    from kafkalite.client.producer import Producer as Producer
+    from kafkalite.client.producer import RecordMetadata as RecordMetadata
+    from kafkalite.cluster.cluster import Cluster as Cluster
+    from kafkalite.model.errors import *  # noqa: F403
+    from kafkalite.model.faults import Fault as Fault
+    from kafkalite.model.ids import TopicPartition as TopicPartition
+    from kafkalite.records.reader import Record as Record
 
-_MODULE_OF = {
-    "Admin": "kafkalite.client.admin",
-    "Assignor": "kafkalite.client.consumer.assignors",
-    "Cluster": "kafkalite.cluster.cluster",
-    "Consumer": "kafkalite.client.consumer",
-    "Delivery": "kafkalite.client.producer",
-    "Partitioner": "kafkalite.client.producer",
-    "Producer": "kafkalite.client.producer",
-    "Record": "kafkalite.records.reader",
-    "RecordMetadata": "kafkalite.client.producer",
+_NAMES_IN = {
+    "client.admin": ["Admin"],
+    "client.consumer": ["Consumer"],
+    "client.consumer.assignors": ["Assignor"],
+    "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],
+    "cluster.cluster": ["Cluster"],
+    "model.errors": [
+        "ConfigError",
+        "ErrorCode",
+        "FencedError",
+        "InvalidRecordError",
+        "InvalidRequestError",
+        "KafkaliteError",
+        "OffsetOutOfRangeError",
+        "RebalanceError",
+        "RecordTooLargeError",
+        "StartError",
+        "TimedOutError",
+        "TopicExistsError",
+        "TransactionAbortedError",
+        "UnavailableError",
+        "UnknownTopicError",
+    ],
+    "model.faults": ["Fault"],
+    "model.ids": ["TopicPartition"],
+    "records.reader": ["Record"],
 }
+_MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
 
-__all__ = [
-    "Admin",
-    "Assignor",
-    "Cluster",
-    "ConfigError",
-    "Consumer",
-    "Delivery",
-    "ErrorCode",
-    "Fault",
-    "FencedError",
-    "InvalidRecordError",
-    "InvalidRequestError",
-    "KafkaliteError",
-    "OffsetOutOfRangeError",
-    "Partitioner",
-    "Producer",
-    "RebalanceError",
-    "Record",
-    "RecordMetadata",
-    "RecordTooLargeError",
-    "StartError",
-    "TimedOutError",
-    "TopicExistsError",
-    "TopicPartition",
-    "TransactionAbortedError",
-    "UnavailableError",
-    "UnknownTopicError",
-]
+if not TYPE_CHECKING:  # a type checker goes by the imports above
+    __all__ = sorted(_MODULE_OF)
 
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'kafkalite' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"kafkalite.{_MODULE_OF[name]}"), name)
 
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'kafkalite' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULE_OF[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

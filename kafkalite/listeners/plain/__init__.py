@@ -1,0 +1,1 @@
+"""The gRPC API of plain records, for callers that have only generated stubs. See docs/grpc.md."""

@@ -48,9 +48,9 @@ _START_PATIENCE_S = 1
 
 
 class Broker:
-    def __init__(self, config: BrokerConfig, directory: LogDirectory) -> None:
+    def __init__(self, config: BrokerConfig, directory: LogDirectory, faults: Faults | None = None) -> None:
         self.config = config
-        self.faults = Faults()
+        self.faults = faults or Faults()
         self.view = View(config.topic_defaults)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()

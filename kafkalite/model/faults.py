@@ -6,6 +6,10 @@ from typing import Literal
 from kafkalite.model.errors import ErrorCode
 
 
+class ReplyLost(Exception):
+    """A request has taken effect, and a fault says that its listener must not answer it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Fault:
     """Acts on messages that reach a point in a broker.

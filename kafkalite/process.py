@@ -21,6 +21,7 @@ def prepare_process() -> None:
     """Call it before gRPC starts."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to reconnect
+    os.umask(0o077)  # its files are private, even in a directory that someone else made
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     # gRPC's event engine hands each message to another thread, which adds a fifth to a small write's cost.

@@ -24,6 +24,7 @@ from kafkalite.model.request import Request
 from kafkalite.model.settings import to_text
 from kafkalite.random_id import random_id
 from kafkalite.rpc.retry import retry
+from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
 Listed = TypeVar("Listed", groups.ListedGroups, transactions.ListedTransactions)
@@ -51,9 +52,14 @@ class GroupDescription:
 
 class AdminOperations(Client):
     def __init__(
-        self, servers: str | list[str], *, timeout: float = 30, request_timeout_ms: int = 10_000
+        self,
+        servers: str | list[str],
+        *,
+        timeout: float = 30,
+        request_timeout_ms: int = 10_000,
+        security: Security | None = None,
     ) -> None:
-        super().__init__(servers, request_timeout_ms=request_timeout_ms)
+        super().__init__(servers, request_timeout_ms=request_timeout_ms, security=security)
         self._timeout_s = timeout
 
     @operation

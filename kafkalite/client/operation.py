@@ -15,6 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from kafkalite.client.io_thread import io_loop
 from kafkalite.client.router import Router
 from kafkalite.model.errors import InvalidRequestError
+from kafkalite.rpc.security import Security
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,8 +24,10 @@ R = TypeVar("R")
 class Client:
     """What the producer, the consumer and the admin client share."""
 
-    def __init__(self, servers: str | list[str], *, request_timeout_ms: int) -> None:
-        self._router = Router(servers, request_timeout_ms / 1000)  # used on the I/O thread only
+    def __init__(
+        self, servers: str | list[str], *, request_timeout_ms: int, security: Security | None = None
+    ) -> None:
+        self._router = Router(servers, request_timeout_ms / 1000, security)  # used on the I/O thread only
         self._loop = io_loop()
         self._closed = False
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
-from kafkalite.client.servers import parse_servers, refuse_kafka_address
+from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
 from kafkalite.model.data import FoundOffset, FoundOffsets
 from kafkalite.model.errors import ConfigError, ErrorCode, UnavailableError, UnknownTopicError
 from kafkalite.model.groups import FindCoordinatorRequest
@@ -18,6 +18,7 @@ from kafkalite.model.request import Request
 from kafkalite.model.transactions import FindTransactionCoordinatorRequest
 from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.retry import retry
+from kafkalite.rpc.security import Security
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
 
 
@@ -35,7 +36,10 @@ _PATIENCE_S = 0.25  # then another broker is asked as well, so that a paused one
 class Router:
     """Each `ask` makes one attempt. Wrap it in `retry` to ride through a failover."""
 
-    def __init__(self, servers: str | list[str], request_timeout_s: float) -> None:
+    def __init__(
+        self, servers: str | list[str], request_timeout_s: float, security: Security | None = None
+    ) -> None:
+        self._security = parse_security(security)
         self.request_timeout_s = request_timeout_s
         self.topics: dict[str, TopicMetadata] = {}  # of those asked about, the ones that exist
         self.brokers: dict[int, str] = {}  # the live ones' addresses
@@ -157,7 +161,8 @@ class Router:
     async def _connect(self, address: str, lane: str) -> Connection:
         connection = self._connections.get((address, lane))
         if connection is None or connection.is_broken:
-            connection = self._connections[address, lane] = Connection(address, CLIENT_EXCHANGE)
+            connection = Connection(address, CLIENT_EXCHANGE, self._security)
+            self._connections[address, lane] = connection
         return await connection.opened()
 
     async def _ask_found(self, find: Request[BrokerMetadata], request: Request[R], timeout_s: float) -> R:

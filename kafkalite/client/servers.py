@@ -5,6 +5,7 @@ import re
 import struct
 
 from kafkalite.model.errors import ConfigError
+from kafkalite.rpc.security import Security
 
 _API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0x6B6C, -1)  # version 0, with a correlation id to know it by
 
@@ -17,6 +18,17 @@ def parse_servers(servers: str | list[str]) -> list[str]:
         if not match or not 0 < int(match[1]) < 65536:
             raise ConfigError(f"servers must be host:port,host:port,... but holds {address!r}")
     return addresses
+
+
+def parse_security(security: Security | None) -> Security:
+    """A file that cannot be used is an error now, and not at the first connection."""
+    if security is None:
+        security = Security.from_environment()
+    elif not isinstance(security, Security):
+        raise ConfigError(f"security must be a kafkalite.Security, not a {type(security).__name__}")
+    security.channel_credentials()
+    security.metadata()
+    return security
 
 
 async def refuse_kafka_address(address: str) -> None:

@@ -15,6 +15,7 @@ from kafkalite.model.settings import (
     declared,
     integer,
     list_of,
+    one_of,
     parse_settings,
     parse_value,
     setting,
@@ -24,6 +25,9 @@ from kafkalite.model.topic_config import DAY_MS, TopicConfig
 
 GRPC = "GRPC"
 PLAINTEXT = "PLAINTEXT"
+SECURED = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
+PROTOCOLS = (PLAINTEXT, *SECURED, GRPC, *(f"{GRPC}_{each}" for each in SECURED))
+SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
 INT32 = 2**31 - 1
 
@@ -80,7 +84,8 @@ def _endpoint(text: str) -> Endpoint:
     if not match or not 0 < int(match[3]) < 65536:
         raise ValueError("a list of NAME://host:port")
     name = match[1].upper()
-    return Endpoint(name, GRPC if name.startswith(GRPC) else name, match[2] or "0.0.0.0", int(match[3]))
+    protocol = GRPC if name.startswith(GRPC) and name not in PROTOCOLS else name
+    return Endpoint(name, protocol, match[2] or "0.0.0.0", int(match[3]))
 
 
 def _protocol_of_listener(text: str) -> tuple[str, str]:
@@ -131,13 +136,40 @@ class BrokerConfig:
         (), list_of(_endpoint), "The address that a listener's clients are given, if it is not its own."
     )
     listener_security_protocol_map: tuple[tuple[str, str], ...] = setting(
-        (), list_of(_protocol_of_listener), "`NAME:PLAINTEXT` or `NAME:GRPC`, for listeners with other names."
+        (),
+        list_of(_protocol_of_listener),
+        "`NAME:PROTOCOL`, for a listener that is not named after its [protocol](security.md#listeners).",
     )
     inter_broker_listener_name: str = setting(
         "", str.upper, "The gRPC listener that other brokers use. Unset, the first."
     )
     allow_unauthenticated_network: bool = setting(
-        False, boolean, "Allow a listener beyond loopback. Anyone who reaches it can read and write all data."
+        False,
+        boolean,
+        "Allow a listener that does not authenticate beyond loopback. Anyone who reaches it has all data.",
+    )
+    # A setting never holds a secret, only the name of its file. So settings may be listed and logged.
+    ssl_keystore_location: str = setting("", str, "A file with this broker's key and certificate chain.")
+    ssl_keystore_type: str = setting("PEM", one_of("PEM"), "The only type.")
+    ssl_truststore_location: str = setting(
+        "", str, "A file with the authorities of brokers' and clients' certificates."
+    )
+    ssl_truststore_type: str = setting("PEM", one_of("PEM"), "The only type.")
+    ssl_client_auth: str = setting(
+        "none", one_of("none", "required"), "With `required`, every TLS listener demands a certificate."
+    )
+    sasl_enabled_mechanisms: tuple[str, ...] = setting(
+        SASL_MECHANISMS, list_of(one_of(*SASL_MECHANISMS)), "Those that the Kafka listeners offer."
+    )
+    sasl_users_file: str = setting("", str, "A file with a line `name=password` for each user.")
+    inter_broker_secret_file: str = setting(
+        "", str, "A file with the secret by which brokers know each other. Needed with authentication."
+    )
+    zookeeper_credentials_file: str = setting(
+        "", str, "A file with the line `name:password`. Only that identity can then touch our nodes."
+    )
+    connection_authentication_timeout_ms: int = setting(
+        10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
     )
     log_flush_before_ack: bool = setting(
         True, boolean, "A replica counts a record only once it is synced. `false` is Kafka's behaviour."
@@ -203,6 +235,15 @@ class BrokerConfig:
         )
         return config._with_listeners_resolved()
 
+    @property
+    def inter_broker_listener(self) -> Endpoint:
+        """As it is advertised."""
+        name = self.inter_broker_listener_name
+        return next(each for each in self.advertised_listeners if each.listener == name)
+
+    def authenticates(self, listener: Endpoint) -> bool:
+        return listener.uses_sasl or (listener.uses_tls and self.ssl_client_auth == "required")
+
     def replication_factor(self, configured: int | None) -> int:
         return configured or min(3, self.cluster_size or 3)
 
@@ -226,7 +267,7 @@ class BrokerConfig:
             raise ConfigError("listeners must each have a name of their own")
         for name in advertised:
             raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
-        speak_grpc = [listener.listener for listener in bound if listener.protocol == GRPC]
+        speak_grpc = [listener.listener for listener in bound if listener.speaks_grpc]
         peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
         if peer_listener not in speak_grpc:
             raise ConfigError(
@@ -241,15 +282,26 @@ class BrokerConfig:
         )
 
     def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
-        if bound.protocol not in (GRPC, PLAINTEXT):
+        if bound.protocol not in PROTOCOLS:
             raise ConfigError(
-                f"Listener {bound.listener} must speak PLAINTEXT or GRPC: "
+                f"Listener {bound.listener} must speak one of {', '.join(PROTOCOLS)}: "
                 "say which in listener.security.protocol.map"
             )
-        if not _is_loopback(bound.host) and not self.allow_unauthenticated_network:
+        needs = {
+            "ssl.keystore.location": bound.uses_tls,
+            "ssl.truststore.location": bound.uses_tls and self.ssl_client_auth == "required",
+            "sasl.users.file": bound.uses_sasl,
+            "sasl.enabled.mechanisms": bound.uses_sasl and not bound.speaks_grpc,
+            "inter.broker.secret.file": self.authenticates(bound),
+        }
+        for name, is_needed in needs.items():
+            if is_needed and not getattr(self, name.replace(".", "_")):
+                raise ConfigError(f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set")
+        if not (_is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
             raise ConfigError(
                 f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
-                "write all data. Listen on 127.0.0.1, or set allow.unauthenticated.network=true"
+                "write all data. Listen on 127.0.0.1, make it authenticate (SASL or mutual TLS), "
+                "or set allow.unauthenticated.network=true"
             )
         if told.host in ("0.0.0.0", "::"):
             raise ConfigError(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
@@ -258,6 +310,11 @@ class BrokerConfig:
 def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
     known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS, *WITHOUT_EFFECT]
     for name in given.keys() - set(known):
+        if name.endswith((".jaas.config", ".password", ".keystore.key")):
+            raise ConfigError(
+                f"{name} is not supported, since no setting holds a secret: "
+                "put users in sasl.users.file, and an unencrypted key in ssl.keystore.location"
+            )
         raise unknown_setting(name, known)
     properties = {
         name: text.strip() for name, text in given.items() if name not in (*_SYNONYMS, *WITHOUT_EFFECT)

@@ -33,7 +33,10 @@ class ErrorCode(IntEnum):
     INVALID_SESSION_TIMEOUT = 26
     REBALANCE_IN_PROGRESS = 27
     INVALID_COMMIT_OFFSET_SIZE = 28
+    CLUSTER_AUTHORIZATION_FAILED = 31
     INVALID_TIMESTAMP = 32
+    UNSUPPORTED_SASL_MECHANISM = 33
+    ILLEGAL_SASL_STATE = 34
     UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
     INVALID_PARTITIONS = 37
@@ -52,6 +55,7 @@ class ErrorCode(IntEnum):
     TRANSACTION_COORDINATOR_FENCED = 52
     OPERATION_NOT_ATTEMPTED = 55
     KAFKA_STORAGE_ERROR = 56
+    SASL_AUTHENTICATION_FAILED = 58
     REASSIGNMENT_IN_PROGRESS = 60
     NON_EMPTY_GROUP = 68
     GROUP_ID_NOT_FOUND = 69
@@ -152,6 +156,17 @@ class ConfigError(KafkaliteError, ValueError):
     """A setting is unknown, or its value is not allowed."""
 
     codes = (ErrorCode.INVALID_CONFIG, ErrorCode.INCONSISTENT_CLUSTER_ID)
+
+
+class AuthenticationError(KafkaliteError):
+    """One end does not accept the other's password or certificate. Trying again will not help."""
+
+    codes = (
+        ErrorCode.SASL_AUTHENTICATION_FAILED,
+        ErrorCode.UNSUPPORTED_SASL_MECHANISM,
+        ErrorCode.ILLEGAL_SASL_STATE,
+        ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+    )
 
 
 class UnknownTopicError(KafkaliteError):

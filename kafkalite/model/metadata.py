@@ -9,13 +9,25 @@ from kafkalite.model.request import Request
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     listener: str
-    protocol: str  # GRPC, or Kafka's PLAINTEXT
+    protocol: str  # one of Kafka's four, such as SASL_SSL; or GRPC, alone or before one of the secured three
     host: str
     port: int
 
     @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def speaks_grpc(self) -> bool:
+        return self.protocol.startswith("GRPC")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return "SASL" in self.protocol
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,18 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import grpc
 
+from kafkalite.model.broker_config import GRPC, BrokerConfig
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.metadata import Hello
 from kafkalite.model.request import Request
 from kafkalite.rpc.stream import OPTIONS, Stream
+
+if TYPE_CHECKING:
+    from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
 
@@ -25,10 +29,26 @@ _CHANNEL_OPTIONS = [
 ]
 
 
+def peer_security(config: BrokerConfig) -> "Security | None":
+    """What a broker dials the others with."""
+    if config.inter_broker_listener.protocol == GRPC and not config.inter_broker_secret_file:
+        return None
+    from kafkalite.rpc.security import BrokerSecurity
+
+    return BrokerSecurity.of(config)
+
+
 @asynccontextmanager
-async def dial(address: str, method: str) -> AsyncIterator[tuple[Stream, Hello]]:
-    async with grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS) as channel:
-        stream = Stream(channel.stream_stream(method)(), address)
+async def dial(
+    address: str, method: str, security: "Security | None" = None
+) -> AsyncIterator[tuple[Stream, Hello]]:
+    credentials, metadata = (security.channel_credentials(), security.metadata()) if security else (None, ())
+    async with (
+        grpc.aio.secure_channel(address, credentials, options=_CHANNEL_OPTIONS)
+        if credentials
+        else grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+    ) as channel:
+        stream = Stream(channel.stream_stream(method)(metadata=metadata), address)
         try:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
                 [(_, hello)] = await stream.receive()
@@ -43,8 +63,9 @@ class Connection:
 
     hello: Hello
 
-    def __init__(self, address: str, method: str) -> None:
+    def __init__(self, address: str, method: str, security: "Security | None" = None) -> None:
         self.address = address
+        self._security = security
         self._loop = asyncio.get_running_loop()
         self._stream: Stream | None = None
         self._ids = itertools.count(1)
@@ -94,7 +115,7 @@ class Connection:
 
     async def _run(self, method: str) -> None:
         try:
-            async with dial(self.address, method) as (stream, self.hello):
+            async with dial(self.address, method, self._security) as (stream, self.hello):
                 self._stream = stream
                 self._settled.set()
                 while True:

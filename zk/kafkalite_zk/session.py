@@ -12,6 +12,7 @@ from kazoo import exceptions
 from kazoo.client import KazooClient
 from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.retry import KazooRetry
+from kazoo.security import CREATOR_ALL_ACL, OPEN_ACL_UNSAFE
 
 R = TypeVar("R")
 
@@ -20,6 +21,10 @@ _PROBE_TIMEOUT_S = 1
 
 class Disconnected(Exception):
     """ZooKeeper cannot be reached. A write that ends so may still have happened: read it back."""
+
+
+class Denied(Exception):
+    """A node's ACL does not admit this client."""
 
 
 class Conflict(Exception):
@@ -81,9 +86,10 @@ class Session:
     """`changed` is set when a watch fires and when the connection comes or goes.
 
     A disconnect drops every watch, so it means only "read again", and reading arms the watches again.
+    With `credentials`, which are `name:password`, the nodes that it makes admit that identity alone.
     """
 
-    def __init__(self, connect: str, timeout_s: float) -> None:
+    def __init__(self, connect: str, timeout_s: float, credentials: str | None = None) -> None:
         hosts, slash, chroot = connect.partition("/")
         self.changed = asyncio.Event()
         self._root = (slash + chroot).rstrip("/")
@@ -93,6 +99,8 @@ class Session:
             hosts,
             timeout_s,
             handler=_WhenServing(),
+            auth_data=[("digest", credentials)] if credentials else None,
+            default_acl=CREATOR_ALL_ACL if credentials else None,
             connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),
         )
         self._client.add_listener(self._notify)
@@ -149,11 +157,39 @@ class Session:
         }
 
         def create() -> None:
-            for pending in [self._client.create_async(path) for path in sorted(lineage)]:
-                with contextlib.suppress(exceptions.NodeExistsError):
+            for path, pending in [(path, begin(path)) for path in sorted(lineage)]:
+                try:
                     pending.get()
+                except exceptions.NodeExistsError:
+                    pass
+                except exceptions.NoAuthError:  # as under a closed node, even for a child that is there
+                    if len(path) > len(self._root):
+                        raise
+
+        def begin(path: str) -> Any:
+            is_shared = len(path) < len(self._root)  # other clusters may live under it too
+            return self._client.create_async(path, acl=OPEN_ACL_UNSAFE if is_shared else None)
 
         await self._call(create)
+
+    async def protect(self, paths: Sequence[str]) -> None:
+        """Closes these trees and the chroot to others, if they were made without credentials."""
+        client = self._client
+
+        def close(path: str, *, descend: bool) -> None:
+            with contextlib.suppress(exceptions.NoNodeError):
+                if any(acl.id.scheme == "world" for acl in client.get_acls(path)[0]):
+                    for child in client.get_children(path) if descend else ():
+                        close(f"{path}/{child}", descend=True)
+                    client.set_acls(path, CREATOR_ALL_ACL)  # last, so that a closed node vouches for its tree
+
+        def close_all() -> None:
+            for path in paths:
+                close(self._root + path, descend=True)
+            if self._root:
+                close(self._root, descend=False)
+
+        await self._call(close_all)
 
     async def commit(self, operations: Sequence[Operation]) -> None:
         """All or nothing."""
@@ -173,6 +209,8 @@ class Session:
                     multi.check(path, operation.version)
         # A failed multi does not raise. The first result that is no mere rollback is the cause.
         for operation, result in zip(operations, await self._call(multi.commit), strict=True):
+            if isinstance(result, exceptions.NoAuthError):
+                raise Denied
             if isinstance(result, Exception) and not isinstance(result, exceptions.RolledBackError):
                 raise Conflict(f"{type(result).__name__} at {operation.path}")
 
@@ -187,6 +225,8 @@ class Session:
             exceptions.SessionMovedError,
         ) as error:
             raise Disconnected from error
+        except exceptions.NoAuthError:
+            raise Denied from None
 
     def _notify(self, _: object) -> None:
         self._loop.call_soon_threadsafe(self.changed.set)

@@ -23,6 +23,7 @@ from kafkalite.client.operation import Client, P, R, operation
 from kafkalite.client.router import Router
 from kafkalite.model.errors import InvalidRequestError, RebalanceError
 from kafkalite.model.ids import TopicPartition
+from kafkalite.rpc.security import Security
 
 S = TypeVar("S", bound=Sized)
 
@@ -53,9 +54,11 @@ def exclusive(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> 
 class Core(Client):
     _bell_type: ClassVar[type[Bell]]
 
-    def __init__(self, servers: str | list[str], **settings: Any) -> None:
+    def __init__(
+        self, servers: str | list[str], *, security: Security | None = None, **settings: Any
+    ) -> None:
         config = self._config = ConsumerConfig.of(settings)
-        super().__init__(servers, request_timeout_ms=config.request_timeout_ms)
+        super().__init__(servers, request_timeout_ms=config.request_timeout_ms, security=security)
         inbox = self._inbox = Inbox(self._bell_type(), config.buffer_bytes, config.retry_timeout_s)
         self._watch = Watch(self._router, inbox, config.metadata_max_age_ms / 1000)
         self._fetcher = Fetcher(self._router, inbox, self._watch, config)

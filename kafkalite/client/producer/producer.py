@@ -21,6 +21,7 @@ from kafkalite.client.producer.transactor import Progress, Transactor
 from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
 from kafkalite.model.ids import check_topic_name
 from kafkalite.records.builder import Headers
+from kafkalite.rpc.security import Security
 
 if TYPE_CHECKING:
     from kafkalite.client.consumer.core import Core
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _log = logging.getLogger("kafkalite.producer")
-_NOT_SETTINGS = ("self", "__class__")
+_NOT_SETTINGS = ("self", "__class__", "security")
 _INTERRUPTED_FLUSH_S = 2.0  # what Ctrl-C or a cancellation leaves for the records that are still held
 
 
@@ -54,9 +55,10 @@ class _Producer(Client):
         metadata_max_age_ms: int = 5_000,
         transactional_id: str | None = None,
         transaction_timeout_ms: int = 60_000,
+        security: Security | None = None,
     ) -> None:
         self._settings = parse({name: value for name, value in locals().items() if name not in _NOT_SETTINGS})
-        super().__init__(servers, request_timeout_ms=self._settings.request_timeout_ms)
+        super().__init__(servers, request_timeout_ms=self._settings.request_timeout_ms, security=security)
         self._sender = Sender(self._settings, self._router, self._loop)
         self._accumulator: Accumulator = self._sender.accumulator
         self._ledger = self._sender.ledger

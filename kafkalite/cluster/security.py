@@ -1,0 +1,222 @@
+"""A local cluster's throwaway certificates and users, and the settings that let each kind of client in."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import javaproperties
+
+from kafkalite.model.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
+from kafkalite.model.errors import ConfigError, InvalidRequestError
+from kafkalite.model.settings import list_of, one_of, parse_value
+from kafkalite.rpc.security import BrokerSecurity, Security, read_secret
+
+_MUTUAL = "MTLS"
+_DEFAULT_USER = "admin"
+_HOSTS = ("127.0.0.1", "localhost", "::1")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One user's way into a cluster. Each dictionary is a new one, with the addresses in it."""
+
+    bootstrap_servers: str
+    grpc_servers: str
+    protocol: str = PLAINTEXT
+    mechanism: str = ""
+    security: Security = dataclasses.field(default_factory=Security)
+
+    @property
+    def confluent(self) -> dict[str, str]:
+        """For confluent-kafka, kcat and all else on librdkafka."""
+        security = self.security
+        return self._for_kafka() | _those_set(
+            {
+                "sasl.username": security.username,
+                "sasl.password": self._password(),
+                "ssl.ca.location": security.ca_file,
+                "ssl.certificate.location": security.certificate_file,
+                "ssl.key.location": security.certificate_file,
+            }
+        )
+
+    @property
+    def java(self) -> dict[str, str]:
+        """For Kafka's Java client and its tools."""
+        settings = self._for_kafka()
+        if username := self.security.username:
+            module = "plain.Plain" if self.mechanism == "PLAIN" else "scram.Scram"
+            settings["sasl.jaas.config"] = (
+                f"org.apache.kafka.common.security.{module}LoginModule required "
+                f"username={_jaas_text(username)} password={_jaas_text(self._password() or '')};"
+            )
+        for store, file in (
+            ("truststore", self.security.ca_file),
+            ("keystore", self.security.certificate_file),
+        ):
+            if file:
+                settings |= {f"ssl.{store}.type": "PEM", f"ssl.{store}.location": os.fspath(file)}
+        return settings
+
+    @property
+    def kafka_python(self) -> dict[str, str]:
+        """Keyword arguments for kafka-python."""
+        security = self.security
+        return {name.replace(".", "_"): value for name, value in self._for_kafka().items()} | _those_set(
+            {
+                "sasl_plain_username": security.username,
+                "sasl_plain_password": self._password(),
+                "ssl_cafile": security.ca_file,
+                "ssl_certfile": security.certificate_file,
+            }
+        )
+
+    @property
+    def spark(self) -> dict[str, str]:
+        """Options for the format `kafkalite`. They name files, and hold no secret."""
+        security = self.security
+        return _those_set(
+            {
+                "servers": self.grpc_servers,
+                "username": security.username,
+                "passwordFile": security.password_file,
+                "kafka.ssl.truststore.location": security.ca_file,
+                "kafka.ssl.keystore.location": security.certificate_file,
+            }
+        )
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For the command line, and any process with a native client. It holds no secret either."""
+        return {"KAFKALITE_SERVERS": self.grpc_servers} | self.security.to_environment()
+
+    def _for_kafka(self) -> dict[str, str]:
+        return _those_set(
+            {
+                "bootstrap.servers": self.bootstrap_servers,
+                "security.protocol": self.protocol,
+                "sasl.mechanism": self.mechanism,
+            }
+        )
+
+    def _password(self) -> str | None:
+        return read_secret(self.security.password_file) if self.security.password_file else None
+
+
+class Secrets:
+    """Written into `directory`. A cluster that starts again there keeps its certificates and passwords."""
+
+    def __init__(
+        self, directory: Path, kind: str, users: Mapping[str, str] | None, properties: Mapping[str, str]
+    ) -> None:
+        kind = parse_value("security", one_of(*SECURED, _MUTUAL), str(kind))
+        self.kafka_protocol = "SSL" if kind == _MUTUAL else kind
+        self.grpc_protocol = f"{GRPC}_{self.kafka_protocol}"
+        self._directory = directory
+        self._uses_tls, self._uses_sasl = self.kafka_protocol.endswith("SSL"), "SASL" in kind
+        self._is_mutual = kind == _MUTUAL or properties.get("ssl.client.auth", "").lower() == "required"
+        offered = list_of(str.upper)(properties.get("sasl.enabled.mechanisms", "")) or SASL_MECHANISMS
+        self._mechanism = max(offered) if self._uses_sasl else ""  # the strongest sorts last
+        self._password_files: dict[str, Path] = {}
+        if users is not None and not self._uses_sasl:
+            raise ConfigError("users needs security='SASL_SSL' or security='SASL_PLAINTEXT'")
+
+        directory.mkdir(mode=0o700, exist_ok=True)
+        self._broker_secret = self._kept("broker.secret", secrets.token_hex(32))
+        self.zookeeper_credentials = self._kept("zookeeper.credentials", f"kafkalite:{secrets.token_hex(32)}")
+        self.properties = {
+            "inter.broker.secret.file": str(directory / "broker.secret"),
+            "zookeeper.credentials.file": str(directory / "zookeeper.credentials"),
+        }
+        if self._uses_tls:
+            self._add_certificates()
+        if self._uses_sasl:
+            if users is None:
+                users = {_DEFAULT_USER: self._kept("default.password", secrets.token_hex(16))}
+            self._add_users(users)
+        for name in self.properties.keys() & properties.keys() - {"ssl.client.auth"}:
+            raise ConfigError(f"A local cluster with security chooses {name} itself")
+
+    @property
+    def launcher(self) -> Security:
+        """For the cluster's own calls. They work whatever has become of the users."""
+        return BrokerSecurity(secret=self._broker_secret, **self._tls_files())  # type: ignore[arg-type]
+
+    def access(self, bootstrap_servers: str, grpc_servers: str, user: str | None = None) -> Access:
+        """That of the first user, unless one is named."""
+        if user is None:
+            user = next(iter(self._password_files), None)
+        elif user not in self._password_files:
+            raise InvalidRequestError(f"This cluster has no user {user!r}")
+        security = Security(
+            username=user,
+            password_file=self._password_files[user] if user else None,
+            **self._tls_files(),  # type: ignore[arg-type]
+        )
+        return Access(bootstrap_servers, grpc_servers, self.kafka_protocol, self._mechanism, security)
+
+    def _tls_files(self) -> dict[str, Path]:
+        files = {"ca_file": self._directory / "ca.pem"} if self._uses_tls else {}
+        if self._uses_tls and self._is_mutual:
+            files["certificate_file"] = self._directory / "client.pem"
+        return files
+
+    def _add_certificates(self) -> None:
+        if not (self._directory / "ca.pem").exists():
+            import trustme
+
+            authority = trustme.CA(organization_name="kafkalite")  # its key is never stored
+            for name, identities in (("broker", _HOSTS), ("client", ["client.invalid"])):
+                issued = authority.issue_cert(*identities, common_name=name)
+                self._write(
+                    f"{name}.pem", _pkcs8(issued.private_key_pem.bytes()) + issued.cert_chain_pems[0].bytes()
+                )
+            self._write("ca.pem", authority.cert_pem.bytes())
+        self.properties |= {
+            "ssl.keystore.location": str(self._directory / "broker.pem"),
+            "ssl.truststore.location": str(self._directory / "ca.pem"),
+            "ssl.client.auth": "required" if self._is_mutual else "none",
+        }
+
+    def _add_users(self, users: Mapping[str, str]) -> None:
+        if not isinstance(users, Mapping) or not users:
+            raise ConfigError("users must map at least one name to its password")
+        for number, (name, password) in enumerate(users.items()):
+            if not (isinstance(password, str) and password.isprintable() and password):
+                raise ConfigError(f"The password of {name!r} must be a string of printable characters")
+            Security(username=name, password=password)  # for its checks
+            self._password_files[name] = self._write(f"user-{number}.password", password.encode())
+        listed = javaproperties.dumps(users, timestamp=False)
+        self.properties["sasl.users.file"] = str(self._write("users.properties", listed.encode()))
+
+    def _kept(self, name: str, new: str) -> str:
+        path = self._directory / name
+        return read_secret(path if path.exists() else self._write(name, new.encode()))
+
+    def _write(self, name: str, content: bytes) -> Path:
+        draft = self._directory / f"{name}.new"
+        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # ZooKeeper's data is of no use without its credentials
+        return draft.replace(self._directory / name)
+
+
+def _pkcs8(key: bytes) -> bytes:
+    """The only form that Java reads."""
+    from cryptography.hazmat.primitives import serialization
+
+    return serialization.load_pem_private_key(key, None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def _those_set(settings: Mapping[str, str | os.PathLike[str] | None]) -> dict[str, str]:
+    return {name: os.fspath(value) for name, value in settings.items() if value}
+
+
+def _jaas_text(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

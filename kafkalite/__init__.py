@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kafkalite.model.faults import Fault as Fault
     from kafkalite.model.ids import TopicPartition as TopicPartition
     from kafkalite.records.reader import Record as Record
+    from kafkalite.rpc.security import Security as Security
 
 _NAMES_IN = {
     "client.admin": ["Admin"],
@@ -27,6 +28,7 @@ _NAMES_IN = {
     "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],
     "cluster.cluster": ["Cluster"],
     "model.errors": [
+        "AuthenticationError",
         "ConfigError",
         "ErrorCode",
         "FencedError",
@@ -46,6 +48,7 @@ _NAMES_IN = {
     "model.faults": ["Fault"],
     "model.ids": ["TopicPartition"],
     "records.reader": ["Record"],
+    "rpc.security": ["Security"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
 

@@ -4,7 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from kafkalite.cluster.cluster import LOCAL_DEFAULTS
-from kafkalite.model.broker_config import _SYNONYMS, TOPIC_DEFAULTS, WITHOUT_EFFECT, BrokerConfig
+from kafkalite.model.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.model.classic import UNSUPPORTED, WITHOUT_EFFECT
 from kafkalite.model.metadata import Endpoint
 from kafkalite.model.settings import declared, limit, to_text
 from kafkalite.model.topic_config import TopicConfig
@@ -24,9 +25,13 @@ Give them in the file of `kafkalite serve`, with `kafkalite up --set NAME=VALUE`
 
 {broker}
 
-These size parts that do not exist here. They are accepted, with no effect:
+These settings of classic Kafka have no meaning here. They are accepted, and `serve` and `up` name each one:
 
 {without_effect}
+
+These are refused, unless they have Kafka's default value:
+
+{unsupported}
 
 ## Topic
 
@@ -59,7 +64,8 @@ def render():
             ["Setting", "Default", "Meaning"],
             [[f"`{name}`", _default(field), field.metadata["doc"]] for name, field in broker.items()],
         ),
-        without_effect="\n".join(f"- `{name}`" for name in WITHOUT_EFFECT),
+        without_effect=_by_reason(WITHOUT_EFFECT),
+        unsupported=_by_reason({name: reason for name, (reason, _) in UNSUPPORTED.items()}),
         topic=_table(
             ["Setting", "Broker setting", "Default", "Meaning"],
             [
@@ -86,6 +92,16 @@ def _default(field: dataclasses.Field):
     if isinstance(value, tuple) and isinstance(value[0], Endpoint):
         value = [f"{endpoint.listener}://{endpoint.address}" for endpoint in value]
     return f"`{to_text(value)}`"
+
+
+def _by_reason(reasons):
+    return _table(
+        ["Settings", "Why"],
+        [
+            [", ".join(f"`{name}`" for name in reasons if reasons[name] == why), why[0].upper() + why[1:]]
+            for why in dict.fromkeys(reasons.values())
+        ],
+    )
 
 
 def _table(heads, rows):

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from kafkalite.broker.broker import Broker
+from kafkalite.broker.faults import Faults
 from kafkalite.listeners.grpc import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.log.directory import LogDirectory
-from kafkalite.model.broker_config import GRPC, BrokerConfig
+from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import StartError
 from kafkalite.model.metadata import Endpoint
 from kafkalite.process import return_memory_when_idle
@@ -27,6 +28,7 @@ class Server:
     def __init__(self, config: BrokerConfig) -> None:
         self.config = config
         self.hand_over = True
+        self.faults = Faults()
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
@@ -48,17 +50,17 @@ class Server:
         self.directory = LogDirectory(
             Path(config.log_dirs), config.broker_id, sync=config.log_flush_before_ack
         )
-        broker = Broker(config, self.directory)
+        broker = Broker(config, self.directory, self.faults)
         async with AsyncExitStack() as listeners:
             for endpoint in config.listeners:
                 listening = _listen(endpoint)
-                if endpoint.protocol == GRPC:
+                if endpoint.speaks_grpc:
                     listening.close()  # gRPC opens its own, but would not say why it cannot
                     listener = GrpcListener(broker, endpoint)
                     await listener.start()
                     listeners.push_async_callback(listener.stop)
                 else:
-                    kafka = KafkaListener(broker, endpoint.listener, listening)
+                    kafka = KafkaListener(broker, endpoint, listening)
                     kafka.start()
                     listeners.callback(kafka.stop)
             broker.start()

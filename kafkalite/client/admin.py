@@ -94,6 +94,12 @@ class AdminOperations(Client):
         return await self._describe(name)
 
     @operation
+    async def describe_topics(self) -> list[TopicMetadata]:
+        """Every topic by name, the internal ones too."""
+        metadata = await self._retrying(lambda: self._router.refresh(None), "listing topics")
+        return sorted(metadata.topics, key=lambda topic: topic.name)
+
+    @operation
     async def delete_topic(self, name: str) -> None:
         await self._ask_any(
             admin.DeleteTopicRequest((await self._describe(name)).id), f"deleting topic {name!r}"
@@ -109,10 +115,10 @@ class AdminOperations(Client):
         await self._ask_any(replace(request, is_retry=True), f"adding partitions to {topic!r}")
 
     @operation
-    async def topic_config(self, topic: str) -> dict[str, str]:
-        """Every setting in force, defaults included."""
+    async def topic_config(self, topic: str, *, defaults: bool = True) -> dict[str, str]:
+        """Every setting in force. Without `defaults`, only those set on the topic itself."""
         answer = await self._ask_any(admin.DescribeConfigRequest(topic), f"reading the settings of {topic!r}")
-        return {entry.name: entry.value for entry in answer.entries}
+        return {entry.name: entry.value for entry in answer.entries if defaults or entry.source == "topic"}
 
     @operation
     async def alter_topic_config(self, topic: str, changes: Mapping[str, object]) -> None:

@@ -13,11 +13,17 @@ import uvloop
 from kafkalite.rpc.stream import recycle_large_buffers
 
 _starting = threading.Lock()
+_adopted: dict[int, asyncio.AbstractEventLoop] = {}  # by process id
+
+
+def adopt_running_loop() -> None:
+    """From now on this process's clients do their I/O on this loop. None of them may be a blocking one."""
+    _adopted[os.getpid()] = asyncio.get_running_loop()
 
 
 def io_loop() -> asyncio.AbstractEventLoop:
     with _starting:
-        return _start(os.getpid())
+        return _adopted.get(os.getpid()) or _start(os.getpid())
 
 
 @functools.cache

@@ -10,10 +10,13 @@ import grpc
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.listeners.plain.entry import PlainApi
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.model.faults import ReplyLost
 from kafkalite.model.groups import JoinGroupRequest
 from kafkalite.model.metadata import Endpoint, Hello
 from kafkalite.model.replication import ReplicaFetch, ReplicaHello
+from kafkalite.rpc.connection import peer_security
 from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, PEER_CONTROL, PEER_REPLICATE, Stream
 
 # Past either, a stream is not read until it has been answered, which holds its client back.
@@ -38,6 +41,7 @@ class GrpcListener:
         self._endpoint = endpoint
         self._conversations: set[asyncio.Future[None]] = set()
         self._is_stopping = False
+        self._plain = PlainApi(broker, self._client_arguments)
         self._server = grpc.aio.server(options=list(dict(_SERVER_OPTIONS).items()))
 
     async def start(self) -> None:
@@ -52,15 +56,27 @@ class GrpcListener:
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
+        self._server.add_generic_rpc_handlers([self._plain])
         self._server.add_insecure_port(self._endpoint.address)
         await self._server.start()
 
     async def stop(self) -> None:
         """Streams are ended first: if gRPC cancelled them, each client's library would complain."""
+        await self._plain.stop()
         for conversation in self._conversations:
             conversation.cancel()
         self._is_stopping = True
         await self._server.stop(grace=1)
+
+    def _client_arguments(self) -> dict[str, Any]:
+        """For the native clients that serve the plain API."""
+        from kafkalite.rpc.security import Security
+
+        config = self._broker.config
+        return {
+            "servers": config.inter_broker_listener.address,
+            "security": peer_security(config) or Security(),
+        }
 
     def _serving(self, converse: Callable[[Stream], Awaitable[None]]) -> Any:
         hello = Hello(
@@ -99,6 +115,8 @@ async def _answer(handle: Callable[[Any], Awaitable[object]], stream: Stream) ->
             body = await handle(request)
         except KafkaliteError as error:
             body = error
+        except ReplyLost as lost:  # what a broken stream gives its client: the outcome is unknown
+            body = UnavailableError(str(lost), ErrorCode.NETWORK_EXCEPTION)
         room.release()
         if call_id:
             stream.send(call_id, body)

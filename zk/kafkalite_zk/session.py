@@ -74,7 +74,22 @@ class _WhenServing(SequentialThreadingHandler):  # type: ignore[misc]
     kazoo would wait a whole session timeout for that one, so the server is first asked how it is.
     """
 
+    def __init__(self, reachable: Callable[[float], bool]) -> None:
+        """`reachable` stands for the network: while that is cut it waits, for at most the seconds given."""
+        super().__init__()
+        self._reachable = reachable
+
+    def select(self, readers: Any, writers: Any, others: Any, timeout: float) -> Any:
+        """kazoo calls it before every read and write."""
+        if self._reachable(timeout):
+            ready = super().select(readers, writers, others, timeout)
+            if self._reachable(0):
+                return ready
+        return [], [], []
+
     def create_connection(self, *, address: tuple[str, int], **options: Any) -> Any:
+        if not self._reachable(_PROBE_TIMEOUT_S):
+            raise TimeoutError("ZooKeeper does not answer")
         with contextlib.suppress(TimeoutError), socket.create_connection(address, _PROBE_TIMEOUT_S) as probe:
             probe.sendall(b"srvr")
             if b"not currently serving" in probe.recv(1024):
@@ -89,7 +104,14 @@ class Session:
     With `credentials`, which are `name:password`, the nodes that it makes admit that identity alone.
     """
 
-    def __init__(self, connect: str, timeout_s: float, credentials: str | None = None) -> None:
+    def __init__(
+        self,
+        connect: str,
+        timeout_s: float,
+        credentials: str | None = None,
+        *,
+        reachable: Callable[[float], bool] = lambda timeout_s: True,
+    ) -> None:
         hosts, slash, chroot = connect.partition("/")
         self.changed = asyncio.Event()
         self._root = (slash + chroot).rstrip("/")
@@ -98,7 +120,7 @@ class Session:
         self._client = KazooClient(
             hosts,
             timeout_s,
-            handler=_WhenServing(),
+            handler=_WhenServing(reachable),
             auth_data=[("digest", credentials)] if credentials else None,
             default_acl=CREATOR_ALL_ACL if credentials else None,
             connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),

@@ -14,7 +14,7 @@ from kafkalite.client.consumer.arguments import (
 )
 from kafkalite.client.consumer.bell import TaskBell, ThreadBell
 from kafkalite.client.consumer.core import Core, exclusive
-from kafkalite.client.consumer.decoding import take_records, take_table
+from kafkalite.client.consumer.decoding import take_batches, take_records, take_table
 from kafkalite.client.consumer.fetcher import recreated
 from kafkalite.client.consumer.group import Callback, Callbacks, Group
 from kafkalite.client.consumer.member import Member
@@ -28,6 +28,8 @@ from kafkalite.rpc.retry import retry
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from kafkalite.records.to_columns import Fetched
 
 
 class _Consumer(Core):
@@ -108,6 +110,12 @@ class _Consumer(Core):
             as_seconds(timeout), lambda chunks: take_table(chunks, timestamp_type)
         )
         return table
+
+    @exclusive
+    async def poll_batches(self, timeout: float | None = 1.0) -> "list[Fetched]":
+        """Like `poll`, undecoded: (topic, partition, v2 batches, first offset, offset to stop before)."""
+        fetches, self._reading.returned = await self._poll(as_seconds(timeout), take_batches)
+        return fetches
 
     @exclusive
     async def commit(self, offsets: Mapping[Partition, int] | None = None) -> None:

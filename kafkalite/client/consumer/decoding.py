@@ -14,6 +14,8 @@ from kafkalite.records.reader import Record, read_records
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from kafkalite.records.to_columns import Fetched
+
 # A poll stops at the chunk that passes these. Objects are made fastest while they fit the CPU's cache.
 _RECORDS_BYTES = 1 << 20
 _TABLE_BYTES = 8 << 20
@@ -52,6 +54,12 @@ def take_records(
         if len(taken) == max_records or chunk.error:
             break
     return taken, steps
+
+
+def take_batches(chunks: Iterable[Chunk]) -> tuple[list["Fetched"], list[Step]]:
+    chosen = _first(chunks, _TABLE_BYTES)
+    fetches: list[Fetched] = [(*c.feed.partition, c.records, c.offset, c.next_offset) for c in chosen]
+    return fetches, [Step(chunk, chunk.next_offset) for chunk in chosen]
 
 
 def take_table(chunks: Iterable[Chunk], timestamp_type: bool) -> tuple["pa.Table", list[Step]]:

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
@@ -20,7 +20,7 @@ from kafkalite.client.producer.transactions import Transactions
 from kafkalite.client.producer.transactor import Progress, Transactor
 from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
 from kafkalite.model.ids import check_topic_name
-from kafkalite.records.builder import Headers
+from kafkalite.records.builder import BatchBuilder, Headers
 from kafkalite.rpc.security import Security
 
 if TYPE_CHECKING:
@@ -101,6 +101,19 @@ class _Producer(Client):
             self._check_still_in(transaction)
             self._accumulator.add_batch(known, partition, builder)
             queued += count
+            await self._take_turns()
+
+    @operation
+    async def send_batches(
+        self, topic: str, encode: Callable[[int, int], Iterable[tuple[int, BatchBuilder]]]
+    ) -> None:
+        """Queues each (partition, unfinished batch) of `encode(partition_count, max_batch_bytes)`."""
+        transaction = self._open_transaction()
+        known = await self._topic(topic)
+        for partition, builder in encode(known.partition_count, known.max_bytes):
+            await self._room("A batch was not queued")
+            self._check_still_in(transaction)
+            self._accumulator.add_batch(known, partition, builder)
             await self._take_turns()
 
     @operation

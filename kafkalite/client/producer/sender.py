@@ -319,6 +319,8 @@ class Sender:
             for lane in self._busy:
                 if self._router.leader(lane.queue.partition) == leader:
                     lane.pipeline.hold_back(error, time.monotonic())
+        except KafkaliteError as error:  # such as a password that is no longer good
+            self._fail_all(error)
         finally:
             link.is_connecting = False
 

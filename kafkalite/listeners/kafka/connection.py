@@ -25,6 +25,7 @@ from kafkalite.listeners.kafka.wire.api import RequestHeader, read_request_heade
 from kafkalite.listeners.kafka.wire.framer import Framer
 from kafkalite.listeners.kafka.wire.writer import Buffers
 from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.faults import ReplyLost
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ class _Exchange:
         except KafkaliteError as error:
             self.reply = []
             self._connection.refuse(error)
+        except ReplyLost:
+            self._connection.abort()  # its reply stays None, so no later one passes it
         else:
             awaited._asyncio_future_blocking = False  # what a task tells a future that it waits for
             awaited.add_done_callback(self._resume)
@@ -114,6 +117,9 @@ class Connection:
         while self._in_flight:
             self._in_flight.pop().abandon()
         self._on_close(self)
+
+    def abort(self) -> None:
+        self._loop.call_soon(lambda: None if self._is_closed else self.close())
 
     def refuse(self, cause: KafkaliteError) -> None:
         """The connection closes once the requests before this point are answered."""

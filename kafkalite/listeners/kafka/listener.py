@@ -8,7 +8,7 @@ import socket
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
 from kafkalite.listeners.kafka.connection import Connection
-from kafkalite.model.broker_config import PLAINTEXT
+from kafkalite.model.metadata import Endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -17,15 +17,15 @@ _ACCEPT_PAUSE_S = 0.5
 
 
 class KafkaListener:
-    def __init__(self, broker: Broker, name: str, listening: socket.socket) -> None:
+    def __init__(self, broker: Broker, endpoint: Endpoint, listening: socket.socket) -> None:
         self._broker = broker
-        self._name = name
+        self._name = endpoint.listener
         self._socket = listening
         self._connections: set[Connection] = set()
         self._tasks = Tasks()
         # Clients get half of the descriptors. A log that could not open its file would go offline.
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        sharing = sum(each.protocol == PLAINTEXT for each in broker.config.listeners)
+        sharing = sum(not each.speaks_grpc for each in broker.config.listeners)
         self._max_connections = (1 << 20 if allowed == resource.RLIM_INFINITY else allowed) // 2 // sharing
 
     def start(self) -> None:

@@ -16,6 +16,7 @@ from kafkalite.broker.producer_ids import ProducerIds
 from kafkalite.broker.reads import Reads
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.reports import report_forever
+from kafkalite.broker.request_faults import RequestFaults
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.transactions.coordinator import TransactionCoordinator
 from kafkalite.broker.transactions.participant import Participant
@@ -57,14 +58,15 @@ class Broker:
         self.replicas = Replicas(config, directory, self.view, self._tasks, self.faults)
         self.membership = Membership(config, directory, self._tasks, self.faults, self.replicas.drop_roles)
         self.reads = Reads(self.replicas)
-        self._upkeep = Upkeep(config, directory, self.replicas)
+        self.upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
         transactions = TransactionCoordinator(
             config, self.view, self.replicas, self._producer_ids, self._ask_broker
         )
         participant = Participant(self.replicas, self._ask_broker, transactions.coordinator_of)
-        self._groups = GroupCoordinator(config, self.view, self.replicas, participant)
+        self.groups = GroupCoordinator(config, self.view, self.replicas, participant)
         writes = Writes(self.replicas, participant, self._tasks)
+        self._request_faults = RequestFaults(self.faults, self.view, writes.on_refusal)
         describing = Describing(config, self.view, self.replicas, self.membership)
         self._for_clients: dict[type, Handler] = {
             data.ProduceRequest: writes.produce,
@@ -77,7 +79,7 @@ class Broker:
             admin.DescribeConfigRequest: describing.config,
             admin.DescribeLogsRequest: describing.logs,
             DescribeProducersRequest: participant.describe_producers,
-            **self._groups.handlers,
+            **self.groups.handlers,
             **transactions.handlers,
             **dict.fromkeys(requests.FROM_CLIENTS, self.membership.ask_controller),
         }
@@ -102,7 +104,7 @@ class Broker:
         self._tasks.cancel()
         self.replicas.drop_roles()
         if self.ready.is_set():
-            await self._upkeep.save_high_watermarks()
+            await self.upkeep.save_high_watermarks()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.membership.session.close(), 1)
 
@@ -130,6 +132,11 @@ class Broker:
         while any(map(self.membership.is_just_lost, self.view.brokers.values())):
             await asyncio.sleep(0.005)
 
+    async def handle_launcher(self, request: Request[R]) -> R:
+        """A client's request that no fault touches."""
+        answer: R = await self._for_clients[type(request)](request)
+        return answer
+
     async def handle_peer(self, request: Request[R]) -> R:
         return await self._handle(self._for_peers, request)
 
@@ -146,9 +153,15 @@ class Broker:
     async def _handle(self, handlers: dict[type, Handler], request: Request[R]) -> R:
         if (handler := handlers.get(type(request))) is None:
             raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
+        answer: R
         if self.faults.armed:
             await self.faults.passing(type(request).__name__)
-        answer: R = await handler(request)
+            is_peer = handlers is self._for_peers
+            answer = await (handler(request) if is_peer else self._request_faults.serve(request, handler))
+        else:
+            answer = await handler(request)
+            if self.faults.armed and handlers is not self._for_peers:
+                answer = await self._request_faults.reply(request, answer)
         if self.faults.armed:
             await self.faults.passing(f"{type(request).__name__}.reply")
         return answer
@@ -188,10 +201,10 @@ class Broker:
         self.replicas.broker_epoch = epoch
         self.replicas.apply(update, gone)
         if gone:
-            self._groups.on_topics_gone()
+            self.groups.on_topics_gone()
         if not self.ready.is_set():
             self._tasks.start(report_forever(self.replicas, self.membership))
             self._tasks.start(self._producer_ids.reserve_forever())
-            self._upkeep.start(self._tasks)
+            self.upkeep.start(self._tasks)
             self.ready.set()
         return Done()

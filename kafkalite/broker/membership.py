@@ -13,7 +13,7 @@ from typing import TypeVar
 from kafkalite.broker import nodes
 from kafkalite.broker.controller import chores
 from kafkalite.broker.controller.controller import Controller
-from kafkalite.broker.faults import Faults
+from kafkalite.broker.faults import ArmedFault, Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.broker.tasks import Tasks, wall_ms
@@ -21,9 +21,11 @@ from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, error_for
+from kafkalite.model.faults import LINK
 from kafkalite.model.request import Request
+from kafkalite.rpc.connection import peer_security
 from kafkalite_zk.election import Seat
-from kafkalite_zk.session import Conflict, Disconnected, Node, Session
+from kafkalite_zk.session import Conflict, Denied, Disconnected, Node, Session
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
@@ -40,7 +42,12 @@ class Membership:
         faults: Faults,
         drop_roles: Callable[[], None],
     ) -> None:
-        self.session = Session(config.zookeeper_connect, config.zookeeper_session_timeout_ms / 1000)
+        self.session = Session(
+            config.zookeeper_connect,
+            config.zookeeper_session_timeout_ms / 1000,
+            _credentials(config),
+            reachable=faults.reaches_zookeeper,
+        )
         self.broker_epoch: int | None = None  # while this process is registered
         self.controller: Controller | None = None  # while it holds the seat
         self._config = config
@@ -48,7 +55,7 @@ class Membership:
         self._faults = faults
         self._drop_roles = drop_roles
         self._registrar = Registrar(config, directory, self.session)
-        self.peers = Peers(tasks, self.session.changed.set)
+        self.peers = Peers(tasks, self.session.changed.set, peer_security(config), self._find_cut)
         self._controller_id: int | None = None
         self._settled = asyncio.Event()
 
@@ -87,11 +94,20 @@ class Membership:
                     logger.debug("Reading ZooKeeper again: %s", conflict)
                     await asyncio.sleep(0.002)
                     continue
+                except Denied:
+                    raise StartError(
+                        f"ZooKeeper at {self._config.zookeeper_connect} refuses this broker access to the "
+                        "cluster's nodes: zookeeper.credentials.file must hold those that they were made with"
+                    ) from None
                 except Disconnected:
                     logger.warning("ZooKeeper is unreachable; serving goes on, and control changes wait")
                 await self.session.changed.wait()
         finally:
             self._resign()
+
+    def _find_cut(self, broker_id: int) -> ArmedFault | None:
+        is_possible = self._faults.armed and broker_id != self._config.broker_id
+        return self._faults.meet(LINK, broker_id) if is_possible else None
 
     async def _await_zookeeper(self) -> None:
         timeout_s = self._config.zookeeper_connection_timeout_ms / 1000
@@ -161,6 +177,14 @@ class Membership:
             logger.info("Broker %d resigns as controller", self._config.broker_id)
             self.controller.close()
             self.controller = None
+
+
+def _credentials(config: BrokerConfig) -> str | None:
+    if not config.zookeeper_credentials_file:
+        return None
+    from kafkalite.rpc.security import zookeeper_credentials
+
+    return zookeeper_credentials(config.zookeeper_credentials_file)
 
 
 def _holder(seat: Seat, registered: dict[int, Node]) -> int | None:

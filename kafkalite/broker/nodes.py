@@ -4,7 +4,7 @@ import json
 from typing import Any
 from urllib.parse import urlsplit
 
-from kafkalite.model.broker_config import PLAINTEXT, BrokerConfig
+from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import PartitionState, Registration, Topic
 from kafkalite.model.metadata import Endpoint
 from kafkalite_zk.session import Node
@@ -20,6 +20,15 @@ REASSIGN_PARTITIONS = "/admin/reassign_partitions"
 CLUSTER_ID = "/cluster/id"
 PRODUCER_ID_BLOCK = "/latest_producer_id_block"
 
+ROOTS = (
+    "/brokers",
+    "/cluster",
+    "/config",
+    "/admin",
+    "/controller",
+    "/controller_epoch",
+    "/latest_producer_id_block",
+)
 FOLDERS = (
     BROKER_IDS,
     GUARDS,
@@ -50,7 +59,7 @@ def state_path(topic: str, index: int) -> str:
 def encode_registration(
     config: BrokerConfig, *, incarnation: str, guard_version: int, intact_since: int | None, now_ms: int
 ) -> bytes:
-    kafka = [endpoint for endpoint in config.advertised_listeners if endpoint.protocol == PLAINTEXT]
+    kafka = [endpoint for endpoint in config.advertised_listeners if not endpoint.speaks_grpc]
     return encode(
         version=4,
         host=kafka[0].host if kafka else None,

@@ -191,9 +191,7 @@ class Partition:
         return self.offline_error()
 
     def offline_error(self) -> KafkaliteError:
-        return error_for(
-            ErrorCode.KAFKA_STORAGE_ERROR, f"This broker's replica of {self.id} is offline: {self.problem}"
-        )
+        return offline_error(self.id, self.problem)
 
     def describe_shortage(self) -> str:
         assert self.leader
@@ -218,6 +216,10 @@ class Partition:
         for _, _, done, _ in sorted(waiting):
             if not done.done():
                 done.set_result(Appended(error=error_for(code, message)))
+
+
+def offline_error(id: TopicPartition, problem: str | None) -> KafkaliteError:
+    return error_for(ErrorCode.KAFKA_STORAGE_ERROR, f"This broker's replica of {id} is offline: {problem}")
 
 
 def notify(watchers: set[Watcher]) -> None:

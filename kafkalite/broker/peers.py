@@ -7,40 +7,76 @@ its stream breaks, and then its port refuses connections or another process answ
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from kafkalite.broker.faults import ArmedFault
 from kafkalite.broker.tasks import Tasks, steady_ms
 from kafkalite.model.control import Registration
-from kafkalite.model.errors import UnavailableError
+from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.request import Request
-from kafkalite.rpc.connection import Connection
+from kafkalite.rpc.connection import HANDSHAKE_TIMEOUT_S, Connection
 from kafkalite.rpc.retry import backoff_s
 from kafkalite.rpc.stream import PEER_CONTROL
+
+if TYPE_CHECKING:
+    from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
 
 _DISTRUST_MS = 60_000
 
+FindCut = Callable[[int], ArmedFault | None]  # the fault that has cut the link to a broker, if any
+
 
 class Peer:
-    def __init__(self, broker: Registration, on_death: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        broker: Registration,
+        on_death: Callable[[], None],
+        security: "Security | None",
+        find_cut: FindCut,
+    ) -> None:
+        self._security = security
         self.broker = broker
         self.seems_dead = False
         self.was_accused = False
         self.lost_ms: int | None = None  # when its stream broke, until the next handshake
         self._on_death = on_death
-        self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL)
+        self._find_cut = find_cut
+        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL, security)
 
     async def connection(self) -> Connection:
         """Waits for a handshake that is under way, and raises if there is none."""
+        await self._cross()
         connection = await self._connection.opened()
         if connection.hello.incarnation != self.broker.incarnation:
             raise UnavailableError(f"Another process has the address of broker {self.broker.id}")
         return connection
 
+    async def answer(self, connection: Connection, request: Request[R]) -> R:
+        try:
+            answer = await connection.ask(request)
+        except KafkaliteError:
+            await self._cross()
+            raise
+        await self._cross()
+        return answer
+
     def close(self) -> None:
+        self._closed.set_result(None)
         self._connection.close()
+
+    async def _cross(self) -> None:
+        """A cut link is silent: a message gets through if it heals in time, and else its sender gives up."""
+        while cut := self._find_cut(self.broker.id):
+            ends = [cut.lifted, self._closed]
+            await asyncio.wait(ends, timeout=HANDSHAKE_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED)
+            if not cut.lifted.done():
+                raise UnavailableError(
+                    f"Broker {self.broker.id} does not answer", ErrorCode.NETWORK_EXCEPTION
+                )
 
     async def watch(self) -> None:
         seen_ms: int | None = None  # when a stream that had shaken hands with this incarnation broke
@@ -49,18 +85,22 @@ class Peer:
             try:
                 connection = await self.connection()
             except UnavailableError:
-                is_replaced = self._connection.is_open
+                is_replaced = (
+                    self._connection.is_open and self._connection.hello.incarnation != self.broker.incarnation
+                )
                 self._connection.close()
             else:
                 self.seems_dead = is_replaced = False
                 self.lost_ms = None
                 await connection.broken()
                 self.lost_ms = seen_ms = steady_ms()
+            while cut := self._find_cut(self.broker.id):  # no evidence crosses it either
+                await asyncio.wait([cut.lifted])
             if seen_ms and not self.seems_dead and (is_replaced or await refuses_twice(self.broker)):
                 self.seems_dead = self.was_accused = True
                 self._on_death()
             await asyncio.sleep(backoff_s((steady_ms() - (seen_ms or started_ms)) / 1000))
-            self._connection = Connection(self.broker.peer_endpoint.address, PEER_CONTROL)
+            self._connection = Connection(self.broker.peer_endpoint.address, PEER_CONTROL, self._security)
 
 
 async def refuses_twice(broker: Registration) -> bool:
@@ -81,8 +121,16 @@ async def refuses_twice(broker: Registration) -> bool:
 
 
 class Peers:
-    def __init__(self, tasks: Tasks, on_death: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        tasks: Tasks,
+        on_death: Callable[[], None],
+        security: "Security | None" = None,
+        find_cut: FindCut = lambda _: None,
+    ) -> None:
+        self._security = security
         self._tasks = tasks
+        self._find_cut = find_cut
         self._on_death = on_death
         self._peers: dict[int, tuple[Peer, asyncio.Task[None]]] = {}
         self._accused: dict[int, str] = {}  # each broker's last incarnation that seemed dead
@@ -95,7 +143,7 @@ class Peers:
     async def ask(self, broker_id: int, request: Request[R]) -> R:
         if (peer := self.get(broker_id)) is None:
             raise UnavailableError(f"Broker {broker_id} is not registered")
-        return await (await peer.connection()).ask(request)
+        return await peer.answer(await peer.connection(), request)
 
     def track(self, live: Mapping[int, Registration]) -> None:
         for id, (peer, task) in list(self._peers.items()):
@@ -113,7 +161,7 @@ class Peers:
                         "Broker %d seemed dead but is alive; for now only its session can end it", id
                     )
                     self._distrusted_until_ms[id] = steady_ms() + _DISTRUST_MS
-                peer = Peer(broker, self._on_death)
+                peer = Peer(broker, self._on_death, self._security, self._find_cut)
                 self._peers[id] = (peer, self._tasks.start(peer.watch()))
 
     def is_just_lost(self, broker: Registration, within_ms: int) -> bool:

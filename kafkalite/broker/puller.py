@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import logging
+from typing import TYPE_CHECKING
 
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition, Watcher
@@ -15,13 +16,19 @@ from kafkalite.rpc.retry import retry
 from kafkalite.rpc.stream import PEER_REPLICATE, Stream
 from kafkalite.rules.divergence import offset_to_keep
 
+if TYPE_CHECKING:
+    from kafkalite.rpc.security import Security
+
 logger = logging.getLogger(__name__)
 
 _WINDOW = 2  # replies with records that may be on their way; beyond it, the leader's batches pile into one
 
 
 class Puller:
-    def __init__(self, me: ReplicaHello, leader: Registration, faults: Faults) -> None:
+    def __init__(
+        self, me: ReplicaHello, leader: Registration, faults: Faults, security: "Security | None"
+    ) -> None:
+        self._security = security
         self.leader = leader
         self._me = me
         self._faults = faults
@@ -67,7 +74,7 @@ class Puller:
 
     async def _pull(self) -> None:
         """Raises if it cannot connect, and returns when a stream that it had breaks."""
-        async with dial(self.leader.peer_endpoint.address, PEER_REPLICATE) as (stream, hello):
+        async with dial(self.leader.peer_endpoint.address, PEER_REPLICATE, self._security) as (stream, hello):
             if hello.incarnation != self.leader.incarnation:
                 raise UnavailableError("Another process has the leader's address")
             stream.send(0, self._me)

@@ -11,7 +11,7 @@ from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import StartError, UnavailableError
 from kafkalite.random_id import random_id
-from kafkalite.rpc.connection import dial
+from kafkalite.rpc.connection import dial, peer_security
 from kafkalite.rpc.stream import PEER_CONTROL
 from kafkalite_zk.session import Check, Conflict, Create, Delete, Node, Operation, Session, Set
 
@@ -33,6 +33,8 @@ class Registrar:
     async def register(self) -> None:
         """One attempt, after which the caller reads what stands. Conflict if it should simply try again."""
         await self._join_cluster()
+        if self._config.zookeeper_credentials_file:
+            await self._session.protect(nodes.ROOTS)  # they may be older than the credentials
         id = self._config.broker_id
         paths = [f"{folder}/{id}" for folder in (nodes.GUARDS, nodes.DIRECTORIES, nodes.BROKER_IDS)]
         guard_path, directory_path, path = paths
@@ -81,7 +83,7 @@ class Registrar:
             return
         answered = None
         with contextlib.suppress(UnavailableError):
-            async with dial(endpoint.address, PEER_CONTROL) as (_, hello):
+            async with dial(endpoint.address, PEER_CONTROL, peer_security(self._config)) as (_, hello):
                 answered = hello.incarnation
         if answered != other.incarnation:
             # Another process has its address, or this one has the lock that it held.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.feed import Feed
-from kafkalite.broker.partition import Partition, Surroundings
+from kafkalite.broker.partition import Partition, Surroundings, offline_error
 from kafkalite.broker.puller import Puller
 from kafkalite.broker.syncer import Syncer
 from kafkalite.broker.tasks import Tasks
@@ -17,6 +17,7 @@ from kafkalite.model.control import ClusterUpdate, PartitionState, Topic
 from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.replication import ReplicaHello
+from kafkalite.rpc.connection import peer_security
 from kafkalite.rules.election import min_isr
 from kafkalite.rules.leader import Leader
 
@@ -28,6 +29,7 @@ class Replicas:
         self, config: BrokerConfig, directory: LogDirectory, view: View, tasks: Tasks, faults: Faults
     ) -> None:
         self.partitions: dict[TopicPartition, Partition] = {}
+        self.unopened: dict[TopicPartition, str] = {}  # why the disk would not give their logs
         self.broker_epoch: int | None = None  # roles are held under it, and end with it
         self.feeds: set[Feed] = set()
         self.on_leadership: list[Callable[[Partition], None]] = []  # when one begins and when it ends
@@ -62,6 +64,8 @@ class Replicas:
             raise error_for(code, f"{id} is in leader epoch {state.leader_epoch}, not {leader_epoch}")
         if partition and partition.problem:
             raise partition.offline_error()
+        if id in self.unopened:
+            raise offline_error(id, self.unopened[id])
         raise error_for(
             ErrorCode.NOT_LEADER_OR_FOLLOWER, f"Broker {self._config.broker_id} does not lead {id}"
         )
@@ -76,6 +80,8 @@ class Replicas:
         """Follows the view, which has just taken the same update."""
         for partition in [each for each in self.partitions.values() if each.id.topic in gone] if gone else ():
             self._forget(partition)
+        for id in [each for each in self.unopened if each.topic in gone]:
+            self._forget_unopened(id)
         if update.full or update.deleted_topic_ids:
             self._delete_unwanted(update)
         for topic in update.topics:
@@ -87,8 +93,15 @@ class Replicas:
         if update.full:
             self.has_reports.set()
 
-    def recover(self, partition: Partition) -> None:
-        """Lets a replica whose disk failed it try again, once nothing counts on it."""
+    def recover(self) -> None:
+        """Lets each replica whose disk failed it try again."""
+        for partition in [each for each in self.partitions.values() if each.failure]:
+            self._reopen(partition)
+        for id in list(self.unopened) if self.broker_epoch is not None else ():
+            self._apply_state(self._view.topic(id.topic), self._view.state(id))
+
+    def _reopen(self, partition: Partition) -> None:
+        """Only once nothing counts on it."""
         if self.broker_epoch is not None and self._config.broker_id not in partition.state.isr:
             try:
                 with partition.touching_disk():
@@ -109,11 +122,21 @@ class Replicas:
         if self._config.broker_id not in state.replicas:
             if partition:
                 self._forget(partition)
+            if partition or id in self.unopened:
+                self._forget_unopened(id)
                 self._delete(id)
             return
         config = self._view.configs[topic.name]
         if partition is None:
-            log = self._directory.open_log(id, topic.id, config)
+            try:
+                log = self._directory.open_log(id, topic.id, config)
+            except OSError as error:
+                if id not in self.unopened:
+                    logger.error("%s is offline: %s", id, error)
+                    self.has_reports.set()
+                self.unopened[id] = str(error)
+                return
+            self._forget_unopened(id)
             high_watermark = self._high_watermarks.pop((topic.id, state.index), 0)
             partition = self.partitions[id] = Partition(
                 id, topic.id, state, log, high_watermark, self._around
@@ -184,7 +207,8 @@ class Replicas:
         assert self.broker_epoch is not None
         leader = self._view.brokers[leader_id]
         if leader.epoch not in self._pullers:
-            puller = Puller(ReplicaHello(self._config.broker_id, self.broker_epoch), leader, self._faults)
+            me = ReplicaHello(self._config.broker_id, self.broker_epoch)
+            puller = Puller(me, leader, self._faults, peer_security(self._config))
             self._pullers[leader.epoch] = (puller, self._tasks.start(puller.run()))
         puller, _ = self._pullers[leader.epoch]
         if self._following.get(partition) != (puller, partition.state.leader_epoch):
@@ -210,6 +234,10 @@ class Replicas:
         self._end_role(partition)
         del self.partitions[partition.id]
         if partition.problem:
+            self.has_reports.set()
+
+    def _forget_unopened(self, id: TopicPartition) -> None:
+        if self.unopened.pop(id, None) is not None:
             self.has_reports.set()
 
     def _delete_unwanted(self, update: ClusterUpdate) -> None:

@@ -20,12 +20,12 @@ async def report_forever(replicas: Replicas, membership: Membership) -> None:
         if replicas.broker_epoch is None:
             return
         offline = [partition for partition in replicas.partitions.values() if partition.problem]
-        if offline or had_offline:
+        if offline or replicas.unopened or had_offline:
             had_offline = True
-            failed = tuple(partition.id for partition in offline if partition.failure)
+            failed = (*replicas.unopened, *(partition.id for partition in offline if partition.failure))
             damaged = tuple(partition.id for partition in offline if partition.log.damage)
             await membership.ask_controller(OfflineReplicasRequest(replicas.broker_epoch, failed, damaged))
-            had_offline = bool(offline)
+            had_offline = bool(failed or damaged)
         if proposals := _proposals(replicas):
             await membership.ask_controller(AlterIsrRequest(proposals))
 

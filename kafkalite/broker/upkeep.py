@@ -24,12 +24,13 @@ class Upkeep:
         self._directory = directory
         self._replicas = replicas
         self._saved: dict[tuple[str, int], int] = {}
+        self._cleaning = asyncio.Lock()
 
     def start(self, tasks: Tasks) -> None:
         for chore in (
             self._tick_leaders,
-            self._apply_retention,
-            self._compact,
+            self._retain_forever,
+            self._compact_forever,
             self._checkpoint,
             self._purge,
         ):
@@ -49,6 +50,25 @@ class Upkeep:
             except OSError as error:
                 logger.warning("Could not save the high watermarks: %s", error)
 
+    async def apply_retention(self, topic: str | None = None) -> None:
+        for partition in self._in_use(topic):
+            log, start_offset = partition.log, partition.log.start_offset
+            with contextlib.suppress(UnavailableError), partition.touching_disk():
+                log.apply_retention(
+                    partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
+                )
+            if log.start_offset > start_offset:
+                notify(partition.on_commit)
+            await asyncio.sleep(0)
+
+    async def compact(self, topic: str | None = None, *, force: bool = False) -> None:
+        """`force` takes in the active segment too, and does not wait for the dirty ratio."""
+        async with self._cleaning:
+            for partition in self._in_use(topic):
+                if partition.log.config.compacts:
+                    with contextlib.suppress(UnavailableError), partition.touching_disk():
+                        await _clean(partition, force)
+
     async def _tick_leaders(self) -> None:
         """Only leaders that wait for something are visited, so an idle partition costs nothing."""
         replicas = self._replicas
@@ -63,33 +83,21 @@ class Upkeep:
             if not replicas.ticking:
                 replicas.has_ticking.clear()
 
-    async def _apply_retention(self) -> None:
+    async def _retain_forever(self) -> None:
         while True:
             await asyncio.sleep(self._config.log_retention_check_interval_ms / 1000)
-            for partition in self._in_use():
-                log, start_offset = partition.log, partition.log.start_offset
-                with contextlib.suppress(UnavailableError), partition.touching_disk():
-                    log.apply_retention(
-                        partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
-                    )
-                if log.start_offset > start_offset:
-                    notify(partition.on_commit)
-                await asyncio.sleep(0)
+            await self.apply_retention()
 
-    async def _compact(self) -> None:
+    async def _compact_forever(self) -> None:
         while True:
             await asyncio.sleep(self._config.log_cleaner_backoff_ms / 1000)
-            for partition in self._in_use():
-                if partition.log.config.compacts:
-                    with contextlib.suppress(UnavailableError), partition.touching_disk():
-                        await _clean(partition)
+            await self.compact()
 
     async def _checkpoint(self) -> None:
         while True:
             await asyncio.sleep(_CHECKPOINT_INTERVAL_S)
             await self.save_high_watermarks()
-            for partition in [each for each in self._replicas.partitions.values() if each.failure]:
-                self._replicas.recover(partition)
+            self._replicas.recover()
 
     async def _purge(self) -> None:
         while True:
@@ -100,24 +108,28 @@ class Upkeep:
                 logger.warning("Could not free the space of deleted partitions: %s", error)
             await self._replicas.has_deletions.wait()
 
-    def _in_use(self) -> Iterator[Partition]:
+    def _in_use(self, topic: str | None) -> Iterator[Partition]:
         """Each is checked as its turn comes, because the caller awaits between them."""
         partitions = self._replicas.partitions
         for partition in list(partitions.values()):
             if (
                 partition.log.end_offset
+                and topic in (None, partition.id.topic)
                 and not partition.problem
                 and partitions.get(partition.id) is partition
             ):
                 yield partition
 
 
-async def _clean(partition: Partition) -> None:
+async def _clean(partition: Partition, force: bool) -> None:
+    if force and partition.log.state.segments[-1].size_bytes:
+        partition.log.roll()
     cleaning = plan_cleaning(
         partition.log,
         high_watermark=partition.high_watermark,
         replicated_offset=partition.replicated_offset,
         now_ms=wall_ms(),
+        force=force,
     )
     if cleaning:
         try:

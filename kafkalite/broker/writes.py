@@ -59,6 +59,11 @@ class Writes:
         deletions = (self._delete_before(each, request.timeout_ms) for each in request.partitions)
         return FoundOffsets(tuple(await asyncio.gather(*deletions)))
 
+    def on_refusal(self, batch: ProduceBatch) -> None:
+        """Its producer will send it again, and the next must not overtake it."""
+        if len(batch.records) >= HEADER.size:
+            self._refused.on_refusal(batch.partition, read_header(batch.records))
+
     async def _append_confirmed(
         self, request: ProduceRequest, transactional_id: str
     ) -> list[asyncio.Future[Appended]]:
@@ -127,8 +132,8 @@ class Writes:
             self._refused.admit(batch.partition, header, known=header.producer_id in producers)
             return partition.append(records, header, acks)
         except KafkaliteError as error:
-            if isinstance(error, UnavailableError | UnknownTopicError) and len(batch.records) >= HEADER.size:
-                self._refused.on_refusal(batch.partition, read_header(batch.records))
+            if isinstance(error, UnavailableError | UnknownTopicError):
+                self.on_refusal(batch)
             return refused(error)
 
     async def _delete_before(self, target: PartitionOffset, timeout_ms: int) -> FoundOffset:

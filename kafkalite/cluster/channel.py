@@ -1,7 +1,9 @@
 """The launcher's private line to one of its processes: a socket pair, with no name for others to open."""
 
+import contextlib
 import itertools
 import threading
+from collections.abc import Coroutine, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
@@ -10,40 +12,83 @@ from kafkalite.model.errors import KafkaliteError, TimedOutError, UnavailableErr
 
 
 class Channel:
+    """Any thread may use it."""
+
     def __init__(self, connection: Connection, name: str) -> None:
-        self.connection = connection
+        self._connection = connection
         self._name = name
         self._ids = itertools.count()
-        self._lock = threading.RLock()
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self._announced: list[object] = []
 
     def call(
         self, method: str, *arguments: object, timeout_s: float = 10, descriptor: int | None = None
     ) -> Any:
         """Calls a method of the object that `answer` serves at the other end."""
-        with self._lock:
-            call_id = next(self._ids)
+        if self._receiving.acquire(timeout=timeout_s):
             try:
-                self.connection.send((call_id, method, arguments))
-                if descriptor is not None:
-                    send_handle(self.connection, descriptor, 0)
-                while self.connection.poll(timeout_s):
-                    answered_id, result = self.connection.recv()
-                    if answered_id == call_id:  # else it is for a call that timed out
+                call_id = self.tell(method, *arguments, descriptor=descriptor)
+                for answered_id, result in self._answers(timeout_s):
+                    if answered_id == call_id:  # else nobody waits for it any more
                         if isinstance(result, KafkaliteError):
                             raise result
                         return result
-            except KafkaliteError:
-                raise
-            except (EOFError, OSError):
-                raise UnavailableError(f"{self._name} is not running") from None
+            finally:
+                self._receiving.release()
         raise TimedOutError(f"{self._name} did not answer within {timeout_s:g} s")
 
+    def tell(self, method: str, *arguments: object, descriptor: int | None = None) -> int:
+        """Does not wait for the answer."""
+        with self._sending, self._while_running():
+            self._connection.send((call_id := next(self._ids), method, arguments))
+            if descriptor is not None:
+                send_handle(self._connection, descriptor, 0)
+        return call_id
 
-def answer(connection: Connection, served: object) -> None:
-    """Answers one call. EOFError or OSError if the launcher has gone."""
+    def announcements(self) -> list[object]:
+        """What the other end has said unasked."""
+        with self._receiving:
+            for _ in self._answers(0):
+                if self._announced:
+                    break
+        return self._announced
+
+    def close(self) -> None:
+        with self._sending, self._receiving:
+            self._connection.close()
+
+    def _answers(self, timeout_s: float) -> Iterator[tuple[int | None, Any]]:
+        with self._while_running():
+            while self._connection.poll(timeout_s):
+                call_id, result = self._connection.recv()
+                if call_id is None:
+                    self._announced.append(result)
+                yield call_id, result
+
+    @contextlib.contextmanager
+    def _while_running(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            raise UnavailableError(f"{self._name} is not running") from None
+
+
+def answer(connection: Connection, served: object) -> Coroutine[None, None, None] | None:
+    """Answers one call, or returns the work that will. EOFError or OSError if the launcher has gone."""
     call_id, method, arguments = connection.recv()
     try:
         result = getattr(served, method)(*arguments)
+    except KafkaliteError as error:
+        result = error
+    if isinstance(result, Coroutine):
+        return _answer_later(connection, call_id, result)
+    connection.send((call_id, result))
+    return None
+
+
+async def _answer_later(connection: Connection, call_id: int, work: Coroutine[Any, Any, object]) -> None:
+    try:
+        result = await work
     except KafkaliteError as error:
         result = error
     connection.send((call_id, result))

@@ -1,32 +1,54 @@
 """A broker of a local cluster, with the controls that its launcher can work."""
 
 import asyncio
-import itertools
+import functools
 import os
-import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
+from typing import TypeVar
 
 import uvloop
 
+from kafkalite.broker import nodes
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.faults import ArmedFault
+from kafkalite.broker.tasks import Tasks
 from kafkalite.cluster.channel import answer
+from kafkalite.cluster.disk_faults import DiskFaults
+from kafkalite.cluster.tally import Tally
+from kafkalite.model import data
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.faults import Fault
+from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.model.faults import DISK, Fault
 from kafkalite.model.ids import TopicPartition
+from kafkalite.model.request import Request
 from kafkalite.process import prepare_process
+from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
 from kafkalite.server import Server
+from kafkalite_zk.session import Disconnected
+
+R = TypeVar("R")
+
+_LOOK_AHEAD_BYTES = 64 << 10
 
 
 class Controls:
-    def __init__(self, server: Server, broker: Broker) -> None:
+    def __init__(self, server: Server, tally: Tally) -> None:
+        self.serving: Broker | None = None
         self._server = server
-        self._broker = broker
-        self._faults: list[ArmedFault] = []
+        self._tally = tally
+        self._armed: dict[int, list[ArmedFault]] = {}
+        self._disk = DiskFaults(server.faults, server.config.log_dirs)
+
+    @property
+    def _broker(self) -> Broker:
+        if self.serving is None:
+            raise UnavailableError(f"Broker {self._server.config.broker_id} is still starting")
+        return self.serving
+
+    # How things stand
 
     def incarnation(self) -> str:
         return self._broker.membership.incarnation
@@ -46,23 +68,92 @@ class Controls:
         replica = self._broker.replicas.partitions.get(partition)
         return self._broker.view.state(partition).leader_epoch, bool(replica and replica.leader)
 
+    async def epochs(self) -> dict[int, int]:
+        """Of the brokers that it knows. ZooKeeper must confirm its own, which may have ended unnoticed."""
+        broker, id = self._broker, self._server.config.broker_id
+        try:
+            [node] = await broker.membership.session.read([f"{nodes.BROKER_IDS}/{id}"])
+        except Disconnected:
+            raise UnavailableError(f"Broker {id} has no connection to ZooKeeper") from None
+        if node is None or node.created != broker.replicas.broker_epoch:
+            raise UnavailableError(f"Broker {id} has yet to be given its roles again")
+        return broker.view.broker_epochs
+
+    def check_is_in_sync(self, topic: str | None) -> None:
+        view, replicas = self._broker.view, self._broker.replicas
+        replicas.recover()
+        for each in [view.topic(topic)] if topic else view.topics.values():
+            for state in each.partitions:
+                id = TopicPartition(each.name, state.index)
+                if state.leader is None:
+                    raise UnavailableError(f"{id} has no leader, since no live replica is sure to be whole")
+                if state.isr != {replica: view.broker_epochs.get(replica) for replica in state.replicas}:
+                    raise UnavailableError(f"{id} has {sorted(state.isr)} of {list(state.replicas)} in sync")
+                if id in replicas.unopened or (id in replicas.partitions and replicas.partitions[id].problem):
+                    raise UnavailableError(f"A replica of {id} is offline")
+
+    async def has_unread(self, partition: TopicPartition, offset: int) -> bool:
+        """For a read_committed consumer, who need not commit past markers and aborted records."""
+        offset = max(offset, self._broker.replicas.leading(partition)[0].log.start_offset)
+        while True:
+            position = data.FetchPosition(partition, offset, _LOOK_AHEAD_BYTES)
+            request = data.FetchRequest((position,), 0, _LOOK_AHEAD_BYTES, read_committed=True)
+            [found] = (await self.ask(request)).partitions
+            if found.next_offset is None:
+                return bool(found.error) or found.high_watermark is None
+            for header, _ in batches(found.records):
+                is_aborted = header.attributes & TRANSACTIONAL and any(
+                    each.producer_id == header.producer_id
+                    and each.first_offset <= header.base_offset < each.marker_offset
+                    for each in found.aborted
+                )
+                if not (header.attributes & CONTROL or is_aborted):
+                    return True
+            offset = found.next_offset
+
+    # Work on demand
+
+    async def ask(self, request: Request[R]) -> R:
+        return await self._broker.handle_launcher(request)
+
+    def force_rebalance(self, group_id: str) -> None:
+        self._broker.groups.force_rebalance(group_id)
+
+    async def run_retention(self, topic: str) -> None:
+        self._broker.view.topic(topic)
+        await self._broker.upkeep.apply_retention(topic)
+
+    async def run_compaction(self, topic: str) -> None:
+        view = self._broker.view
+        if not view.configs[view.topic(topic).name].compacts:
+            raise InvalidRequestError(f"The cleanup.policy of {topic!r} lacks 'compact'")
+        await self._broker.upkeep.compact(topic, force=True)
+
     def stop(self, hand_over: bool) -> None:
         self._server.hand_over = hand_over
         self._server.stop()
 
-    def inject(self, fault: Fault) -> int:
-        self._faults.append(ArmedFault(fault))
-        self._broker.faults.armed = [*self._broker.faults.armed, self._faults[-1]]
-        return len(self._faults) - 1
+    # Faults
 
-    def fired(self, number: int) -> int:
-        return self._faults[number].fired
+    def inject(self, number: int, faults: Sequence[Fault]) -> None:
+        self._armed[number] = [
+            ArmedFault(fault, functools.partial(self._tally.add, number, fault.times)) for fault in faults
+        ]
+        for armed in self._armed[number]:
+            self._server.faults.arm(armed)
+        if self.serving:
+            self.hook_disk()
 
-    def lift(self, number: int) -> int:
-        armed = self._faults[number]
-        armed.lifted.set()
-        self._broker.faults.armed = [each for each in self._broker.faults.armed if each is not armed]
-        return armed.fired
+    def hook_disk(self) -> None:
+        """Not while it starts: that would only keep it from starting."""
+        if any(armed.fault.point == DISK for armed in self._server.faults.armed):
+            self._disk.hook()
+
+    def lift(self, number: int) -> None:
+        for armed in self._armed.pop(number, ()):
+            self._server.faults.lift(armed)
+            if armed.fault.point == DISK and self.serving:
+                self.serving.replicas.recover()
 
     def expire_session(self) -> None:
         threading.Thread(target=self._broker.membership.session.abandon).start()
@@ -71,17 +162,10 @@ class Controls:
         asyncio.get_running_loop().call_soon(time.sleep, seconds)
 
     def crash_before_file_change(self, number: int, folder: str) -> None:
-        changes = itertools.count(1)
+        self._disk.crash_before_change(number, folder)
 
-        def audit(event: str, arguments: tuple[object, ...]) -> None:
-            if (
-                event in ("os.rename", "os.remove")
-                and folder in str(arguments[0])
-                and next(changes) == number
-            ):
-                os._exit(1)
-
-        sys.addaudithook(audit)
+    def cancel_crash(self) -> None:
+        self._disk.cancel_crash()
 
     def cut_power(self) -> None:
         for partition in self._broker.replicas.partitions.values():
@@ -89,21 +173,29 @@ class Controls:
         os._exit(1)
 
 
-def run_broker(properties: Mapping[str, str], launcher: Connection) -> None:
-    """Its first message to the launcher is None once it serves, or the error that kept it from starting."""
+def run_broker(
+    properties: Mapping[str, str], launcher: Connection, tally: Tally, faults: Mapping[int, Sequence[Fault]]
+) -> None:
+    """It announces None to the launcher once it serves, or the error that kept it from starting."""
+    tasks = Tasks()
 
     def take_call(controls: Controls) -> None:
         try:
-            answer(launcher, controls)
+            if work := answer(launcher, controls):
+                tasks.start(work)
         except (EOFError, OSError):
             os._exit(1)
 
     async def serve() -> None:
         server = Server(BrokerConfig.parse(properties))
+        controls = Controls(server, tally)
+        for number, standing in faults.items():
+            controls.inject(number, standing)
+        asyncio.get_running_loop().add_reader(launcher.fileno(), take_call, controls)
         try:
-            async with server.running() as broker:
+            async with server.running() as controls.serving:
+                controls.hook_disk()
                 launcher.send((None, None))
-                asyncio.get_running_loop().add_reader(launcher.fileno(), take_call, Controls(server, broker))
                 await server.ended()
         except KafkaliteError as error:
             launcher.send((None, error))

@@ -8,25 +8,30 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from kafkalite.cluster.channel import Channel
-from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper, wait_for
+from kafkalite.cluster.disruptions import Disruptions
+from kafkalite.cluster.injection import Injector
+from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
+from kafkalite.cluster.tally import Tally
+from kafkalite.cluster.waiting import wait_for
 from kafkalite.model.broker_config import BrokerConfig, ensemble
 from kafkalite.model.errors import (
     ConfigError,
-    InvalidRequestError,
     StartError,
     TimedOutError,
     UnavailableError,
-    UnknownTopicError,
 )
-from kafkalite.model.ids import TopicPartition
 from kafkalite.model.settings import parse_value, to_text
 from kafkalite_zk.local import NotInstalled, server_command
+
+if TYPE_CHECKING:
+    from kafkalite.cluster.security import Access, Secrets
+    from kafkalite.rpc.security import Security
 
 HOST = "127.0.0.1"
 MAX_BROKERS = 64
@@ -42,11 +47,13 @@ LOCAL_DEFAULTS = {
 _CHOSEN_BY_THE_CLUSTER = {"broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect", "listeners"}
 
 
-class Cluster:
+class Cluster(Disruptions):
     """A running cluster. It is ready when the constructor returns, and no process of it outlives this one.
 
     Without `data_dir` it is deleted when it closes, and so does not sync. `config` has broker settings.
     With `kafka_port` or `grpc_port`, broker N listens on that port plus N; otherwise on free ones.
+    `broker_config` gives the settings of the broker with an id, such as its `advertised.listeners`. Its
+    `listeners` are added to the two on `host`.
     """
 
     def __init__(
@@ -58,21 +65,33 @@ class Cluster:
         config: Mapping[str, object] | None = None,
         kafka_port: int | None = None,
         grpc_port: int | None = None,
+        host: str = HOST,
+        broker_config: Callable[[int], Mapping[str, object]] = lambda id: {},
+        security: str | None = None,
+        users: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(brokers, int) or not 1 <= brokers <= MAX_BROKERS:
             raise ConfigError(f"brokers must be from 1 to {MAX_BROKERS}, not {brokers!r}")
         self.brokers: list[LocalBroker] = []
         self.local_zookeeper: LocalZooKeeper | None = None
+        self.is_closed = False
         self._is_temporary = data_dir is None
+        self._host, self._first_ports, self._broker_config = host, (kafka_port, grpc_port), broker_config
+        self._secrets: Secrets | None = None
         self._properties = _shared_properties(brokers, config or {}, sync=not self._is_temporary)
         self._resources = contextlib.ExitStack()
         try:
             self.data_dir = self._claim_directory(data_dir, brokers)
+            if security is not None or users is not None:
+                self._make_secrets(security or "SASL_SSL", users)
             self._start_supervisor()
             self.zookeeper = self._join_zookeeper(zookeeper) if zookeeper else self._start_zookeeper()
-            for id in range(brokers):
-                self._add_broker(id, kafka_port and kafka_port + id, grpc_port and grpc_port + id)
-            self._start_brokers()
+            self._start_brokers([self._add_broker() for _ in range(brokers)])
+            self._await_introductions(self.brokers, *self.brokers)
+            if self.local_zookeeper and self._zookeeper_credentials:
+                from kafkalite.cluster.ensemble import close_root
+
+                close_root(self.zookeeper, self._zookeeper_credentials)
         except BaseException:
             self._resources.close()
             raise
@@ -87,31 +106,44 @@ class Cluster:
         """For Producer, Consumer, Admin, Spark and other gRPC clients."""
         return ",".join(broker.grpc_address for broker in self.brokers)
 
-    def broker(self, id: int) -> LocalBroker:
-        if id not in range(len(self.brokers)):
-            raise InvalidRequestError(f"There is no broker {id!r}: the ids are 0 to {len(self.brokers) - 1}")
-        return self.brokers[id]
+    def access(self, user: str | None = None) -> "Access":
+        """Ready settings for each kind of client, as the first user unless one is named."""
+        from kafkalite.cluster.security import Access
 
-    def controller(self, timeout: float = 30) -> int:
-        """Waits for a live one."""
+        if self._secrets:
+            return self._secrets.access(self.bootstrap_servers, self.grpc_servers, user)
+        return Access(self.bootstrap_servers, self.grpc_servers)
 
-        def find() -> int | None:
-            epochs = {
-                id: epoch for id, epoch in self._ask_each("controller_epoch").items() if epoch is not None
-            }
-            return max(epochs, key=epochs.__getitem__, default=None)
+    @property
+    def security(self) -> "Security":
+        """For Producer, Consumer and Admin."""
+        return self.access().security
 
-        return wait_for(find, timeout, "a live controller")
+    def add_broker(self) -> LocalBroker:
+        """Returns when it serves. It holds nothing until a new topic or a reassignment names it."""
+        if len(self.brokers) == MAX_BROKERS:
+            raise ConfigError(f"A local cluster has at most {MAX_BROKERS} brokers")
+        broker = self._add_broker()
+        broker.start()
+        self._await_introductions(
+            [each for each in self._answering() if each.is_running and not self.faults], broker
+        )
+        return broker
 
-    def leader(self, topic: str, partition: int, timeout: float = 30) -> int:
-        """Waits for a live one."""
-
-        def find() -> int | None:
-            answers = self._ask_each("leader_epoch", TopicPartition(topic, partition))
-            latest = max(answers, key=answers.__getitem__, default=None)
-            return latest if latest is not None and answers[latest][1] else None
-
-        return wait_for(find, timeout, f"a live leader of {topic}-{partition}")
+    def heal(self, timeout: float = 60) -> None:
+        """Lifts every fault, resumes and starts every process, and waits for full ISRs."""
+        if self.is_closed:
+            raise UnavailableError("The cluster is closed")
+        for fault in self.faults:
+            fault.lift()
+        if self.local_zookeeper:
+            self.local_zookeeper.resume()
+            self.local_zookeeper.start()
+        for broker in self.brokers:
+            broker.resume()
+            broker.tell("cancel_crash")
+        self._start_brokers([broker for broker in self.brokers if not broker.is_running])
+        self.wait_for_full_isr(timeout=timeout)
 
     def pids(self) -> list[int]:
         """Every process of the cluster that is running."""
@@ -119,6 +151,7 @@ class Cluster:
         return [self._supervisor_pid, *(each.pid for each in processes)]
 
     def close(self) -> None:
+        self.is_closed = True
         with self._resources:
             if not self._is_temporary:
                 with contextlib.suppress(UnavailableError):
@@ -156,14 +189,34 @@ class Cluster:
             raise ConfigError(f"{directory} holds a cluster of more than {brokers} brokers")
         return directory
 
+    def _make_secrets(self, security: str, users: Mapping[str, str] | None) -> None:
+        from kafkalite.cluster.security import Secrets
+
+        self._secrets = Secrets(self.data_dir / "security", security, users, self._properties)
+        self._properties |= self._secrets.properties
+
+    @property
+    def _zookeeper_credentials(self) -> str | None:
+        return self._secrets.zookeeper_credentials if self._secrets else None
+
     def _start_supervisor(self) -> None:
+        tally = Tally(self._resources.enter_context(tempfile.TemporaryFile(dir=self.data_dir)).fileno())  # noqa: SIM115
+        self._injector = Injector(tally)
+        self._resources.callback(self._injector.close)
         ours, theirs = Pipe()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kafkalite.cluster.supervisor", str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "kafkalite.cluster.supervisor",
+                    str(theirs.fileno()),
+                    str(tally.descriptor),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), self._lock.fileno()],
+                pass_fds=[theirs.fileno(), self._lock.fileno(), tally.descriptor],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 start_new_session=True,  # Ctrl-C is for the launcher, which then stops the rest in order
             )
@@ -177,7 +230,7 @@ class Cluster:
         self._resources.callback(end)
 
     def _start_zookeeper(self) -> str:
-        directory, port = self.data_dir / "zookeeper", self._reserve_port(None)
+        directory, port = self.data_dir / "zookeeper", self._reserve_port(HOST, None)
         try:
             command = server_command(directory, port, sync=not self._is_temporary)
         except NotInstalled as error:
@@ -185,7 +238,7 @@ class Cluster:
         self.local_zookeeper = LocalZooKeeper(self._supervisor, command, directory)
         self.local_zookeeper.start()
         if self._is_temporary:
-            self._supervisor.call("delete_at_exit", self.data_dir, None)
+            self._supervisor.call("delete_at_exit", self.data_dir, None, None)
         return f"{HOST}:{port}"
 
     def _join_zookeeper(self, connect: str) -> str:
@@ -195,34 +248,52 @@ class Cluster:
         if not any(self.data_dir.glob("broker-*")):
             check_is_vacant(connect)
         if self._is_temporary:
-            self._supervisor.call("delete_at_exit", self.data_dir, connect)
+            self._supervisor.call("delete_at_exit", self.data_dir, connect, self._zookeeper_credentials)
         return connect
 
-    def _reserve_port(self, port: int | None) -> int:
+    def _reserve_port(self, host: str, port: int | None) -> int:
         """A bound socket that never listens keeps the port from others, even while its broker is dead."""
         holder = self._resources.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            holder.bind((HOST if sys.platform == "linux" else "", port or 0))  # BSD shares only the wildcard
+            holder.bind((host if sys.platform == "linux" else "", port or 0))  # BSD shares only the wildcard
         except (OSError, OverflowError) as error:
-            raise StartError(f"Cannot listen on {HOST}:{port}: {error.args[-1]}") from None
+            raise StartError(f"Cannot listen on {host}:{port}: {error.args[-1]}") from None
         return int(holder.getsockname()[1])
 
-    def _add_broker(self, id: int, kafka_port: int | None, grpc_port: int | None) -> None:
-        kafka, grpc = (f"{HOST}:{self._reserve_port(port)}" for port in (kafka_port, grpc_port))
-        properties = self._properties | {
-            "broker.id": str(id),
-            "log.dirs": str(self.data_dir / f"broker-{id}"),
-            "zookeeper.connect": self.zookeeper,
-            "listeners": f"PLAINTEXT://{kafka},GRPC://{grpc}",
-        }
-        self.brokers.append(LocalBroker(self._supervisor, properties, kafka, grpc))
-        self._resources.callback(self.brokers[-1].close)
+    def _add_broker(self) -> LocalBroker:
+        id, host = len(self.brokers), self._host
+        own = {name: to_text(value) for name, value in self._broker_config(id).items()}
+        _refuse_chosen(own.keys() - {"listeners"})
+        kafka_port, grpc_port = (
+            self._reserve_port(host, first and first + id) for first in self._first_ports
+        )
+        secrets = self._secrets
+        kafka, grpc = (secrets.kafka_protocol, secrets.grpc_protocol) if secrets else ("PLAINTEXT", "GRPC")
+        listeners = [f"{kafka}://{host}:{kafka_port}", f"{grpc}://{host}:{grpc_port}", own.get("listeners")]
+        properties = (
+            self._properties
+            | own
+            | {
+                "broker.id": str(id),
+                "log.dirs": str(self.data_dir / f"broker-{id}"),
+                "zookeeper.connect": self.zookeeper,
+                "listeners": ",".join(filter(None, listeners)),
+            }
+        )
+        BrokerConfig.parse(properties)
+        near = HOST if host == "0.0.0.0" else host
+        broker = LocalBroker(
+            self._supervisor, self._injector, properties, f"{near}:{kafka_port}", f"{near}:{grpc_port}"
+        )
+        self._resources.callback(broker.close)
+        self.brokers.append(broker)
+        return broker
 
-    def _start_brokers(self) -> None:
-        for broker in self.brokers:
+    def _start_brokers(self, brokers: list[LocalBroker]) -> None:
+        for broker in brokers:
             broker.launch()
-        starting = set(self.brokers)
+        starting = set(brokers)
 
         def all_serve() -> bool | None:
             if self.local_zookeeper:
@@ -231,39 +302,32 @@ class Cluster:
             return None if starting else True
 
         wait_for(all_serve, START_TIMEOUT_S, "the brokers to start")
-        incarnations = {broker.call("incarnation") for broker in self.brokers}
+
+    def _await_introductions(self, hearers: list[LocalBroker], *newcomers: LocalBroker) -> None:
+        incarnations = {broker.call("incarnation") for broker in newcomers}
         wait_for(
-            lambda: all(broker.call("knows", incarnations) for broker in self.brokers) or None,
+            lambda: all(broker.call("knows", incarnations) for broker in hearers) or None,
             START_TIMEOUT_S,
             "the brokers to learn of each other",
         )
 
     def _stop_brokers(self) -> None:
         """All at once and with no handing over, since none will be left to take anything."""
+        for fault in self.faults:
+            fault.lift()
         for broker in self.brokers:
             broker.resume()
         for id in self._ask_each("stop", False):
             self.brokers[id].await_exit()
 
-    def _ask_each(self, method: str, *arguments: object) -> dict[int, Any]:
-        """The answers of the brokers that give one. An error is raised only if none does."""
-        answers, refusal = {}, None
-        for broker in self.brokers:
-            if not broker.is_paused:
-                try:
-                    answers[broker.id] = broker.call(method, *arguments, timeout_s=1)
-                except (UnavailableError, TimedOutError):
-                    continue
-                except UnknownTopicError as error:
-                    refusal = error
-        if refusal and not answers:
-            raise refusal
-        return answers
+
+def _refuse_chosen(names: set[str]) -> None:
+    for name in names & _CHOSEN_BY_THE_CLUSTER:
+        raise ConfigError(f"A local cluster chooses {name} itself")
 
 
 def _shared_properties(brokers: int, config: Mapping[str, object], *, sync: bool) -> dict[str, str]:
-    for name in config.keys() & _CHOSEN_BY_THE_CLUSTER:
-        raise ConfigError(f"A local cluster chooses {name} itself")
+    _refuse_chosen(set(config))
     properties = (
         LOCAL_DEFAULTS
         | {"cluster.size": str(brokers), "log.flush.before.ack": to_text(sync)}

@@ -5,46 +5,55 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kazoo.client import KazooClient
+from kazoo.exceptions import NoAuthError
 from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.security import CREATOR_ALL_ACL
 
+from kafkalite.broker.nodes import ROOTS
 from kafkalite.model.errors import StartError
 
-_OURS = (
-    "/brokers",
-    "/cluster",
-    "/config",
-    "/admin",
-    "/controller",
-    "/controller_epoch",
-    "/latest_producer_id_block",
-)
 _TIMEOUT_S = 5
 
 
 def check_is_vacant(connect: str) -> None:
     with _client(connect) as client:
-        if taken := [path for path in _paths(connect) if client.exists(path)]:
+        if taken := [path for path in _paths(connect) if _exists(client, path)]:
             raise StartError(
                 f"ZooKeeper at {connect} already has {taken[0]}, which belongs to another cluster. Give that "
                 f"cluster's data_dir, or a chroot of this cluster's own, such as {connect.rstrip('/')}/test"
             )
 
 
-def remove_cluster(connect: str) -> None:
+def remove_cluster(connect: str, credentials: str | None) -> None:
     """Only for a cluster that passed `check_is_vacant`."""
-    with _client(connect) as client:
+    with _client(connect, credentials) as client:
         for path in _paths(connect):
             client.delete(path, recursive=True)
 
 
+def close_root(connect: str, credentials: str) -> None:
+    """Only for a ZooKeeper that is the cluster's own. Whoever may write to a node may delete its children."""
+    with _client(connect, credentials) as client:
+        client.set_acls("/", CREATOR_ALL_ACL)
+
+
+def _exists(client: KazooClient, path: str) -> bool:
+    try:
+        return client.exists(path) is not None
+    except NoAuthError:
+        return True
+
+
 def _paths(connect: str) -> list[str]:
-    return [f"/{connect.partition('/')[2]}".rstrip("/") + path for path in _OURS]
+    return [f"/{connect.partition('/')[2]}".rstrip("/") + path for path in ROOTS]
 
 
 @contextmanager
-def _client(connect: str) -> Iterator[KazooClient]:
+def _client(connect: str, credentials: str | None = None) -> Iterator[KazooClient]:
     quiet = logging.Logger("kazoo", logging.ERROR)  # it warns of every attempt to connect
-    client = KazooClient(connect.partition("/")[0], logger=quiet)
+    client = KazooClient(
+        connect.partition("/")[0], logger=quiet, auth_data=[("digest", credentials)] if credentials else None
+    )
     try:
         client.start(_TIMEOUT_S)
     except KazooTimeoutError:

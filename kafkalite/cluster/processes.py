@@ -1,17 +1,26 @@
 """The launcher's handles on its processes."""
 
 import contextlib
+import shutil
 import signal
-import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from kafkalite.cluster.channel import Channel
-from kafkalite.model.errors import InvalidRequestError, StartError, TimedOutError, UnavailableError
-from kafkalite.model.faults import Fault
+from kafkalite.cluster.injection import InjectedFault, Injector
+from kafkalite.cluster.waiting import wait_for
+from kafkalite.model.errors import (
+    InvalidRequestError,
+    KafkaliteError,
+    StartError,
+    TimedOutError,
+    UnavailableError,
+)
+from kafkalite.model.faults import DISK, LINK, ZOOKEEPER, Fault
 from kafkalite.model.ids import TopicPartition
+from kafkalite.model.request import Request
 
 R = TypeVar("R")
 
@@ -19,16 +28,7 @@ START_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 60
 
 
-def wait_for(find: Callable[[], R | None], timeout_s: float, what: str) -> R:
-    started = time.monotonic()
-    while (found := find()) is None:
-        if (waited_s := time.monotonic() - started) > timeout_s:
-            raise TimedOutError(f"Waited {timeout_s:g} s for {what}")
-        time.sleep(min(0.02, 0.001 + waited_s / 50))
-    return found
-
-
-class Process:
+class Process(ABC):
     def __init__(self, supervisor: Channel, name: str, log_file: Path) -> None:
         self.pid = 0  # of its latest run
         self.log_file = log_file
@@ -45,9 +45,22 @@ class Process:
         self._supervisor.call("signal", self.pid, signal.SIGKILL)
         self.await_exit()
 
+    def stop(self) -> None:
+        """SIGTERM, at which a broker hands its leaderships over. Returns when the process is gone."""
+        self._supervisor.call("signal", self.pid, signal.SIGTERM)
+        self.resume()
+        self.await_exit()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
     def pause(self) -> None:
         self._supervisor.call("signal", self.pid, signal.SIGSTOP)
-        self.is_paused = True
+        self.is_paused = self.is_running
 
     def resume(self) -> None:
         self._supervisor.call("signal", self.pid, signal.SIGCONT)
@@ -89,21 +102,39 @@ class LocalBroker(Process):
     _channel: Channel
 
     def __init__(
-        self, supervisor: Channel, properties: dict[str, str], kafka_address: str, grpc_address: str
+        self,
+        supervisor: Channel,
+        injector: Injector,
+        properties: dict[str, str],
+        kafka_address: str,
+        grpc_address: str,
     ) -> None:
         self.id = int(properties["broker.id"])
         self.log_dir = Path(properties["log.dirs"])
         self.kafka_address = kafka_address
         self.grpc_address = grpc_address
+        self.was_wiped = False
         self._properties = properties
+        self._injector = injector
+        self._disk_faults: list[InjectedFault] = []
         super().__init__(supervisor, f"Broker {self.id}", self.log_dir.with_suffix(".log"))
 
     def __repr__(self) -> str:
         return f"<broker {self.id}, pid {self.pid}>"
 
+    @property
+    def is_cut_from_zookeeper(self) -> bool:
+        return Fault(ZOOKEEPER) in self._injector.within(self.id)
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.is_cut_from_zookeeper and Fault(LINK) in self._injector.within(self.id)
+
     def start(self) -> None:
         """Returns when it serves. Does nothing to a broker that is running."""
         if not self.is_running:
+            if self.is_cut_from_zookeeper:
+                raise StartError(f"{self._name} cannot start while it is cut off from ZooKeeper")
             self.launch()
             try:
                 wait_for(self.poll_started, START_TIMEOUT_S, f"{self._name} to start; see {self.log_file}")
@@ -111,15 +142,28 @@ class LocalBroker(Process):
                 self.kill()
                 raise
 
-    def stop(self) -> None:
-        """Hands its leaderships over, and returns when the process is gone."""
-        self._supervisor.call("signal", self.pid, signal.SIGTERM)
-        self.resume()
-        self.await_exit()
-
-    def inject(self, fault: Fault) -> "InjectedFault":
+    def inject(self, fault: Fault) -> InjectedFault:
         """In force until it is lifted, or its `with` block ends, or the process does."""
-        return InjectedFault(self._channel, fault)
+        if fault.action in ("delay", "lose"):
+            raise InvalidRequestError("Use the cluster's delay_replies or lose_replies for that")
+        description = f"the fault at {fault.point} in broker {self.id}"
+        return self._injector.inject(description, [(self.id, fault)], ends_with=self.id)
+
+    def fill_disk(self) -> InjectedFault:
+        """Each replica goes offline when it next writes, and comes back once this is lifted."""
+        self._disk_faults.append(
+            self._injector.inject(f"the full disk of broker {self.id}", [(self.id, Fault(DISK))])
+        )
+        return self._disk_faults[-1]
+
+    def wipe_disk(self) -> None:
+        """Kills it, and deletes all its data. `start` then brings it back empty."""
+        self.kill()
+        while self._disk_faults:
+            self._disk_faults.pop().lift()
+        self.was_wiped = True
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self.log_dir)
 
     def expire_session(self) -> None:
         self.call("expire_session")
@@ -142,67 +186,52 @@ class LocalBroker(Process):
             self.await_exit()
 
     def launch(self) -> None:
-        if self.pid:
-            self._channel.connection.close()
         ours, theirs = Pipe()
-        self._channel = Channel(ours, self._name)
-        with theirs:
+        with theirs, self._injector.lock:
+            faults = self._injector.for_new_life(self.id)
+            self.close()
+            self._channel = Channel(ours, self._name)
             self.pid = self._supervisor.call(
                 "start_broker",
                 self._properties,
                 self.log_file,
+                faults,
                 descriptor=theirs.fileno(),
                 timeout_s=START_TIMEOUT_S,
             )
-        self.is_paused = False
+            self.is_paused = False
+            self._injector.brokers[self.id] = self.tell
 
     def poll_started(self) -> bool | None:
-        """True, once, when a launched broker serves. Raises its reason if it cannot."""
-        if not self._channel.connection.poll():
-            return None
+        """True when a launched broker serves. Raises its reason if it cannot."""
         try:
-            _, error = self._channel.connection.recv()
-        except (EOFError, OSError):
+            if not (announced := self._channel.announcements()):
+                return None
+        except UnavailableError:
             self.await_exit()
             self.check_is_running()
             raise
-        if error:
+        if isinstance(error := announced[0], KafkaliteError):
             raise StartError(f"{self._name} cannot start: {error}", error.code)
         return True
 
     def call(self, method: str, *arguments: object, timeout_s: float = 10) -> Any:
+        if not self.pid:
+            raise UnavailableError(f"{self._name} is not running")
         return self._channel.call(method, *arguments, timeout_s=timeout_s)
+
+    def ask(self, request: Request[R]) -> R:
+        answer: R = self.call("ask", request)
+        return answer
+
+    def tell(self, method: str, *arguments: object) -> None:
+        """One that is paused or stalled does it when it runs again, and one that is dead has no need to."""
+        with contextlib.suppress(UnavailableError):
+            self._channel.tell(method, *arguments)
+        if not self.is_paused:
+            with contextlib.suppress(UnavailableError, TimedOutError):
+                self.call("incarnation")  # calls are taken in order
 
     def close(self) -> None:
         if self.pid:
-            self._channel.connection.close()
-
-
-class InjectedFault:
-    def __init__(self, channel: Channel, fault: Fault) -> None:
-        self._channel = channel
-        self._fault = fault
-        self._number = channel.call("inject", fault)
-        self._fired = 0
-
-    @property
-    def fired(self) -> int:
-        """How many messages it has met. After its broker's death, the last count that was seen."""
-        return self._ask("fired")
-
-    def wait(self, times: int = 1, timeout_s: float = 30) -> None:
-        wait_for(lambda: self.fired >= times or None, timeout_s, f"{self._fault} to fire")
-
-    def lift(self) -> None:
-        self._ask("lift")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.lift()
-
-    def _ask(self, method: str) -> int:
-        with contextlib.suppress(UnavailableError):
-            self._fired = self._channel.call(method, self._number)
-        return self._fired
+            self._channel.close()

@@ -18,19 +18,22 @@ from pathlib import Path
 from typing import NoReturn
 
 from kafkalite.cluster.channel import answer
+from kafkalite.cluster.tally import Tally
+from kafkalite.model.faults import Fault
 
 _PR_SET_PDEATHSIG = 1
 
 
 class Supervisor:
-    def __init__(self, launcher: Connection) -> None:
+    def __init__(self, launcher: Connection, tally: Tally) -> None:
+        self._tally = tally
         self._launcher = launcher
         self._children: set[int] = set()
         self._exit_codes: dict[int, int] = {}
-        self._temporary: tuple[Path, str | None] | None = None
+        self._temporary: tuple[Path, str | None, str | None] | None = None
 
-    def delete_at_exit(self, directory: Path, zookeeper: str | None) -> None:
-        self._temporary = (directory, zookeeper)
+    def delete_at_exit(self, directory: Path, zookeeper: str | None, credentials: str | None) -> None:
+        self._temporary = (directory, zookeeper, credentials)
 
     def start_zookeeper(self, command: list[str], directory: Path, log: Path) -> int:
         def run() -> None:
@@ -39,13 +42,13 @@ class Supervisor:
 
         return self._fork(run, log)
 
-    def start_broker(self, properties: dict[str, str], log: Path) -> int:
+    def start_broker(self, properties: dict[str, str], log: Path, faults: dict[int, list[Fault]]) -> int:
         channel = Connection(recv_handle(self._launcher))
         from kafkalite.cluster.child import run_broker  # only now, while ZooKeeper starts
 
         gc.freeze()  # or each broker's collector would touch, and so copy, every shared page
         with channel:
-            return self._fork(lambda: run_broker(properties, channel), log)
+            return self._fork(lambda: run_broker(properties, channel, self._tally, faults), log)
 
     def signal(self, pid: int, number: int) -> None:
         if pid in self._children:  # not yet reaped, so the pid is still ours
@@ -103,16 +106,17 @@ class Supervisor:
         for pid in self._children:
             os.waitpid(pid, 0)
         if self._temporary:
-            directory, zookeeper = self._temporary
+            directory, zookeeper, credentials = self._temporary
             shutil.rmtree(directory, ignore_errors=True)
             if zookeeper:
                 from kafkalite.cluster.ensemble import remove_cluster
 
-                remove_cluster(zookeeper)
+                remove_cluster(zookeeper, credentials)
 
 
 if __name__ == "__main__":
     gc.disable()
+    os.umask(0o077)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    Supervisor(Connection(int(sys.argv[1]))).run()
+    Supervisor(Connection(int(sys.argv[1])), Tally(int(sys.argv[2]))).run()
     os._exit(0)

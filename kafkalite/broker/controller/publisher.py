@@ -89,7 +89,7 @@ class Publisher:
                     connection = await channel.peer.connection()
                     channel.tried = asyncio.Event()
                     update = self._take_update(channel)
-                    await connection.ask(update)
+                    await channel.peer.answer(connection, update)
                 except UnavailableError:
                     channel.needs_full = True
                     channel.is_due.set()

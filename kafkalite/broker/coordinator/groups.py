@@ -18,7 +18,8 @@ from kafkalite.model.ids import OFFSETS_TOPIC
 from kafkalite.model.metadata import BrokerMetadata
 from kafkalite.model.transactions import CommitTransactionOffsetsRequest
 from kafkalite.random_id import random_id
-from kafkalite.rules.effects import Ended
+from kafkalite.rules.effects import Effect, Ended, Now
+from kafkalite.rules.groups.group import State
 from kafkalite.rules.groups.groups import Groups, Join, check_named
 
 
@@ -53,6 +54,17 @@ class GroupCoordinator:
     def on_topics_gone(self) -> None:
         for shard in self._runtime.shards.values():
             shard.tell(Groups.on_topics_gone)
+
+    def force_rebalance(self, group_id: str) -> None:
+        def rebalance(machine: Groups, now: Now) -> list[Effect]:
+            group = machine.groups.get(group_id)
+            if group is None or group.state is State.EMPTY:
+                return []
+            effects = group.turn.begin(now)
+            group.rebalance()
+            return effects
+
+        self._runtime.shard(group_id).tell(rebalance)
 
     async def _find(self, request: groups.FindCoordinatorRequest) -> BrokerMetadata:
         return self._runtime.find(request.group_id)

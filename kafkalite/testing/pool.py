@@ -1,0 +1,83 @@
+"""Lends clusters to tests one at a time, and keeps those that can be made as good as new."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kafkalite.cluster.cluster import Cluster
+from kafkalite.model.errors import KafkaliteError
+
+logger = logging.getLogger(__name__)
+
+_MOST_IDLE = 3
+_RESET_TIMEOUT_S = 15
+_SHOWN_BYTES = 16 << 10
+# A cluster with any of these holds something that is the test's own.
+_NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "broker_config")
+
+
+class Loan:
+    def __init__(self, cluster: Cluster, shape: str | None) -> None:
+        self.cluster = cluster
+        self.shape = shape  # None if no other test may have it
+        self.size = len(cluster.brokers)
+        self._log_starts = {each.id: each.log_file.stat().st_size for each in cluster.brokers}
+
+    def logs(self) -> Iterator[tuple[str, str]]:
+        """Titles and texts: what each broker has said since the loan began, and the faults in force."""
+        where = self.cluster.data_dir.name
+        for broker in self.cluster.brokers:
+            with contextlib.suppress(FileNotFoundError):  # the test has closed its cluster
+                text = _tail(broker.log_file, self._log_starts.get(broker.id, 0))
+                yield f"Log of broker {broker.id} ({where})", text or "(nothing during this test)"
+        if faults := self.cluster.faults:
+            yield f"Faults in force ({where})", "\n".join(map(repr, faults))
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: list[Loan] = []  # the longest idle is first
+
+    def lend(self, arguments: dict[str, Any]) -> Loan:
+        shape = None if any(map(arguments.get, _NOT_SHARED)) else repr(sorted(arguments.items()))
+        for idle in [each for each in self._idle if each.shape == shape]:
+            self._idle.remove(idle)
+            return Loan(idle.cluster, shape)
+        return Loan(Cluster(**arguments), shape)
+
+    def take_back(self, loan: Loan) -> None:
+        with contextlib.ExitStack() as unless_kept:
+            unless_kept.callback(loan.cluster.close)
+            if _reset(loan):
+                self._idle.append(loan)
+                unless_kept.pop_all()
+        if len(self._idle) > _MOST_IDLE:
+            self._idle.pop(0).cluster.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().cluster.close()
+
+
+def _reset(loan: Loan) -> bool:
+    cluster = loan.cluster
+    is_changed = len(cluster.brokers) != loan.size or any(each.was_wiped for each in cluster.brokers)
+    if loan.shape is None or cluster.is_closed or is_changed:
+        return False
+    try:
+        cluster.heal(_RESET_TIMEOUT_S)
+        cluster.empty(_RESET_TIMEOUT_S)
+    except KafkaliteError as error:
+        logger.warning("The next test gets a new cluster, because this one could not be reset: %s", error)
+        return False
+    return True
+
+
+def _tail(path: Path, start: int) -> str:
+    with path.open("rb") as file:
+        skipped = max(0, path.stat().st_size - start - _SHOWN_BYTES)
+        file.seek(start + skipped)
+        text = file.read().decode(errors="replace").rstrip()
+    return f"({skipped} bytes are left out)\n{text}" if skipped else text

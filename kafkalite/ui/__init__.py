@@ -1,0 +1,29 @@
+"""The live page. `watch` follows a cluster with no web code, and the modules here serve what it sees."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kafkalite.cluster.cluster import Cluster
+
+
+@contextlib.contextmanager
+def serving(
+    servers: str | list[str],
+    *,
+    cluster: "Cluster | None" = None,
+    zookeeper: str | None = None,
+    port: int | None = None,
+) -> Iterator[str]:
+    """Serves the page on loopback, from the clients' I/O thread, and yields its link, which holds a secret.
+
+    With `cluster` the page has buttons for its brokers. With `zookeeper` or `cluster` it shows the tree.
+    """
+    from kafkalite.ui.server import serve
+    from kafkalite.ui.watch.background import in_background
+
+    with in_background(
+        serve(servers, cluster, zookeeper or (cluster.zookeeper if cluster else None), port)
+    ) as link:
+        yield link

@@ -1,0 +1,51 @@
+"""Read: one partition, outside any group."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kafkalite.aio import Consumer
+from kafkalite.listeners.plain.encoding import MAX_POLL_RECORDS, messages_of
+from kafkalite.listeners.plain.lifetime import closing
+from kafkalite.listeners.plain.schema import message
+from kafkalite.listeners.plain.stream import Stream
+from kafkalite.model.errors import InvalidRequestError, OffsetOutOfRangeError
+from kafkalite.model.ids import TopicPartition
+
+_Response = message("ReadResponse")
+
+
+async def read(arguments: Mapping[str, Any], stream: Stream) -> None:
+    request = await stream.first()
+    if request.max_records < 0:
+        raise InvalidRequestError(f"max_records cannot be {request.max_records}")
+    left = request.max_records or 2**63
+    async with closing(consumer := Consumer(**arguments)):
+        await _seek(consumer, request)
+        while left and (records := await consumer.poll(None, min(left, MAX_POLL_RECORDS))):
+            left -= len(records)
+            for data in messages_of(records, _empty):
+                await stream.send(data)
+
+
+async def _seek(consumer: Consumer, request: Any) -> None:
+    partition = TopicPartition(request.topic, request.partition)
+    await consumer.assign([partition])
+    end = (await consumer.end_offsets())[partition]
+    match request.WhichOneof("start"):
+        case "offset":
+            start = request.offset
+            if start > end and not request.follow:  # else the leader judges it, at the first fetch
+                raise OffsetOutOfRangeError(f"{partition} can be read up to offset {end}, and not at {start}")
+        case "timestamp_ms":
+            found = (await consumer.offsets_for_times({partition: request.timestamp_ms}))[partition]
+            start = end if found is None else found
+        case "from_end" if request.from_end:
+            start = end
+        case _:
+            start = (await consumer.beginning_offsets())[partition]
+    await consumer.seek(partition, start, end_offset=None if request.follow else max(start, end))
+
+
+def _empty() -> tuple[Any, Any]:
+    response = _Response()
+    return response, response.records

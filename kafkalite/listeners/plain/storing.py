@@ -1,0 +1,93 @@
+"""A native client for batches that are already numbered, since the Producer numbers its own."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from kafkalite.client.operation import Awaiting
+from kafkalite.model.data import ACKS_ALL, ProduceBatch, ProduceRequest
+from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
+from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.model.metadata import TopicMetadata
+from kafkalite.rpc.retry import retry
+
+_TIMEOUT_S = 30.0
+_REQUEST_TIMEOUT_MS = 10_000
+_METADATA_MAX_AGE_S = 1.0
+_MAX_TOPICS = 10_000
+
+
+class Storer(Awaiting):
+    """Its caller is on the I/O loop already."""
+
+    def __init__(self, servers: str, **arguments: Any) -> None:
+        super().__init__(servers, request_timeout_ms=_REQUEST_TIMEOUT_MS, **arguments)
+        self._described_at: dict[str, float] = {}
+
+    def recent(self, name: str) -> TopicMetadata | None:
+        is_recent = time.monotonic() - self._described_at.get(name, 0) < _METADATA_MAX_AGE_S
+        return self._router.topics.get(name) if is_recent else None
+
+    async def describe(self, name: str, *, create: bool) -> TopicMetadata:
+        if len(self._described_at) >= _MAX_TOPICS:
+            self._described_at.clear()
+            self._router.topics.clear()
+        [topic] = await retry(
+            lambda: self._router.describe([name], create=create), _TIMEOUT_S, f"asking for topic {name!r}"
+        )
+        self._described_at[name] = time.monotonic()
+        return topic
+
+    async def store(self, topic: TopicMetadata, batches: Mapping[int, Records]) -> dict[int, int]:
+        """Takes a batch for each of some partitions, and gives their first offsets."""
+        offsets: dict[int, int] = {}
+        is_retry = False
+
+        async def attempt() -> None:
+            nonlocal is_retry
+            if is_retry:
+                await self._check_still_there(topic)
+            is_retry = True
+            by_leader = defaultdict(list)
+            for index in batches.keys() - offsets.keys():
+                partition = TopicPartition(topic.name, index)
+                by_leader[self._router.leader(partition)].append(ProduceBatch(partition, batches[index]))
+            asks = [self._ask(leader, its_batches, offsets) for leader, its_batches in by_leader.items()]
+            failures = [await asks[0]] if len(asks) == 1 else await asyncio.gather(*asks)
+            for failure in sorted(
+                filter(None, failures), key=lambda error: isinstance(error, UnavailableError)
+            ):
+                raise failure
+
+        await retry(attempt, _TIMEOUT_S, f"publishing to {topic.name!r}, which may hold the records")
+        return offsets
+
+    async def _check_still_there(self, topic: TopicMetadata) -> None:
+        [now] = await self._router.describe([topic.name])
+        if now.id != topic.id:
+            raise UnknownTopicError(
+                f"The topic {topic.name!r} was deleted and made again", ErrorCode.INCONSISTENT_TOPIC_ID
+            )
+
+    async def _ask(
+        self, leader: int | None, batches: list[ProduceBatch], offsets: dict[int, int]
+    ) -> KafkaliteError | None:
+        if leader is None:
+            return UnavailableError(f"{batches[0].partition} has no leader", ErrorCode.LEADER_NOT_AVAILABLE)
+        request = ProduceRequest(tuple(batches), ACKS_ALL, _REQUEST_TIMEOUT_MS * 9 // 10)
+        try:
+            response = await self._router.ask(leader, request, lane="produce")
+        except KafkaliteError as error:
+            return error
+        failure = None
+        for batch, outcome in zip(batches, response.batches, strict=True):
+            if outcome.error is None:
+                assert outcome.offset is not None
+                offsets[batch.partition.partition] = outcome.offset
+            elif isinstance(outcome.error, UnknownTopicError):  # the leader may be late to learn of it
+                failure = failure or UnavailableError(str(outcome.error), ErrorCode.LEADER_NOT_AVAILABLE)
+            else:
+                failure = outcome.error
+        return failure

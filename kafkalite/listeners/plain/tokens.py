@@ -1,0 +1,47 @@
+"""A caller's token and sequence, as the producer id and epoch by which any leader knows a retry.
+
+Kafka numbers a producer's records in each partition, which a caller knows nothing of. So each request is
+an epoch of its own, and its records count from 0. A partition remembers only a producer's newest epoch,
+so a token stands for `WINDOW` producers, which take requests in turn. No broker keeps anything for a
+token: what makes a retry safe is in the partitions' replicated logs.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from kafkalite.model.data import ProducerId
+from kafkalite.model.errors import InvalidRequestError
+from kafkalite.random_id import random_id
+
+WINDOW = 16
+_EPOCHS = 2**15 - 1
+_FIRST_ID = 2**62  # far above the ids that brokers hand out, which count from 0
+
+
+def producer_for(name: str, turn: int) -> ProducerId:
+    """The same for the same arguments, on any broker. Each turn fences those before it."""
+    lap, epoch = divmod(turn, _EPOCHS)
+    digest = hashlib.blake2b(f"{name}/{lap}".encode(), digest_size=8).digest()
+    return ProducerId(_FIRST_ID + int.from_bytes(digest) % _FIRST_ID, epoch)
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    topic_id: str
+    partition_count: int  # that keys are spread over, so that a retry goes where the first attempt went
+    name: str = field(default_factory=random_id)
+
+    def __str__(self) -> str:
+        return f"{self.topic_id}.{self.partition_count}.{self.name}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := re.fullmatch(r"([\w-]{22})\.([1-9]\d{0,8})\.([\w-]{22})", text, re.ASCII)):
+            raise InvalidRequestError(f"{text[:100]!r} is not a token: get one from CreateToken")
+        return cls(match[1], int(match[2]), match[3])
+
+    def producer(self, sequence: int) -> ProducerId:
+        turn, place = divmod(sequence, WINDOW)
+        return producer_for(f"{self.name}/{place}", turn)

@@ -13,7 +13,7 @@ from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.view import View
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClusterUpdate, PartitionState, Topic
+from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.replication import ReplicaHello
@@ -41,6 +41,7 @@ class Replicas:
         self._config = config
         self._directory = directory
         self._view = view
+        self._brokers: tuple[Registration, ...] = ()  # as of the last update
         self._tasks = tasks
         self._faults = faults
         self._high_watermarks = directory.high_watermarks()
@@ -90,6 +91,12 @@ class Replicas:
         self._stop_idle_pullers()
         for feed in self.feeds:
             feed.on_roles_changed()
+        if update.brokers != self._brokers:
+            self._brokers = update.brokers
+            # A follower can catch up before its leader hears that it is live, and then has no more to say.
+            for partition in self.partitions.values():
+                if partition.leader and not partition.leader.is_idle:
+                    self._needs_ticks(partition)
         if update.full:
             self.has_reports.set()
 

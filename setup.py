@@ -17,11 +17,13 @@ COMPILED_MODULES = [
     "kafkalite.records.compaction",
     "kafkalite.records.cursor",
     "kafkalite.records.from_columns",
+    "kafkalite.records.from_lines",
     "kafkalite.records.key_hash",
     "kafkalite.records.partitioner",
     "kafkalite.records.reader",
     "kafkalite.records.search",
     "kafkalite.records.to_columns",
+    "kafkalite.records.to_lines",
 ]
 
 

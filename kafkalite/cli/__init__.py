@@ -1,169 +1,87 @@
-"""The kafkalite command: its arguments, and how it ends.
+"""The kafkalite command, and how it ends.
 
-Each command imports its work when it runs, so that `--help` loads none of it.
+`commands` declares the arguments. Each command imports its work when it runs, so `--help` loads none of it.
 """
 
-import logging
+import io
 import os
 import signal
 import sys
-from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Any, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+import click
 
-from kafkalite.model.errors import KafkaliteError
-
-FAILED = 1
-MISUSED = 2
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    from kafkalite.records import COMPILED
-
-    codec = "compiled codec" if COMPILED else "interpreted codec, far slower: reinstall with a C compiler"
-    return f"kafkalite {version('kafkalite')} ({codec})"
+from kafkalite.cli.commands import broker, completion, groups, records, running, status, topics
+from kafkalite.cli.commands.arguments import Group, examples
+from kafkalite.cli.terminal import FAILED, MISUSED, report
+from kafkalite.model.errors import KafkaliteError, StartError
 
 
-app = App(
-    name="kafkalite",
-    help="A real, replicated Kafka cluster that installs with pip.",
-    version=_version,
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
+class _Root(Group):
+    """Takes the endings for which click has its own words and exit codes."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            _discard_output()
+            sys.exit(128 + signal.SIGPIPE)
+        except KeyboardInterrupt:  # pyspark replaces the command's handler with Python's
+            sys.exit(128 + signal.SIGINT)
+
+
+def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
+    if is_asked and not context.resilient_parsing:
+        from importlib.metadata import version
+
+        from kafkalite.records import COMPILED
+
+        codec = "compiled codec" if COMPILED else "interpreted codec, far slower: reinstall with a C compiler"
+        print(f"kafkalite {version('kafkalite')} ({codec})")
+        context.exit()
+
+
+@click.group(
+    "kafkalite",
+    cls=_Root,
+    commands=[
+        running.up,
+        running.demo,
+        status.status,
+        topics.topics,
+        groups.groups,
+        broker.broker,
+        records.produce,
+        records.consume,
+        running.ingest,
+        records.dump,
+        running.ui,
+        running.serve,
+        completion.completion,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+    invoke_without_command=True,
+    epilog=examples(
+        "kafkalite up                        # and then, in another terminal:",
+        "echo paid | kafkalite produce orders",
+        "kafkalite broker kill $(kafkalite broker leader orders)",
+        "kafkalite consume orders",
+    ),
 )
-
-
-@app.command(name="up")
-def _up(
-    *,
-    brokers: int = 3,
-    data_dir: Path | None = None,
-    zookeeper: Annotated[str | None, Parameter(metavar="HOSTS")] = None,
-    settings: Annotated[
-        tuple[str, ...], Parameter(name="--set", metavar="NAME=VALUE", show_default=False)
-    ] = (),
-    kafka_port: int = 9092,
-    grpc_port: int = 50051,
-) -> None:
-    """Run a local cluster until Ctrl-C.
-
-    Parameters
-    ----------
-    brokers
-        How many brokers.
-    data_dir
-        Keep the data here. Without it, the data is deleted on exit.
-    zookeeper
-        Use this ensemble (host:port,.../chroot) instead of starting a ZooKeeper.
-    settings
-        A broker setting, such as num.partitions=6. May be repeated.
-    kafka_port
-        Broker N serves Kafka clients on this port plus N. 0 takes free ports.
-    grpc_port
-        Broker N serves gRPC clients on this port plus N. 0 takes free ports.
-    """
-    from kafkalite.cli.discovery import announced
-    from kafkalite.cli.up import parse_assignments, watch
-    from kafkalite.cluster.cluster import Cluster
-
-    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
-    config = parse_assignments(settings)
-    cluster = Cluster(
-        brokers,
-        data_dir=data_dir,
-        zookeeper=zookeeper,
-        config=config,
-        kafka_port=kafka_port,
-        grpc_port=grpc_port,
-    )
-    with cluster, announced(cluster.grpc_servers):
-        watch(cluster, is_temporary=data_dir is None)
-
-
-@app.command(name="serve")
-def _serve(properties: Path, /) -> None:
-    """Run one broker of a real deployment. SIGTERM hands its leaderships over, then stops it.
-
-    Parameters
-    ----------
-    properties
-        The broker's settings, as a Java properties file.
-    """
-    from kafkalite.cli.serve import read_config, run_broker
-
-    run_broker(read_config(properties))
-
-
-@app.command(name="ingest")
-def _ingest(
-    topic: str,
-    /,
-    *,
-    to: Annotated[str, Parameter(metavar="DIR")],
-    servers: Annotated[str | None, Parameter(env_var="KAFKALITE_SERVERS", metavar="HOSTS")] = None,
-    master: Annotated[str | None, Parameter(metavar="URL")] = None,
-    schema: Annotated[str | None, Parameter(metavar="DDL|FILE")] = None,
-    partition_by_date: bool = False,
-    reject_unknown_fields: bool = False,
-    accept_loss: bool = False,
-) -> None:
-    """Land what is new in a topic as Parquet, exactly once, on Spark.
-
-    Parameters
-    ----------
-    topic
-        The topic to read.
-    to
-        A local or shared directory, for this topic alone.
-    servers
-        The brokers' gRPC addresses. Without it, those of the kafkalite up that is running.
-    master
-        A Spark master. Without it, Spark runs on this machine.
-    schema
-        Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', or a file of it.
-    partition_by_date
-        A folder for each UTC date of the records' timestamps.
-    reject_unknown_fields
-        Reject a value that has a field which the schema lacks, instead of leaving that field out.
-    accept_loss
-        Go on although records were deleted before they were landed.
-    """
-    from kafkalite.cli.discovery import find_servers
-
-    servers = servers or find_servers()
-
-    from kafkalite.cli.ingest import progress, show_summary, spark_kept_quiet
-    from pyspark_kafkalite.ingest import ingest
-
-    with spark_kept_quiet(), progress(topic) as on_progress:
-        summary = ingest(
-            topic,
-            to,
-            servers=servers,
-            master=master,
-            schema=schema,
-            partition_by_date=partition_by_date,
-            reject_unknown_fields=reject_unknown_fields,
-            accept_loss=accept_loss,
-            on_progress=on_progress,
-        )
-    show_summary(summary)
-
-
-@app.command(name="demo")
-def _demo() -> None:
-    """Send orders, kill their leader, land them in Parquet with Spark, and check that none was lost."""
-    from kafkalite.cli.demo import run_demo
-
-    if not run_demo():
-        sys.exit(FAILED)
-
-
-def report(error: object) -> None:
-    print(f"kafkalite: {error}", file=sys.stderr, flush=True)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and whether the record codec is compiled.",
+)
+@click.pass_context
+def app(context: click.Context) -> None:
+    """A real, replicated Kafka cluster that installs with pip."""
+    if context.invoked_subcommand is None:
+        print(context.get_help())
 
 
 def _leave(number: int, _: object) -> NoReturn:
@@ -171,16 +89,36 @@ def _leave(number: int, _: object) -> NoReturn:
     raise SystemExit(128 + number)
 
 
+def _discard_output() -> None:
+    """Or Python would try again as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> NoReturn:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC notes every peer that closes a connection
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _leave)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Gives the exit code."""
     try:
-        app(exit_on_error=False, print_error=False)
-    except CycloptsError as error:
-        report(f"{' '.join(str(error).split())} See kafkalite --help.")
-        sys.exit(MISUSED)
+        return app.main(arguments, prog_name="kafkalite", standalone_mode=False) or 0
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "kafkalite"
+        message = " ".join(error.format_message().split())
+        report(f"{message}{'' if message.endswith(('.', '?', '?)')) else '.'} See {command} --help.")
+        return MISUSED
     except KafkaliteError as error:
-        report(error)
-        sys.exit(FAILED)
-    sys.exit(0)
+        # These two may end with the last lines of another process's log.
+        has_log = isinstance(error, StartError) or type(error) is KafkaliteError
+        report(*(str(error).split("\n") if has_log else [error]))
+    except UnicodeEncodeError as error:
+        report(f"{error.object!r} is not UTF-8 text")
+    except OSError as error:
+        report(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+        _discard_output()
+    return FAILED

@@ -1,50 +1,73 @@
-"""How a client command finds a running `kafkalite up`: by a file that it keeps locked while it lives."""
+"""How a command finds a running `kafkalite up`: by a private folder, with a file locked while it lives."""
 
 import contextlib
 import fcntl
 import os
+import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from kafkalite.model.errors import ConfigError
 
-_PREFIX, _SUFFIX = "kafkalite-up-", ".servers"
+_PREFIX = "kafkalite-up-"
+_ADVICE = "Give --servers, or set KAFKALITE_SERVERS"
+
+
+class Up(NamedTuple):
+    servers: str
+    folder: Path  # that only its user can enter
 
 
 @contextlib.contextmanager
-def announced(servers: str) -> Iterator[None]:
+def private_folder() -> Iterator[Path]:
     _running()  # for its sweep
-    with tempfile.NamedTemporaryFile("w", prefix=_PREFIX, suffix=_SUFFIX) as file:
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def announced(up: Up) -> Iterator[None]:
+    with (up.folder / "servers").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        print(servers, file=file, flush=True)
+        print(up.servers, file=file, flush=True)
         yield
 
 
+def find_up(servers: str | None) -> Up | None:
+    """The one that has any of `servers`, or without them the only one."""
+    found = _running()
+    if servers:
+        wanted = {address.strip().replace("localhost:", "127.0.0.1:") for address in servers.split(",")}
+        found = [up for up in found if wanted.intersection(up.servers.split(","))]
+    if len(found) > 1:
+        choices = " or ".join(up.servers for up in found)
+        raise ConfigError(f"More than one kafkalite up is running. {_ADVICE}, to {choices}")
+    return found[0] if found else None
+
+
 def find_servers() -> str:
-    advice = "Give --servers, or set KAFKALITE_SERVERS"
-    match _running():
-        case [servers]:
-            return servers
-        case []:
-            raise ConfigError(f"No kafkalite up is running. {advice}, to the brokers' gRPC addresses")
-        case several:
-            raise ConfigError(f"More than one kafkalite up is running. {advice}, to {' or '.join(several)}")
+    if up := find_up(None):
+        return up.servers
+    raise ConfigError(f"No kafkalite up is running. {_ADVICE}, to the brokers' gRPC addresses")
 
 
-def _running() -> list[str]:
-    """Of this user's clusters. It removes the files of those that were killed."""
+def _running() -> list[Up]:
+    """Of this user's clusters. It removes the folders of those that were killed."""
     found = []
-    for path in sorted(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*{_SUFFIX}")):
-        with contextlib.suppress(FileNotFoundError):  # that cluster has just stopped
-            if path.lstat().st_uid != os.getuid():
+    for folder in sorted(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*")):
+        with contextlib.suppress(FileNotFoundError):  # that cluster is starting, or has just stopped
+            status = folder.lstat()
+            if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
                 continue
-            with path.open() as file:
+            with (folder / "servers").open() as file:
                 if not (servers := file.read().strip()):  # it is about to be locked
                     continue
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    path.unlink()
+                    shutil.rmtree(folder, ignore_errors=True)
                 except BlockingIOError:
-                    found.append(servers)
+                    found.append(Up(servers, folder))
     return found

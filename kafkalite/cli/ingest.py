@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -10,11 +9,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 
-from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from kafkalite.cli import report
+from kafkalite.cli.progress import progress_bar
+from kafkalite.cli.terminal import counted, printable, report, say
 from pyspark_kafkalite.ingest import Summary
 from pyspark_kafkalite.ingest.job import SparkStartError
 
@@ -38,8 +36,6 @@ def spark_kept_quiet() -> Iterator[None]:
             log.seek(0)
             terminal.writelines([line for line in log if line[:1].strip()][-5:])  # stack frames are indented
             raise
-        except KeyboardInterrupt:  # pyspark replaces the command's handler with its own
-            raise SystemExit(128 + signal.SIGINT) from None
         finally:
             os.dup2(terminal.fileno(), 2)
 
@@ -50,24 +46,20 @@ def progress(topic: str) -> Iterator[Callable[[int, int], None]]:
     if not sys.stderr.isatty():
         yield _lines(topic)
         return
-    name = TextColumn("{task.description}", markup=False)
-    columns = (name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(file=sys.stderr), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(f"{topic}: starting", total=None)
-        yield lambda done, total: bar.update(
-            task, completed=done, total=total, description=_position(topic, done, total)
-        )
+    with progress_bar(delay_s=0) as bar:
+        bar.show(f"{topic}: starting")
+        yield lambda done, total: bar.show(_position(topic, done, total), done, total)
 
 
 def show_summary(summary: Summary) -> None:
     for loss in summary.losses:
         report(f"{loss}.")
     if not summary.records:
-        print(f"Nothing is new in {summary.topic}: {summary.directory} is up to date.")
+        say(f"Nothing is new in {summary.topic}: {summary.directory} is up to date.")
         return
-    print(
-        f"Landed {_count(summary.records, 'record')} of {summary.topic} in {summary.directory}: "
-        f"{_count(summary.files, 'file')}, {decimal(summary.size_bytes)}, {summary.elapsed_s:.1f} s."
+    say(
+        f"Landed {counted(summary.records, 'record')} of {summary.topic} in {summary.directory}: "
+        f"{counted(summary.files, 'file')}, {decimal(summary.size_bytes)}, {summary.elapsed_s:.1f} s."
     )
     if summary.rejected:
         print(f"Rejected by the schema: {summary.rejected:,}. See rejected_value and rejected_reason.")
@@ -82,14 +74,10 @@ def _lines(topic: str) -> Callable[[int, int], None]:
         nonlocal due_s
         if time.monotonic() >= due_s:
             due_s = time.monotonic() + _LINE_INTERVAL_S
-            print(_position(topic, done, total), file=sys.stderr, flush=True)
+            print(printable(_position(topic, done, total)), file=sys.stderr, flush=True)
 
     return show
 
 
 def _position(topic: str, done: int, total: int) -> str:
-    return f"{topic}: {done:,} of {_count(total, 'offset')}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{topic}: {done:,} of {counted(total, 'offset')}"

@@ -1,50 +1,73 @@
 """`kafkalite up`: says where a local cluster is, and what becomes of its processes."""
 
+import contextlib
+import shlex
 import signal
 import time
-from collections.abc import Iterable
 
-from kafkalite.cli import report
+from kafkalite.cli.control import controlled
+from kafkalite.cli.discovery import Up, announced, private_folder
+from kafkalite.cli.terminal import counted, printable, report
 from kafkalite.cluster.cluster import Cluster
 from kafkalite.cluster.processes import Process
-from kafkalite.model.errors import ConfigError, UnavailableError
+from kafkalite.model.errors import UnavailableError
+from kafkalite.ui import serving
 
 _CHECK_INTERVAL_S = 0.25
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    settings = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise ConfigError(f"--set takes NAME=VALUE, not {assignment!r}")
-        settings[name.strip()] = value
-    return settings
+def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port: int | None) -> None:
+    """Returns on Ctrl-C or SIGTERM. There is no page without `page_port`, and 0 takes a free port."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(private_folder())
+        stack.enter_context(controlled(cluster, folder))
+        stack.enter_context(announced(Up(cluster.grpc_servers, folder)))
+        signals = stop_signals()
+        print(
+            f"Kafka clients  {cluster.bootstrap_servers}",
+            f"gRPC clients   {cluster.grpc_servers}",
+            f"ZooKeeper      {cluster.zookeeper}",
+            f"Data and logs  {printable(str(cluster.data_dir))}{' (deleted on exit)' * is_temporary}",
+            *(_exports(cluster) if is_secured else ()),
+            f"Ready with {counted(len(cluster.brokers), 'broker')}. Ctrl-C stops the cluster.",
+            sep="\n",
+            flush=True,
+        )
+        if page_port is not None:
+            link = stack.enter_context(serving(cluster.grpc_servers, cluster=cluster, port=page_port or None))
+            print(f"Watch it at {link}", flush=True)
+        _watch(cluster, signals)
 
 
-def watch(cluster: Cluster, *, is_temporary: bool) -> None:
-    """Returns on Ctrl-C or SIGTERM. The cluster goes on for as long as it has a broker."""
+def stop_signals() -> list[int]:
+    """From now on, Ctrl-C and SIGTERM only add to this list."""
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
-    count = len(cluster.brokers)
-    print(
-        f"Kafka clients  {cluster.bootstrap_servers}",
-        f"gRPC clients   {cluster.grpc_servers}",
-        f"ZooKeeper      {cluster.zookeeper}",
-        f"Data and logs  {cluster.data_dir}{' (deleted on exit)' if is_temporary else ''}",
-        f"Ready with {count} broker{'s' * (count > 1)}. Ctrl-C stops the cluster.",
-        sep="\n",
-        flush=True,
-    )
-    running: dict[str, Process] = {f"Broker {broker.id}": broker for broker in cluster.brokers}
+    return signals
+
+
+def _exports(cluster: Cluster) -> list[str]:
+    """They name files, and hold no secret."""
+    variables = cluster.access().environment
+    return [printable(f"export {name}={shlex.quote(value)}") for name, value in variables.items()]
+
+
+def _watch(cluster: Cluster, signals: list[int]) -> None:
+    """It goes on with every broker dead, since they can be started again."""
+    processes: dict[str, Process] = {f"Broker {broker.id}": broker for broker in cluster.brokers}
     if cluster.local_zookeeper:
-        running["ZooKeeper"] = cluster.local_zookeeper
+        processes["ZooKeeper"] = cluster.local_zookeeper
+    pids: dict[str, int | None] = {name: process.pid for name, process in processes.items()}
     while not signals:
-        for name, process in list(running.items()):
-            if not process.is_running:
-                del running[name]
-                report(f"{name} (pid {process.pid}) has exited. Its log is {process.log_file}")
-        if running.keys() <= {"ZooKeeper"}:
-            raise UnavailableError("No broker is left")
+        for name, process in processes.items():
+            pid = process.pid if process.is_running else None
+            if pid != pids[name]:
+                if pids[name]:
+                    report(f"{name} (pid {pids[name]}) has exited. Its log is {process.log_file}")
+                if pid:
+                    report(f"{name} is starting again (pid {pid})")
+                pids[name] = pid
+        if cluster.local_zookeeper and not any(pids.values()):
+            raise UnavailableError("No process of the cluster is left")
         time.sleep(_CHECK_INTERVAL_S)

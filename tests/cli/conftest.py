@@ -1,10 +1,32 @@
 import contextlib
 import itertools
+import os
 import socket
 
 import pytest
 
-from tests.cli.commands import Command, reserve_port
+from kafkalite import Admin
+from tests.cli.commands import Command, reserve_port, run_here
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """In which only this test's `kafkalite up` can be found."""
+    (scratch := tmp_path / "scratch").mkdir()
+    return {k: v for k, v in os.environ.items() if k != "KAFKALITE_SERVERS"} | {"TMPDIR": str(scratch)}
+
+
+@pytest.fixture
+def run(shared_cluster, monkeypatch, capfdbinary):
+    """Runs a command against the shared cluster in this process, which spares it a start-up."""
+    monkeypatch.setenv("KAFKALITE_SERVERS", shared_cluster.grpc_servers)
+    return lambda *arguments: run_here(arguments, capfdbinary)
+
+
+@pytest.fixture
+def shared_admin(shared_cluster):
+    with Admin(shared_cluster.grpc_servers) as admin:
+        yield admin
 
 
 @pytest.fixture

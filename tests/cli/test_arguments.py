@@ -1,10 +1,14 @@
+import re
+import shlex
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
 
+from kafkalite.cli import app
 from kafkalite.records import COMPILED
+from tests.cli.commands import PATH, run_here
 
 
 def test_the_version_says_how_the_codec_runs(kafkalite):
@@ -25,7 +29,7 @@ def test_help_lists_the_commands_and_loads_none_of_them():
 
     assert {"up", "serve", "ingest", "demo"} <= set(run.stdout.split())
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert not loaded & {"grpc", "kazoo", "pyarrow", "pyspark", "uvloop", "kafkalite.cluster"}
+    assert not loaded & {"grpc", "kazoo", "pyarrow", "pyspark", "rich", "uvloop", "kafkalite.cluster"}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,53 @@ def test_help_lists_the_commands_and_loads_none_of_them():
         (["serve"], "PROPERTIES"),
         (["ingest", "orders"], "--to"),
         (["up", "--brokers", "many"], "--brokers"),
+        (["up", "--set", "num.partitions"], "NAME=VALUE"),
+        (["consume", "orders", "--from", "yesterday"], "not a position"),
+        (["consume", "orders", "--json", "--raw"], "--json and --raw cannot"),
+        (["consume", "orders", "--group", "g", "--from", "0"], "--group and --from cannot"),
+        (["produce", "orders", "no-such-file"], "No such file"),
+        (["produce", "orders", "-K", ""], "cannot be empty"),
+        (["groups", "reset", "g", "orders"], "--to"),
+        (["topics", "\x1b[2J"], "\\x1b[2J"),
     ],
 )
-def test_misuse_is_one_line_and_exit_code_2(kafkalite, arguments, cause):
-    assert cause in kafkalite(*arguments).refusal(2)
+def test_misuse_is_one_line_and_exit_code_2(capfdbinary, arguments, cause):
+    assert cause in run_here(arguments, capfdbinary).refusal(2)
+
+
+def commands_under(command, path=()):
+    yield path
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands_under(child, (*path, name))
+
+
+@pytest.mark.parametrize("path", commands_under(app), ids=" ".join)
+def test_every_command_has_examples_that_parse(capfdbinary, tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    examples = run_here([*path, "--help"], capfdbinary).out.partition("Examples:")[2]
+    assert "kafkalite " in examples
+
+    for words in re.findall(r"kafkalite ([^|>;#)\n]+)", re.sub(r"\$\(kafkalite broker .*\)", "0", examples)):
+        command, arguments = app, shlex.split(words)
+        while arguments and arguments[0] in getattr(command, "commands", {}):
+            command = command.commands[arguments.pop(0)]
+        if command.name in ("produce", "dump"):  # they look for their files
+            for name in arguments[:2]:
+                if "." in name or "/" in name:
+                    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+                    (tmp_path / name).touch() if "." in name else (tmp_path / name).mkdir()
+        command.make_context(command.name, arguments).close()
+
+
+def test_bash_completes_commands_options_and_topics(shared_cluster, shared_admin, fresh_name, environment):
+    shared_admin.create_topic(f"complete-{fresh_name}")
+    script = """
+        eval "$(kafkalite completion bash)"
+        offer() { COMP_WORDS=(kafkalite "$@"); COMP_CWORD=$#; COMPREPLY=(); _kafkalite_completion kafkalite
+                  echo "${COMPREPLY[@]}"; }
+        offer broker st; offer consume --fo; offer consume complete-"""
+    environment |= {"KAFKALITE_SERVERS": shared_cluster.grpc_servers, "PATH": PATH}
+
+    offered = subprocess.check_output(["bash", "-c", script], env=environment, text=True).splitlines()
+
+    assert offered == ["stop start", "--follow", f"complete-{fresh_name}"]

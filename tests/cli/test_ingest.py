@@ -3,24 +3,15 @@ import os
 import re
 import signal
 import sys
-import tempfile
 
 import psutil
 import pytest
 
-from kafkalite import Admin, ConfigError, Producer
-from kafkalite.cli.discovery import announced, find_servers
+from kafkalite import Admin, Producer
 from kafkalite.cli.ingest import progress
 from tests.cli.commands import ON_FREE_PORTS, have_ended
 from tests.spark.landed import table_in
 from tests.waiting import eventually
-
-
-@pytest.fixture
-def environment(tmp_path):
-    """In which only this test's `kafkalite up` can be found."""
-    (scratch := tmp_path / "scratch").mkdir()
-    return {k: v for k, v in os.environ.items() if k != "KAFKALITE_SERVERS"} | {"TMPDIR": str(scratch)}
 
 
 @pytest.mark.timeout(360)
@@ -76,16 +67,6 @@ def test_ctrl_c_ends_a_run_quietly_with_its_spark(
     assert set(command.err.splitlines()) == {f"{fresh_name}: 0 of 1 offset"}
     assert eventually(lambda: have_ended(children))
     assert [path.name for path in out.rglob("*")] == ["_kafkalite", "lock"]
-
-
-def test_a_killed_up_is_not_found_and_of_two_neither_is_guessed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with announced("127.0.0.1:1"):
-        (tmp_path / "kafkalite-up-killed.servers").write_text("127.0.0.1:2\n")
-        assert find_servers() == "127.0.0.1:1"
-        with announced("127.0.0.1:3"), pytest.raises(ConfigError, match=r"More than one.*127\.0\.0\.1:3"):
-            find_servers()
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_terminal_gets_a_bar_in_which_a_name_stays_text(monkeypatch):

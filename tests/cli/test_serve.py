@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from kafkalite import Admin, ConfigError, Producer
-from kafkalite.cli.serve import read_config
+from kafkalite.cli.properties import read_config
 
 PLAIN = "broker.id=7\nlog.dirs=/data/café\nzookeeper.connect=127.0.0.1:2181/a\nnum.partitions=3\n"
 

@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 from pathlib import Path
 
@@ -7,23 +6,8 @@ import psutil
 import pytest
 
 from kafkalite import Admin, Consumer, Producer
-from tests.cli.commands import ON_FREE_PORTS, have_ended
+from tests.cli.commands import ON_FREE_PORTS, have_ended, printed
 from tests.waiting import eventually
-
-
-def printed(command, label):
-    command.await_text("Ready")
-    return re.search(rf"^{label} +(\S+)", command.out, re.MULTILINE)[1]
-
-
-def process_on(command, address):
-    port = int(address.rpartition(":")[2])
-    [process] = [
-        child
-        for child in psutil.Process(command.process.pid).children(recursive=True)
-        if any(each.status == "LISTEN" and each.laddr.port == port for each in child.net_connections())
-    ]
-    return process
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -59,19 +43,6 @@ def test_a_data_directory_and_the_ports_carry_over_to_the_next_run(kafkalite, tm
         assert [record.value for record in consumer.poll(30)] == [b"paid"]
 
 
-def test_it_reports_each_broker_that_dies_and_fails_with_the_last(kafkalite):
-    up = kafkalite("up", "--brokers", 2, *ON_FREE_PORTS)
-    first, second = (process_on(up, address) for address in printed(up, "gRPC clients").split(","))
-
-    second.kill()
-    up.await_text(f"Broker 1 (pid {second.pid}) has exited")
-    assert up.process.poll() is None
-
-    first.kill()
-    assert up.wait() == 1
-    assert up.err.endswith("No broker is left\n")
-
-
 def test_ctrl_c_while_it_starts_is_quiet_and_leaves_nothing(kafkalite, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     up = kafkalite("up", *ON_FREE_PORTS, env=os.environ | {"TMPDIR": str(scratch)})
@@ -96,7 +67,6 @@ def test_it_joins_a_given_zookeeper(kafkalite, shared_cluster, fresh_name):
     ("arguments", "cause"),
     [
         (["--set", "num.partition=3"], "did you mean 'num.partitions'"),
-        (["--set", "num.partitions"], "NAME=VALUE"),
         (["--set", "num.partitions=0"], "num.partitions must be"),
         (["--brokers", "0"], "brokers must be"),
     ],

@@ -1,0 +1,140 @@
+"""`kafkalite broker`. The queries work on any cluster, and the faults only on this user's `kafkalite up`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kafkalite.cli.commands.arguments import (
+    Group,
+    Target,
+    Whole,
+    examples,
+    json_option,
+    servers_option,
+    target_options,
+    topic_argument,
+)
+from kafkalite.cli.terminal import show_json, show_result, show_table
+from kafkalite.model.errors import ConfigError, UnknownTopicError
+
+if TYPE_CHECKING:
+    from kafkalite.model.metadata import Metadata
+
+_ACTIONS = {
+    "kill": "Kill a broker with SIGKILL, and wait until it is gone.",
+    "stop": "Have a broker hand over its leaderships and exit.",
+    "start": "Start a broker again, and wait until it serves.",
+    "pause": "Freeze a broker with SIGSTOP, as a long stall would.",
+    "resume": "Let a paused broker go on.",
+}
+
+
+@click.group(
+    cls=Group,
+    epilog=examples(
+        "kafkalite broker",
+        "kafkalite broker kill $(kafkalite broker leader orders 0)",
+        "kafkalite broker start 1",
+    ),
+)
+def broker() -> None:
+    """List brokers, and kill, stop, start, pause or resume one.
+
+    The faults are for the brokers of a kafkalite up that you are running on this machine.
+    """
+
+
+@broker.command("list", epilog=examples("kafkalite broker list --json"))
+@json_option
+@target_options
+def list_brokers(target: Target, as_json: bool) -> None:
+    """List the brokers. This is the default."""
+    columns = "id state controller pid kafka grpc"
+    if (rows := ask_up(target.given, "brokers")) is None:
+        with target.admin() as admin:
+            rows, columns = live_brokers(admin.describe_cluster()), columns.replace(" pid", "")
+    if as_json:
+        show_json(rows)
+    else:
+        show_table(rows, columns)
+
+
+@broker.command(epilog=examples("kafkalite broker kill $(kafkalite broker controller)"))
+@json_option
+@target_options
+def controller(target: Target, as_json: bool) -> None:
+    """Print the controller's id. It waits for a live one."""
+    if (id := ask_up(target.given, "controller", target.timeout_s, wait_s=target.timeout_s)) is None:
+        from kafkalite.cluster.waiting import wait_for
+
+        def find() -> int | None:
+            cluster = admin.describe_cluster()
+            return next((each.id for each in cluster.brokers if each.id == cluster.controller_id), None)
+
+        with target.admin() as admin:
+            id = wait_for(find, target.timeout_s, "a live controller")
+    show_result({"id": id}, str(id), as_json=as_json)
+
+
+@broker.command(epilog=examples("kafkalite broker pause $(kafkalite broker leader orders 2)"))
+@topic_argument
+@click.argument("partition", type=Whole(0), default=0)
+@json_option
+@target_options
+def leader(target: Target, topic: str, partition: int, as_json: bool) -> None:
+    """Print the id of a partition's leader. It waits for a live one.
+
+    PARTITION is 0 unless it is given.
+    """
+    timeout_s = target.timeout_s
+    if (id := ask_up(target.given, "leader", topic, partition, timeout_s, wait_s=timeout_s)) is None:
+        from kafkalite.cluster.waiting import wait_for
+
+        def find() -> int | None:
+            if partition >= len(partitions := admin.describe_topic(topic).partitions):
+                raise UnknownTopicError(f"There is no {topic}-{partition}")
+            return partitions[partition].leader
+
+        with target.admin() as admin:
+            id = wait_for(find, timeout_s, f"a live leader of {topic}-{partition}")
+    show_result({"id": id}, str(id), as_json=as_json)
+
+
+def _add_action(action: str, help: str) -> None:
+    @broker.command(action, help=help, epilog=examples(f"kafkalite broker {action} 1"))
+    @click.argument("id", type=Whole(0))
+    @json_option
+    @servers_option
+    def act(id: int, servers: str | None, as_json: bool) -> None:
+        if (row := ask_up(servers, "act", action, id)) is None:
+            raise ConfigError(
+                f"No kafkalite up of yours is running{f' at {servers}' if servers else ''}, "
+                f"and there is no other way to {action} a broker from here"
+            )
+        show_result(row, f"Broker {id} is {row['state']}.", as_json=as_json)
+
+
+for _action, _help in _ACTIONS.items():
+    _add_action(_action, _help)
+
+
+def ask_up(servers: str | None, method: str, *arguments: object, wait_s: float = 0) -> Any:
+    """None if the cluster is not a `kafkalite up` of this user's."""
+    from kafkalite.cli.control import call
+    from kafkalite.cli.discovery import find_up
+
+    up = find_up(servers)
+    return None if up is None else call(up.folder, method, *arguments, wait_s=wait_s)
+
+
+def live_brokers(cluster: "Metadata") -> list[dict[str, Any]]:
+    return [
+        {
+            "id": each.id,
+            "state": "running",
+            "controller": each.id == cluster.controller_id,
+            "kafka": ",".join(e.address for e in each.endpoints if not e.speaks_grpc),
+            "grpc": ",".join(e.address for e in each.endpoints if e.speaks_grpc),
+        }
+        for each in sorted(cluster.brokers, key=lambda each: each.id)
+    ]

@@ -1,0 +1,207 @@
+"""The commands that write and read records."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+import kafkalite
+from kafkalite.cli.commands.arguments import (
+    POSITIONS,
+    Position,
+    PositionType,
+    Target,
+    Whole,
+    examples,
+    json_option,
+    partitions_option,
+    target_options,
+    topic_argument,
+)
+from kafkalite.cli.terminal import counted, show_result
+
+
+def _separator(_: object, __: object, text: str | None) -> bytes:
+    if text is not None and (not text or "\n" in text):
+        raise click.BadParameter("it cannot be empty or have a line break")
+    return os.fsencode((text or "").replace("\\t", "\t"))
+
+
+def _refuse_together(**given: object) -> None:
+    names = [f"--{name.strip('_').replace('_', '-')}" for name, value in given.items() if value]
+    if len(names) > 1:
+        raise click.UsageError(f"{' and '.join(names)} cannot be used together")
+
+
+def _collect_rarely() -> None:
+    """Loading a client makes many objects and no garbage, and start-up is much of a short run."""
+    gc.set_threshold(200_000)
+
+
+@click.command(
+    epilog=examples(
+        "echo paid | kafkalite produce orders",
+        "kafkalite produce orders orders.tsv --key-separator '\\t'",
+        "kafkalite produce orders orders.jsonl --key-field customer.id",
+        "tail -f app.log | kafkalite produce logs --compression zstd",
+    )
+)
+@topic_argument
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option(
+    "-K",
+    "--key-separator",
+    metavar="TEXT",
+    callback=_separator,
+    help="What comes before this is the key, and the rest the value. \\t is a tab.",
+)
+@click.option(
+    "--key-field", metavar="NAME", help="Each line is a JSON object, sent whole, and this field is its key."
+)
+@click.option("--tombstones", is_flag=True, help="Send nothing after the separator as a null value.")
+@click.option("--keep-blank", is_flag=True, help="Send blank lines too.")
+@click.option("-p", "--partition", type=Whole(0), help="Send all to this partition, which keeps their order.")
+@click.option(
+    "-z",
+    "--compression",
+    type=click.Choice(["none", "gzip", "snappy", "lz4", "zstd"], case_sensitive=False),
+    default="none",
+)
+@click.option("--acks", type=click.Choice(["all", "1", "0"]), default="all", help="1 and 0 can lose records.")
+@json_option
+@target_options
+def produce(
+    target: Target,
+    topic: str,
+    file: BinaryIO,
+    key_separator: bytes,
+    key_field: str | None,
+    tombstones: bool,
+    keep_blank: bool,
+    partition: int | None,
+    compression: str,
+    acks: str,
+    as_json: bool,
+) -> None:
+    """Send each line of a file or standard input as a record.
+
+    A line goes to the partition of its key, or with no key to each partition in turn.
+    """
+    _refuse_together(key_separator=key_separator, key_field=key_field is not None)
+    if tombstones and not key_separator:
+        raise click.UsageError("--tombstones needs --key-separator")
+    servers = target.servers
+    _collect_rarely()
+
+    from kafkalite.cli.produce import line_encoder, send_lines
+
+    encoder = line_encoder(
+        separator=key_separator,
+        key_field=key_field,
+        partition=partition,
+        keep_blanks=keep_blank,
+        tombstones=tombstones,
+    )
+    producer = kafkalite.Producer(
+        servers,
+        acks=acks,
+        compression=compression,
+        max_block_ms=target.timeout_ms,
+        delivery_timeout_ms=target.timeout_ms,
+    )
+    send_lines(producer, topic, file, encoder)
+    skipped = f", and skipped {counted(encoder.blank_count, 'blank line')}" if encoder.blank_count else ""
+    show_result(
+        {"topic": topic, "records": encoder.record_count, "blank_lines": encoder.blank_count},
+        f"Sent {counted(encoder.record_count, 'record')} to {topic}{skipped}.",
+        as_json=as_json,
+    )
+
+
+@click.command(
+    epilog=f"{POSITIONS}\n\n"
+    + examples(
+        "kafkalite consume orders > orders.txt",
+        "kafkalite consume orders --from 15m --follow --key-separator '\\t'",
+        "kafkalite consume orders --partition 0 --from -10 --json",
+        "kafkalite consume orders --group billing --count 100",
+    )
+)
+@topic_argument
+@click.option("--from", "start", type=PositionType(), help="Where to begin. Default: earliest.")
+@click.option("--until", type=PositionType(), help="Stop before this. Default: latest, as it is now.")
+@click.option("-f", "--follow", is_flag=True, help="Wait for new records until Ctrl-C.")
+@click.option("-n", "--count", type=Whole(1, 2**63 - 1), help="Stop after this many records.")
+@partitions_option
+@click.option("-g", "--group", metavar="NAME", help="Join this group, go on from its offsets, and commit.")
+@click.option(
+    "-K",
+    "--key-separator",
+    metavar="TEXT",
+    callback=_separator,
+    help="Print the key and this before each value. \\t is a tab.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print each record as a JSON object on a line.")
+@click.option("--raw", is_flag=True, help="Write the values' bytes with nothing between them.")
+@click.option("--uncommitted", is_flag=True, help="Include open and aborted transactions.")
+@target_options
+def consume(
+    target: Target,
+    topic: str,
+    start: Position | None,
+    until: Position | None,
+    follow: bool,
+    count: int | None,
+    partitions: tuple[int, ...],
+    group: str | None,
+    key_separator: bytes,
+    as_json: bool,
+    raw: bool,
+    uncommitted: bool,
+) -> None:
+    """Print a topic's records, a value on each line.
+
+    A pipe or a file gets their bytes as they are. On a terminal, control characters are shown as escapes.
+    """
+    _refuse_together(json=as_json, raw=raw, key_separator=key_separator)
+    _refuse_together(follow=follow, until=until is not None)
+    _refuse_together(group=group, from_=start is not None)
+    _refuse_together(group=group, partition=partitions)
+    if raw and sys.stdout.isatty():
+        raise click.UsageError("--raw is for a pipe or a file, since a terminal would obey the bytes")
+    if until is None and not follow:
+        until = "latest"
+    _collect_rarely()
+    isolation_level = "read_uncommitted" if uncommitted else "read_committed"
+    with target.consumer(group_id=group, isolation_level=isolation_level) as consumer:
+        from kafkalite.cli.consume import Output, print_as_member, print_partitions
+
+        output = Output(separator=key_separator, ending=b"" if raw else b"\n", as_json=as_json, limit=count)
+        if group:
+            print_as_member(consumer, topic, until, output)
+        else:
+            print_partitions(
+                consumer, topic, partitions, "earliest" if start is None else start, until, output
+            )
+
+
+@click.command(
+    epilog=examples(
+        "kafkalite dump data/broker-0/orders-0",
+        "kafkalite dump data/broker-0/orders-0/00000000000000000000.log --records --json",
+    )
+)
+@click.argument("segment", type=click.Path(exists=True, path_type=Path))
+@click.option("--records", is_flag=True, help="Show each batch's records too.")
+@click.option("--json", "as_json", is_flag=True, help="Print each batch as a JSON object on a line.")
+def dump(segment: Path, records: bool, as_json: bool) -> None:
+    """Check and show the batches of a segment file.
+
+    SEGMENT is a .log file, or a partition's folder. It is only read, and needs no running broker.
+    """
+    from kafkalite.cli.dump import dump
+
+    dump(segment, with_records=records, as_json=as_json)

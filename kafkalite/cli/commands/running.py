@@ -1,0 +1,156 @@
+"""The commands that run something: a cluster, a broker, the page, an ingest, the demo."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kafkalite.cli.commands.arguments import (
+    Target,
+    Whole,
+    examples,
+    servers_option,
+    settings_option,
+    target_options,
+    topic_argument,
+)
+from kafkalite.cli.terminal import FAILED
+
+_PORT = Whole(0, 65_535)
+
+
+@click.command(
+    epilog=examples(
+        "kafkalite up",
+        "kafkalite up --brokers 5 --data-dir /var/tmp/orders --set num.partitions=6",
+    )
+)
+@click.option("--brokers", type=Whole(0), default=3, help="How many brokers.")
+@click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Keep the data here. Without it, the data is deleted on exit.",
+)
+@click.option(
+    "--zookeeper", metavar="HOSTS", help="Use this ensemble (host:port,.../chroot) and start no ZooKeeper."
+)
+@settings_option("A broker setting, such as num.partitions=6. May be repeated.")
+@click.option(
+    "--kafka-port", type=_PORT, default=9092, help="Broker 0's port for Kafka clients. 0 takes free ports."
+)
+@click.option(
+    "--grpc-port", type=_PORT, default=50051, help="Broker 0's port for gRPC clients. 0 takes free ports."
+)
+@click.option(
+    "--security",
+    type=click.Choice(["SSL", "MTLS", "SASL_PLAINTEXT", "SASL_SSL"], case_sensitive=False),
+    help="Secure the listeners with new certificates and passwords, and print how a client finds them.",
+)
+@click.option("--ui-port", type=_PORT, default=0, help="The cluster page's port. 0 takes a free one.")
+@click.option("--no-ui", is_flag=True, help="Serve no cluster page.")
+def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **options: Any) -> None:
+    """Run a local cluster until Ctrl-C.
+
+    Broker N listens on the given ports plus N.
+    """
+    import logging
+
+    from kafkalite.cli.properties import report_ignored
+    from kafkalite.cli.up import run_up
+    from kafkalite.cluster.cluster import Cluster
+
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
+    with Cluster(brokers, config=settings, **options) as cluster:
+        report_ignored(settings)
+        run_up(
+            cluster,
+            is_temporary=options["data_dir"] is None,
+            is_secured=options["security"] is not None,
+            page_port=None if no_ui else ui_port,
+        )
+
+
+@click.command(epilog=examples("kafkalite serve broker.properties"))
+@click.argument("properties", type=click.Path(path_type=Path))
+def serve(properties: Path) -> None:
+    """Run one broker of a real deployment.
+
+    PROPERTIES is a Java properties file of its settings. SIGTERM hands its leaderships over, then stops it.
+    """
+    from kafkalite.cli.properties import read_config
+
+    config = read_config(properties)
+
+    from kafkalite.cli.serve import run_broker
+
+    run_broker(config)
+
+
+@click.command(epilog=examples("kafkalite ui --servers broker0:50051 --zookeeper zk1:2181/kafkalite"))
+@click.option("--zookeeper", metavar="HOSTS", help="Also show this ensemble's tree.")
+@click.option("--port", type=_PORT, default=0, help="The page's port, on loopback. 0 takes a free one.")
+@target_options
+def ui(target: Target, zookeeper: str | None, port: int) -> None:
+    """Serve a live page of any cluster until Ctrl-C."""
+    import time
+
+    from kafkalite.cli.up import stop_signals
+    from kafkalite.ui import serving
+
+    with target.admin() as admin:
+        admin.describe_cluster()
+    with serving(target.servers, zookeeper=zookeeper, port=port or None) as link:
+        signals = stop_signals()
+        print(f"Watch it at {link}", flush=True)
+        while not signals:
+            time.sleep(0.25)
+
+
+@click.command(
+    short_help="Land a topic's new records as Parquet, on Spark.",
+    epilog=examples(
+        "kafkalite ingest orders --to lake/orders",
+        "kafkalite ingest orders --to lake/orders --schema 'id BIGINT, status STRING' --partition-by-date",
+    ),
+)
+@topic_argument
+@click.option("--to", metavar="DIR", required=True, help="A local or shared directory, for this topic alone.")
+@click.option("--master", metavar="URL", help="A Spark master. Without it, Spark runs on this machine.")
+@click.option(
+    "--schema",
+    metavar="DDL|FILE",
+    help="Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', or a file of it.",
+)
+@click.option("--partition-by-date", is_flag=True, help="A folder for each UTC date of the timestamps.")
+@click.option(
+    "--reject-unknown-fields",
+    is_flag=True,
+    help="Reject a value that has a field which the schema lacks, instead of leaving that field out.",
+)
+@click.option("--accept-loss", is_flag=True, help="Go on although records were deleted before they landed.")
+@servers_option
+def ingest(topic: str, to: str, servers: str | None, **options: Any) -> None:
+    """Land what is new in a topic as Parquet, exactly once, on Spark."""
+    from kafkalite.cli.discovery import find_servers
+
+    servers = servers or find_servers()
+
+    from kafkalite.cli.ingest import progress, show_summary, spark_kept_quiet
+    from pyspark_kafkalite.ingest import ingest
+
+    with spark_kept_quiet(), progress(topic) as on_progress:
+        summary = ingest(topic, to, servers=servers, on_progress=on_progress, **options)
+    show_summary(summary)
+
+
+@click.command(
+    short_help="Kill a leader amid orders, and check that none is lost.", epilog=examples("kafkalite demo")
+)
+def demo() -> None:
+    """Send orders, kill their leader, land them in Parquet with Spark, and check that none was lost."""
+    from kafkalite.cli.demo import run_demo
+
+    if not run_demo():
+        sys.exit(FAILED)

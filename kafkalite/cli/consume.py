@@ -1,0 +1,128 @@
+"""`kafkalite consume`: writes fetched batches out as lines."""
+
+import contextlib
+import os
+import select
+import sys
+from collections.abc import Iterable
+
+from kafkalite.cli.commands.arguments import Position
+from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
+from kafkalite.cli.progress import progress_bar
+from kafkalite.cli.terminal import counted, printable, printable_json, report
+from kafkalite.client.consumer import Consumer
+from kafkalite.model.errors import RebalanceError
+from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.records.reader import read_records
+from kafkalite.records.to_lines import LineWriter
+
+_POLL_S = 0.25
+
+
+class Output:
+    """Standard output. A pipe or a file gets the records' own bytes, and a terminal their printable text."""
+
+    def __init__(self, *, separator: bytes, ending: bytes, as_json: bool, limit: int | None) -> None:
+        self.is_terminal = sys.stdout.isatty()
+        self._separator = separator
+        self._as_json = as_json
+        self._writer = LineWriter(separator=separator, ending=ending, as_json=as_json, limit=limit)
+        self._hang_up = select.poll()
+        self._hang_up.register(sys.stdout, 0)
+
+    @property
+    def is_full(self) -> bool:
+        return self._writer.records_left == 0
+
+    def write(self, partition: TopicPartition, records: Records, start_offset: int, end_offset: int) -> int:
+        """Gives the offset to go on from."""
+        try:
+            end_offset = self._writer.add(*partition, records, start_offset, end_offset)
+        finally:
+            lines = self._writer.take()
+            while lines and not self.is_terminal:  # past Python's buffer, which an exit would wait to flush
+                lines = lines[os.write(sys.stdout.fileno(), lines) :]
+        if self.is_terminal and self._as_json:
+            print(printable_json(str(lines, "utf-8")), end="")
+        elif self.is_terminal:
+            for record in read_records(records, *partition, start_offset, end_offset):
+                key = (record.key or b"") + self._separator if self._separator else b""
+                print(printable(key + (record.value or b"")))
+        return end_offset
+
+    def check_is_read(self) -> None:
+        """Or `consume --follow | head` would outlive head until the next record."""
+        if any(events & (select.POLLERR | select.POLLHUP) for _, events in self._hang_up.poll(0)):
+            raise BrokenPipeError
+
+
+def print_partitions(
+    consumer: Consumer,
+    topic: str,
+    numbers: Iterable[int],
+    start: Position,
+    until: Position | None,
+    output: Output,
+) -> None:
+    """Follows for ever without `until`."""
+    partitions = chosen_partitions(consumer, topic, numbers)
+    consumer.assign(partitions)
+    starts = offsets_at(consumer, partitions, start)
+    ends = {} if until is None else offsets_at(consumer, partitions, until)
+    for partition, offset in starts.items():
+        if isinstance(start, int) and 0 <= start != offset:
+            report(f"{partition} {'begins' if offset > start else 'ends'} at offset {offset}, not {start}")
+        _seek(consumer, partition, offset, ends)
+    _print(consumer, output, starts, ends, is_member=False)
+
+
+def print_as_member(consumer: Consumer, topic: str, until: Position | None, output: Output) -> None:
+    """Commits what it has written, and only that."""
+    partitions = consumer.partitions_for(topic)
+    ends = {} if until is None else offsets_at(consumer, partitions, until)
+    starts: Offsets = {}
+
+    def on_assign(assigned: list[TopicPartition]) -> None:
+        for partition in assigned:
+            starts[partition] = consumer.position(partition)
+            _seek(consumer, partition, starts[partition], ends)
+        with contextlib.suppress(RebalanceError):  # so that the group's lag counts what it has yet to begin
+            consumer.commit({partition: starts[partition] for partition in assigned})
+
+    consumer.subscribe([topic], on_assign=on_assign)
+    _print(consumer, output, starts, ends, is_member=True)
+
+
+def _seek(consumer: Consumer, partition: TopicPartition, offset: int, ends: Offsets) -> None:
+    consumer.seek(partition, offset, end_offset=max(offset, ends.get(partition, 0)) if ends else None)
+
+
+def _print(consumer: Consumer, output: Output, starts: Offsets, ends: Offsets, *, is_member: bool) -> None:
+    def is_at_end() -> bool:
+        if not ends or (is_member and consumer.generation() is None):
+            return False
+        return all(consumer.position(p) >= ends.get(p, 0) for p in consumer.assignment())
+
+    done = 0
+    # The other end of a pipe may be writing to the terminal on which the bar would be drawn.
+    with progress_bar(wanted=not output.is_terminal and sys.stdout.seekable()) as bar:
+        while not output.is_full:
+            written: Offsets = {}
+            fetches = consumer.poll_batches(_POLL_S)
+            for topic, number, records, start_offset, end_offset in fetches:
+                assert end_offset is not None
+                partition = TopicPartition(topic, number)
+                written[partition] = output.write(partition, records, start_offset, end_offset)
+                done += written[partition] - start_offset
+                if output.is_full:
+                    break
+            if is_member and written:
+                with contextlib.suppress(RebalanceError):  # the next owner prints them again
+                    consumer.commit(written)
+            if not fetches:
+                if is_at_end():
+                    return
+                output.check_is_read()
+            elif ends:
+                total = sum(max(0, ends.get(p, 0) - start) for p, start in starts.items())
+                bar.show(f"{fetches[0][0]}: {done:,} of {counted(total, 'offset')}", done, total)

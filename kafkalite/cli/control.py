@@ -1,0 +1,101 @@
+"""How `kafkalite broker` reaches the processes of a `kafkalite up`: by a Unix socket in its private folder.
+
+No network listener takes these calls.
+"""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kafkalite.cluster.channel import Channel, answer
+from kafkalite.model.errors import InvalidRequestError, TimedOutError, UnavailableError
+
+if TYPE_CHECKING:
+    from kafkalite.cluster.cluster import Cluster
+    from kafkalite.cluster.processes import LocalBroker
+
+# Opened from within its folder, since a socket's whole path may have only about a hundred bytes.
+_SOCKET = "control"
+_SLACK_S = 90  # beyond a call's own wait: the cluster gives a broker a minute to start or stop
+
+
+class Controls:
+    """What the socket serves."""
+
+    def __init__(self, cluster: "Cluster") -> None:
+        self._cluster = cluster
+        self._locks = {broker.id: threading.Lock() for broker in cluster.brokers}
+
+    def brokers(self) -> list[dict[str, Any]]:
+        try:
+            controller = self._cluster.controller(0)
+        except TimedOutError:
+            controller = None
+        return [_described(each) | {"controller": each.id == controller} for each in self._cluster.brokers]
+
+    def act(self, action: str, id: int) -> dict[str, Any]:
+        broker = self._cluster.broker(id)
+        with self._locks[id]:
+            if action in ("pause", "resume") and not broker.is_running:
+                raise InvalidRequestError(f"Broker {id} is not running: kafkalite broker start {id}")
+            getattr(broker, action)()
+            return _described(broker)
+
+    def controller(self, timeout_s: float) -> int:
+        return self._cluster.controller(timeout_s)
+
+    def leader(self, topic: str, partition: int, timeout_s: float) -> int:
+        return self._cluster.leader(topic, partition, timeout_s)
+
+
+@contextlib.contextmanager
+def controlled(cluster: "Cluster", folder: Path) -> Iterator[None]:
+    """Each caller has a thread, so that a wait for a leader does not hold up the start of one."""
+    controls = Controls(cluster)
+
+    def converse(caller: socket.socket) -> None:
+        with Connection(caller.detach()) as connection, contextlib.suppress(EOFError, OSError):
+            answer(connection, controls)
+
+    def accept() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=converse, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        with contextlib.chdir(folder):
+            listener.bind(_SOCKET)
+            os.chmod(_SOCKET, 0o600)
+        listener.listen()
+        threading.Thread(target=accept, name="kafkalite-control", daemon=True).start()
+        yield
+
+
+def call(folder: Path, method: str, *arguments: object, wait_s: float = 0) -> Any:
+    """Calls a method of `Controls`."""
+    with socket.socket(socket.AF_UNIX) as caller:
+        try:
+            with contextlib.chdir(folder):
+                caller.connect(_SOCKET)
+        except OSError as error:
+            raise UnavailableError(f"Cannot reach kafkalite up: {error.strerror}") from None
+        with Connection(caller.detach()) as connection:
+            return Channel(connection, "kafkalite up").call(method, *arguments, timeout_s=wait_s + _SLACK_S)
+
+
+def _described(broker: "LocalBroker") -> dict[str, Any]:
+    is_running = broker.is_running
+    return {
+        "id": broker.id,
+        "state": "stopped" if not is_running else "paused" if broker.is_paused else "running",
+        "pid": broker.pid if is_running else None,
+        "kafka": broker.kafka_address,
+        "grpc": broker.grpc_address,
+        "log_dir": str(broker.log_dir),
+        "log_file": str(broker.log_file),
+    }

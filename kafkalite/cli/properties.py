@@ -1,0 +1,66 @@
+"""A broker's settings as a user gives them, which may have been written for classic Kafka."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import javaproperties
+
+from kafkalite.cli.terminal import report
+from kafkalite.model.broker_config import GRPC, PLAINTEXT, SECURED, BrokerConfig
+from kafkalite.model.classic import ignored_settings
+from kafkalite.model.errors import ConfigError
+from kafkalite.model.settings import declared, parse_value
+
+_FIRST_GRPC_PORT = 50051
+
+
+def read_config(path: Path) -> BrokerConfig:
+    try:
+        given = javaproperties.loads(path.read_text(encoding="utf-8-sig"))
+        completed = _with_grpc_listener(given)
+        config = BrokerConfig.parse(completed)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (ConfigError, javaproperties.InvalidUEscapeError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+    report_ignored(completed)
+    if completed != given:
+        added = completed["listeners"].rpartition(",")[2]
+        report(f"listeners has none for gRPC, which brokers speak to each other, so {added} is added")
+    return config
+
+
+def report_ignored(given: Mapping[str, str]) -> None:
+    for name, reason in ignored_settings(given).items():
+        report(f"{name} has no effect: {reason}")
+
+
+def _with_grpc_listener(given: dict[str, str]) -> dict[str, str]:
+    """Where there is none, one on the host that the brokers would have used, and secured as that is."""
+
+    def parsed(name: str) -> Any:
+        return parse_value(name, declared(BrokerConfig)[name].metadata["parse"], given.get(name, ""))
+
+    protocols = dict(parsed("listener.security.protocol.map"))
+    bound = {each.listener: each for each in parsed("listeners")}
+    kinds = {name: protocols.get(name, each.protocol) for name, each in bound.items()}
+    named = given.get("inter.broker.listener.name") or given.get("security.inter.broker.protocol", PLAINTEXT)
+    peer = named.strip().upper()
+    id = given.get("broker.id", given.get("node.id", "")).strip()
+    if kinds.get(peer) not in (PLAINTEXT, *SECURED) or not id.isdecimal():
+        return given
+    if any(kind.startswith(GRPC) for kind in kinds.values()):
+        return given
+    name = GRPC if kinds[peer] == PLAINTEXT else f"{GRPC}_{kinds[peer]}"
+    port = _FIRST_GRPC_PORT + int(id) % 1000
+    completed = given | {"inter.broker.listener.name": name}
+    completed.pop("security.inter.broker.protocol", None)
+    for setting in ("listeners", "advertised.listeners"):
+        for each in parsed(setting):
+            if each.listener == peer:
+                completed[setting] += f",{name}://{replace(each, port=port).address}"
+    return completed

@@ -1,0 +1,3 @@
+from kafkalite.records.buffer cimport Buffer
+from kafkalite.records.cursor cimport Cursor
+from kafkalite.records.raw cimport address, bytes_at, text_at

@@ -6,8 +6,17 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["kafkalite"]):
+    from kafkalite.listeners.kafka.wire.source import Source
     from tests.fuzz.targets import TARGETS
 
+
+def instrumented(source, name, title, derive=Source.function, **names):
+    """The message readers are derived at run time, so no import shows them to atheris."""
+    function = derive(source, name, title, **names)
+    return atheris.instrument_func(function) if name == "read" else function
+
+
+Source.function = instrumented
 name, *options = sys.argv[1:]
 target, inputs = TARGETS[name]
 corpus = Path("corpus", name)
@@ -15,7 +24,5 @@ corpus.mkdir(parents=True, exist_ok=True)
 for number, data in enumerate(inputs()):
     target(data)
     (corpus / f"valid-{number}").write_bytes(data)
-if name == "messages":
-    atheris.instrument_all()  # the readers are derived at run time, so no import saw them
 atheris.Setup([sys.argv[0], str(corpus), *options], target)
 atheris.Fuzz()

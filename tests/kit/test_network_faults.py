@@ -1,0 +1,108 @@
+"""What a stock client sees when links between a cluster's processes go silent."""
+
+import pytest
+
+from kafkalite import Admin, StartError, TimedOutError
+from tests.cluster.probe import await_isr, broker_epoch, create_t, replica, state, stored_values
+from tests.kit import stock
+from tests.waiting import eventually
+
+IMPATIENT = {
+    "zookeeper.session.timeout.ms": 2500,
+    "replica.lag.time.max.ms": 1000,
+    "auto.leader.rebalance.enable": False,
+}
+
+
+@pytest.fixture
+def cluster(kafkalite_cluster_factory):
+    return kafkalite_cluster_factory(config=IMPATIENT)
+
+
+def only(broker, **more):
+    """A producer that knows the cluster only as this broker describes it."""
+    return stock.Producer({"bootstrap.servers": broker.kafka_address, **stock.QUICK, **more})
+
+
+@pytest.mark.parametrize("how", ["cut_link", "hold_follower"])
+def test_a_follower_that_hears_nothing_leaves_the_isr_and_writes_go_on(cluster, how):
+    a, b, c = create_t(cluster)
+    producer, epoch = stock.producer(cluster), broker_epoch(cluster, b)
+    with cluster.cut_link(a.id, b.id) if how == "cut_link" else cluster.hold_follower(b.id) as fault:
+        assert stock.send(producer, "t", b"x").error() is None
+        eventually(lambda: stock.described(producer, "t").isrs == [a.id, c.id])
+        assert replica(b).end_offset == 0
+        assert broker_epoch(cluster, b) == epoch, "silence was taken for death"
+        with pytest.raises(TimedOutError, match=r"t-0 has \[., .\] of .* in sync"):
+            cluster.wait_for_full_isr("t", timeout=1)
+    cluster.wait_for_full_isr("t")
+    assert fault.fired and stored_values(b) == [b"x"]
+
+
+def test_an_isolated_leader_is_replaced_and_what_it_alone_acknowledged_is_lost(cluster):
+    a, b, _ = create_t(cluster)
+    assert stock.send(stock.producer(cluster), "t", b"before").error() is None
+    careless, careful = only(a, acks=1), only(a, **{"request.timeout.ms": 300, "retries": 0})
+    for producer in (careless, careful):
+        stock.described(producer, "t")
+    cluster.isolate(a.id)
+    assert [each.is_isolated for each in (a, b)] == [True, False]
+    assert stock.send(careless, "t", b"acks=1").error() is None
+    assert stock.error_name(stock.send(careful, "t", b"acks=all")) == "REQUEST_TIMED_OUT"
+
+    assert cluster.leader("t", 0) == b.id
+    assert stock.send(only(b), "t", b"after").offset() == 1
+    cluster.heal()
+    assert not a.is_isolated
+    assert stock.read(cluster, "t") == stored_values(a) == [b"before", b"after"]
+
+
+def test_an_isolated_controller_is_replaced_and_its_death_goes_unseen(cluster):
+    a, b, c = create_t(cluster)
+    cluster.isolate(c.id)
+    c.kill()
+    with pytest.raises(StartError, match="cut off from ZooKeeper"):
+        c.start()
+    logs = [(each.log_file, each.log_file.stat().st_size) for each in (a, b)]
+    assert cluster.controller() != c.id
+    assert not any("has died" in path.read_text()[start:] for path, start in logs)
+    assert stock.send(stock.producer(cluster), "t", b"x").error() is None
+    cluster.heal()
+    assert stored_values(c) == [b"x"]
+
+
+def test_a_leader_that_loses_zookeeper_is_replaced_when_its_session_ends(cluster):
+    a, b, c = create_t(cluster)
+    producer = stock.producer(cluster, enable_idempotence=True)
+    with cluster.cut_zookeeper(a.id) as fault:
+        assert stock.send(producer, "t", b"during").error() is None
+        await_isr(cluster, b, c)
+        assert not a.is_isolated and not broker_epoch(cluster, a)
+        assert stock.described(only(b), "t").leader == cluster.leader("t", 0) == b.id
+    assert stock.send(producer, "t", b"after").error() is None
+    cluster.wait_for_full_isr()
+    assert fault.fired and stock.read(cluster, "t") == [b"during", b"after"]
+
+
+def test_a_cut_link_holds_back_a_transactions_marker_until_it_heals(cluster):
+    coordinator = cluster.coordinator(transactional_id="tx")
+    leader = (coordinator + 1) % 3
+    with Admin(cluster.grpc_servers) as admin:
+        admin.create_topic("t", assignment=[[leader]])
+    producer = stock.producer(cluster, transactional_id="tx")
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    stock.send(producer, "t", b"x")
+    with cluster.cut_link(coordinator, leader):
+        producer.commit_transaction(30)
+        assert stock.read(cluster, "t") == []
+    eventually(lambda: stock.read(cluster, "t") == [b"x"])
+
+
+def test_a_broker_cut_from_the_controller_hears_no_news(cluster):
+    a, b, c = create_t(cluster)
+    with cluster.cut_link(b.id, c.id):
+        a.kill()
+        eventually(lambda: state(cluster)["leader"] == b.id)
+        assert stock.described(only(b), "t").leader == a.id
+    eventually(lambda: stock.described(only(b), "t").leader == b.id)

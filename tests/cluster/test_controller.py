@@ -174,7 +174,7 @@ def test_with_one_of_three_brokers_dead_a_first_group_and_a_new_topic_still_get_
     cluster, admin
 ):
     cluster.broker(1).kill()
-    eventually(lambda: not broker_epoch(cluster, cluster.broker(1)))
+    eventually(lambda: len(admin.describe_cluster().brokers) == 2)
     admin.create_topic("t", partitions=3)
     described = admin.describe_topic("t").partitions
     assert [each.replicas for each in described] == [(0, 1, 2), (1, 2, 0), (2, 0, 1)]

@@ -1,4 +1,4 @@
-"""What must hold after every step. It only looks: at ZooKeeper's nodes, the disks, and each replica's role."""
+"""What must hold after every step. It only looks: at ZooKeeper, the disks, and each replica's role."""
 
 import json
 import re
@@ -9,9 +9,10 @@ from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import read_marker
-from kafkalite_zk.session import Create, Delete, Set
+from kafkalite_zk.session import Check, Create, Delete, Set
 from tests.sim.loop import Violation
 
+_TOPIC = re.compile(r"/brokers/topics/([^/]+)")
 _STATE = re.compile(r"/brokers/topics/([^/]+)/partitions/(\d+)/state")
 
 
@@ -29,6 +30,7 @@ class History:
 
     data: bytes = b""
     leader_epoch: int = -1  # the latest that has added to it
+    leaders: dict[int, object] = field(default_factory=dict)  # the process that led each epoch
     values: list[bytes | None] = field(default_factory=list)  # by offset, with None for a marker
     open: dict[int, list[bytes]] = field(default_factory=dict)  # the values of each producer's transaction
     visible: set[bytes] = field(default_factory=set)  # those outside a transaction, or in a committed one
@@ -57,11 +59,14 @@ def require(condition, message, *values):
 class Checker:
     def __init__(self, world):
         self.states = {}
-        self.histories = defaultdict(History)
+        self.topic_ids = {}  # by name
         self.controller = None
         self._world = world
-        self._leaders = {}  # by partition and leader epoch
+        self._histories = defaultdict(History)  # by topic id and index
         self._lost_at = {}  # the zxid at which each broker last lost data
+
+    def history(self, id):
+        return self._histories[self.topic_ids[id.topic], id.partition]
 
     def on_data_lost(self, host):
         self._lost_at[host.id] = self._world.zookeeper.zxid
@@ -70,13 +75,17 @@ class Checker:
         nodes, totals = self._world.zookeeper.nodes, self._world.totals
         for operation in operations:
             path, kind = operation.path, type(operation)
-            if kind is Delete and len(operations) > 1 and path.startswith("/brokers/ids/"):
+            if kind is Delete and path.startswith("/brokers/ids/") and Check in map(type, operations):
                 host = self._world.hosts[int(path.rpartition("/")[2])]
                 if path not in nodes:
                     totals["evictions of a running broker" if host.broker else "evictions"] += 1
             elif kind is Create and path == "/controller":
                 totals["controller elections"] += self.controller is not None
                 self.controller = json.loads(operation.data)["brokerid"]
+            elif kind is Create and (found := _TOPIC.fullmatch(path)):
+                self.topic_ids[found[1]] = json.loads(operation.data)["topic_id"]
+            elif kind is Delete and (found := _STATE.fullmatch(path)):
+                del self.states[TopicPartition(found[1], int(found[2]))]
             elif kind in (Create, Set) and (found := _STATE.fullmatch(path)):
                 fields = json.loads(operation.data)
                 require(
@@ -112,7 +121,7 @@ class Checker:
         return look
 
     def on_acknowledged(self, id, offset, value):
-        values = self.histories[id].values
+        values = self.history(id).values
         require(
             values[offset : offset + 1] == [value],
             "%s was acknowledged at offset %d of %s, where it is not committed",
@@ -121,7 +130,7 @@ class Checker:
         self._world.totals["acknowledged records"] += 1
 
     def on_read(self, id, offset, value):
-        history = self.histories[id]
+        history = self.history(id)
         require(
             history.values[offset : offset + 1] == [value] and value in history.visible,
             "%s was read at offset %d of %s, where it is not committed",
@@ -133,7 +142,7 @@ class Checker:
         hosts = self._world.hosts
         for id, state in self.states.items():
             assignment = json.loads(self._world.zookeeper.nodes[f"/brokers/topics/{id.topic}"].data)
-            replicas, history = assignment["partitions"][str(id.partition)], self.histories[id]
+            replicas, history = assignment["partitions"][str(id.partition)], self.history(id)
             if assignment["adding_replicas"] or assignment["removing_replicas"]:
                 return f"{id.topic} is being reassigned: {assignment}"
             if sorted(state.isr) != sorted(replicas) or history.open:
@@ -146,6 +155,9 @@ class Checker:
                     partition.leader and partition.last_stable_offset == len(history.values)
                 ):
                     return f"broker {host.id} does not serve all of {id}"
+        for host in hosts.values():
+            if stray := [id for id in host.disk.files if id not in self.states]:
+                return f"broker {host.id} keeps {stray[0]}, which has been deleted"
         return None
 
     def _on_state(self, id, fields):
@@ -170,7 +182,7 @@ class Checker:
         self._check_candidates(id)
 
     def _on_watermark(self, host, partition):
-        id, history = partition.id, self.histories[partition.id]
+        id, history = partition.id, self._histories[partition.topic_id, partition.id.partition]
         if not partition.high_watermark:
             return
         [segment] = partition.log.state.segments
@@ -187,9 +199,13 @@ class Checker:
             self._check_candidates(id)
 
     def _on_leader(self, host, partition):
-        id, epoch, history = partition.id, partition.state.leader_epoch, self.histories[partition.id]
+        id, epoch, history = (
+            partition.id,
+            partition.state.leader_epoch,
+            self._histories[partition.topic_id, partition.id.partition],
+        )
         self._world.clock.note("leads %s in epoch %d, from offset %d", id, epoch, partition.log.end_offset)
-        first = self._leaders.setdefault((id, epoch), host.process)
+        first = history.leaders.setdefault(epoch, host.process)
         require(first is host.process, "Two processes have led %s in epoch %d", id, epoch)
         require(
             epoch < history.leader_epoch or host.disk.files[id].data.startswith(history.data),
@@ -199,10 +215,10 @@ class Checker:
 
     def _check_candidates(self, id):
         """Whoever could be elected has stored all that is committed, unless a fault has taken it since."""
-        state, committed = self.states[id], self.histories[id].data
-        for broker_id, epoch in (state.isr | state.eligible).items() if committed else ():
+        state, committed = self.states.get(id), self.history(id).data
+        for broker_id, epoch in (state.isr | state.eligible).items() if state and committed else ():
             disk = self._world.hosts[broker_id].disk
-            file = disk.files.get(id)
+            file = disk.file(id, self.topic_ids[id.topic])
             if epoch > self._lost_at.get(broker_id, -1) and not (file and file.is_damaged):
                 require(
                     file

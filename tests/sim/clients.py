@@ -20,6 +20,7 @@ from kafkalite.records.transactions import drop_aborted
 from tests.sim.checker import require
 from tests.sim.loop import settle
 
+SCRATCH = TopicPartition("scratch", 0)  # of a topic that comes and goes
 _GROUPS = TopicPartition(OFFSETS_TOPIC, 0)
 _TRANSACTIONS = TopicPartition(TRANSACTIONS_TOPIC, 0)
 
@@ -100,13 +101,14 @@ class Client:
         return self._leaders.get(partition)
 
     async def insist(self, partition, request, **options):
-        """Asks the partition's leader until the answer is final. `request` is made afresh for each attempt."""
-        for attempt in itertools.count():
+        """Asks the partition's leader until the answer is final. `request` makes each attempt's."""
+        pause_s = 0.01
+        while True:
             answer = _single(await self.ask(self.leader(partition), request(), **options))
             if not _is_retriable(answer):
                 return answer
             self._leaders[partition] = None
-            await asyncio.sleep(min(1, 0.02 * 2 ** min(attempt, 6)))
+            await asyncio.sleep(pause_s := min(1, 2 * pause_s))
 
 
 def _single(answer):
@@ -147,7 +149,7 @@ class Producer(Client):
             self._sent += values
 
     async def check(self):
-        values = self.world.checker.histories[self.world.partitions[0]].values
+        values = self.world.checker.history(self.world.partitions[0]).values
         stored = [value for value in values if value and value.startswith(b"record")]
         require(stored == self._sent, "Sent %s, but the log has %s", self._sent, stored)
 
@@ -156,8 +158,9 @@ class CarelessProducer(Client):
     """It tries once, at any broker that thinks it leads, so logs diverge and deposed leaders get requests."""
 
     async def work(self):
-        partition = self.world.partitions[0]
-        for host in self.world.hosts.values():
+        for partition, host in itertools.product(
+            [self.world.partitions[0], SCRATCH], self.world.hosts.values()
+        ):
             if host.broker and getattr(host.broker.replicas.partitions.get(partition), "leader", None):
                 self.world.tasks.start(self._send(host.id, partition))
 
@@ -165,7 +168,7 @@ class CarelessProducer(Client):
         await asyncio.sleep(0.05 * self.random.random())
         value, acks = self.world.fresh_name("careless").encode(), self.random.choice([1, data.ACKS_ALL])
         answer = _single(await self.ask(broker_id, _produce(partition, [value], acks=acks), patience_s=5))
-        if acks == data.ACKS_ALL and isinstance(answer, data.Appended):
+        if partition != SCRATCH and acks == data.ACKS_ALL and isinstance(answer, data.Appended):
             self.world.checker.on_acknowledged(partition, answer.offset, value)
 
     @property
@@ -174,7 +177,7 @@ class CarelessProducer(Client):
 
 
 class TransactionalProducer(Client):
-    """Each transaction writes its name to every partition and, where there are groups, as an offset's metadata.
+    """Each transaction writes its name to every partition and, with groups, as an offset's metadata.
 
     Without an epoch for each transaction, a late EndTxn or offset commit is a documented risk. So then those
     two never arrive once they have been given up on.
@@ -192,7 +195,7 @@ class TransactionalProducer(Client):
             self._producer = None
 
     async def check(self):
-        histories = [self.world.checker.histories[partition] for partition in self.world.partitions]
+        histories = [self.world.checker.history(partition) for partition in self.world.partitions]
         last = None
         for name, outcome in self._outcomes.items():
             seen = {name in history.visible for history in histories}
@@ -352,7 +355,7 @@ class Consumer(Client):
         super().__init__(world)
         self._is_eager = is_eager
         self._partition = world.partitions[0]
-        self._history = world.checker.histories[self._partition]
+        self._history = world.checker.history(self._partition)
         self._offset = self._high_watermark = 0
         self._read = []
 

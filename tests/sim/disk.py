@@ -12,7 +12,8 @@ from kafkalite.records.batch import batches
 
 
 class File:
-    def __init__(self):
+    def __init__(self, topic_id):
+        self.topic_id = topic_id
         self.data = bytearray()
         self.synced_bytes = 0
         self.is_damaged = False  # what followed `data` cannot be read
@@ -43,11 +44,16 @@ class Disk:
         self.cluster_id = cluster_id
 
     def stored(self):
-        return {partition: partition.topic for partition in self.files}
+        return {partition: file.topic_id for partition, file in self.files.items()}
+
+    def file(self, partition, topic_id):
+        file = self.files.get(partition)
+        return file if file and file.topic_id == topic_id else None
 
     def open_log(self, partition, topic_id, config):
-        file = self.files.setdefault(partition, File())
-        content, folder = bytes(file.data), _Folder(self, File())
+        if not (file := self.file(partition, topic_id)):
+            file = self.files[partition] = File(topic_id)
+        content, folder = bytes(file.data), _Folder(self, File(topic_id))
         recovered = SimpleNamespace(
             run=lambda: None, folder=folder, state=LogState(), damage=None, scanned_bytes=0, changed=False
         )

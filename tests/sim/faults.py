@@ -1,7 +1,15 @@
 """The faults. A seed uses only a few kinds, so that it meets rare combinations of those."""
 
-from kafkalite.model.admin import ElectLeadersRequest, Reassignment, ReassignRequest, Replicas
-from tests.sim.clients import Client
+from kafkalite.model.admin import (
+    AlterTopicConfigRequest,
+    CreateTopicRequest,
+    DeleteTopicRequest,
+    ElectLeadersRequest,
+    Reassignment,
+    ReassignRequest,
+    Replicas,
+)
+from tests.sim.clients import SCRATCH, Client
 from tests.sim.network import ZOOKEEPER
 
 _DELAYABLE = (
@@ -19,9 +27,23 @@ _DELAYABLE = (
     "Read.reply",
     "Write",
     "Write.reply",
+    "TopicWrite",
+    "TopicWrite.reply",
     "Watch",
     "Sync",
 )
+
+# The sender of one of these may be struck just as it leaves.
+_MOMENTS = (
+    *["TopicWrite", "AlterIsrRequest"] * 3,
+    "TopicWrite.reply",
+    "Write",
+    "ClusterUpdate",
+    "OfflineReplicasRequest",
+    "ReplicaFetch",
+    "Sync",
+)
+_TRANSACTIONAL_MOMENTS = ("ConfirmTransactionRequest", "Confirmed", "WriteMarkersRequest") * 2
 
 
 class Faults:
@@ -29,6 +51,8 @@ class Faults:
         self._world, self._random, self._network = world, world.random, world.network
         self._repairs = {}
         self._stopping = []
+        self._have_stopped = False
+        self._ambush_chance = self._random.choice([0, 0.3, 0.8])
         # The promise covers the loss of a minority's disks.
         self._disks_to_lose = (world.shape.replicas - 1) // 2
         kinds = [
@@ -46,6 +70,8 @@ class Faults:
             self.lost_zookeeper,
             self.reassignment,
             self.preferred_election,
+            self.new_minimum_isr,
+            self.topic_made_again,
         ]
         self._kinds = self._random.sample(kinds, self._random.randint(2, 6))
         delayed = self._random.sample(_DELAYABLE, self._random.randint(0, 5))
@@ -54,8 +80,14 @@ class Faults:
         world.clock.note("delays %s and loses %s", self._network.slow, self._network.loss)
 
     def inject(self):
-        fault, host = self._random.choice(self._kinds), self._victim()
-        if host is None:
+        if self._random.random() < self._ambush_chance:
+            moments = _MOMENTS + _TRANSACTIONAL_MOMENTS * self._world.shape.transactions
+            self._network.ambushes[self._random.choice(moments)] = self._strike
+        self._strike(None)
+
+    def _strike(self, host):
+        fault, host = self._random.choice(self._kinds), host or self._victim()
+        if not host or not host.broker or self._have_stopped:
             return
         self._world.clock.note("FAULT %s, at broker %d", fault.__name__, host.id)
         if fault(host) is not False:
@@ -64,7 +96,8 @@ class Faults:
 
     def stop(self):
         self._world.clock.note("FAULTS STOP")
-        self._network.slow, self._network.loss = {}, 0
+        self._have_stopped = True
+        self._network.slow, self._network.loss, self._network.ambushes = {}, 0, {}
         for repair in list(self._repairs):
             repair()
 
@@ -162,12 +195,32 @@ class Faults:
         self._hold(self._network.cuts, [(id, ZOOKEEPER) for id in cut_off])
 
     def reassignment(self, host):
-        target = Replicas(tuple(self._random.sample(list(self._world.hosts), self._world.shape.replicas)))
+        shape = self._world.shape
+        count = self._random.choice([shape.replicas, shape.replicas, shape.brokers])
+        target = Replicas(tuple(self._random.sample(list(self._world.hosts), count)))
         move = Reassignment(self._some_partition(), None if self._random.random() < 0.15 else target)
-        self._world.tasks.start(Client(self._world).ask(host.id, ReassignRequest((move,))))
+        self._ask(host, ReassignRequest((move,)))
 
     def preferred_election(self, host):
-        self._world.tasks.start(Client(self._world).ask(host.id, ElectLeadersRequest(all_partitions=True)))
+        self._ask(host, ElectLeadersRequest(all_partitions=True))
+
+    def new_minimum_isr(self, host):
+        """Up to every replica, or back to a majority."""
+        settings = self._random.choice([{"min.insync.replicas": str(self._world.shape.replicas)}, {}])
+        self._ask(host, AlterTopicConfigRequest("topic", settings, replace=True))
+
+    def topic_made_again(self, host):
+        world = self._world
+        deletion = [DeleteTopicRequest(id)] if (id := world.checker.topic_ids.get(SCRATCH.topic)) else []
+        creation = CreateTopicRequest(SCRATCH.topic, world.fresh_name("id"), 1, world.shape.replicas)
+        self._ask(host, *deletion, creation)
+
+    def _ask(self, host, *requests):
+        async def ask():
+            for request in requests:
+                await Client(self._world).ask(host.id, request, may_be_late=False)
+
+        self._world.tasks.start(ask())
 
     def _some_partition(self):
         return self._random.choice(list(self._world.checker.states))

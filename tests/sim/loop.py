@@ -83,6 +83,7 @@ class Process(asyncio.AbstractEventLoop):
 
     def __init__(self, clock, name, thread_delay_s=None):
         self.name = name
+        self.host = None
         self.is_dead = False
         self.held = None
         self.ready = deque()

@@ -17,10 +17,14 @@ class Network:
         self.rejections = []  # likewise, but a connection is refused as if the process were dead
         self.slow = {}  # the chance of a long delay, for each kind of message
         self.loss = 0.0
+        self.ambushes = {}  # what to call at the next message of a kind, which is then held for a while
         self._world = world
         self._random = world.random.random
 
     def delay_s(self, kind):
+        if kind in self.ambushes:
+            self._world.outside.call_later(0, self.ambushes.pop(kind), self._world.current_host())
+            return 0.005 * 400 ** self._random()
         if kind in self.slow and self._random() < self.slow[kind]:
             self._world.totals["long delays"] += 1
             return 2.5 * self._random() ** 2

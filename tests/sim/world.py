@@ -47,7 +47,7 @@ class Shape:
             lag_ms=random.choice([200, 1000]),
             transactions=bool(transactions),
             groups=bool(groups),
-            rounds=random.randint(3, 7),
+            rounds=random.choices([3, 4, 6, 20], [45, 35, 18, 2])[0],
         )
 
 

@@ -121,7 +121,8 @@ class Session:
         """The model has no need of a node's parents."""
 
     def commit(self, operations):
-        return self._ask("Write", self._server.commit, operations, self._id)
+        kind = "TopicWrite" if operations[-1].path.startswith("/brokers/topics") else "Write"
+        return self._ask(kind, self._server.commit, operations, self._id)
 
     def _time_out(self):
         self._world.totals["expired sessions"] += 1
@@ -136,7 +137,7 @@ class Session:
         def serve():
             if self._waiting is waiting:
                 outcome = work(*arguments)
-                if kind == "Write" and network.loses():
+                if kind != "Read" and network.loses():
                     self.disconnect()
                     self._process.call_later(network.delay_s("Connect"), self.connect)
                 else:

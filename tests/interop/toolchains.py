@@ -1,6 +1,7 @@
 """Commands that run a Java, Go or Node program of ours. What each depends on is installed under build/."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -28,19 +29,24 @@ def java_source(source, *coordinates):
     return ["java", QUIET, *QUICK_JVM, "-cp", classpath(*coordinates), str(source)]
 
 
-def go_module(folder):
+def go_environment():
     require("go")
+    return os.environ | {"GOMODCACHE": str(BUILD / "go-modules"), "GOFLAGS": "-modcacherw"}
+
+
+def go_module(folder):
     program = BUILD / folder.name
-    cache = os.environ | {"GOMODCACHE": str(BUILD / "go-modules")}
-    subprocess.run(["go", "build", "-modcacherw", "-o", program], cwd=folder, env=cache, check=True)
+    subprocess.run(["go", "build", "-o", program], cwd=folder, env=go_environment(), check=True)
     return [str(program)]
 
 
-def node_script(script, package):
-    """`package` is `name@version`."""
+def node_script(script, *packages):
+    """Each package is `name@version`."""
     require("node")
     require("npm")
-    prefix = BUILD / package
+    prefix = BUILD / re.sub(r"[^\w@.-]", "_", "+".join(packages))
     if not (prefix / "package.json").exists():
-        subprocess.run(["npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, package], check=True)
+        subprocess.run(
+            ["npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, *packages], check=True
+        )
     return ["env", f"NODE_PATH={prefix / 'node_modules'}", "node", str(script)]

@@ -130,7 +130,7 @@ class Calls:
             self._counts[method.quota] -= 1
             del self._running[limit]
             ended.set()
-        await context.abort(*status)
+        return await context.abort(*status)  # which raises
 
     def _admit(self, quota: _Quota) -> None:
         if self._is_stopping:

@@ -58,4 +58,5 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.failed:
         for loan in item.stash.get(_LOANS, []):
+            loan.has_failed = True
             report.sections.extend(loan.logs())

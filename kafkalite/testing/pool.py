@@ -1,6 +1,7 @@
 """Lends clusters to tests one at a time, and keeps those that can be made as good as new."""
 
 import contextlib
+import gc
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ class Loan:
     def __init__(self, cluster: Cluster, shape: str | None) -> None:
         self.cluster = cluster
         self.shape = shape  # None if no other test may have it
+        self.has_failed = False  # then pytest's traceback keeps the test's clients running
         self.size = len(cluster.brokers)
         self._log_starts = {each.id: each.log_file.stat().st_size for each in cluster.brokers}
 
@@ -64,8 +66,9 @@ class Pool:
 def _reset(loan: Loan) -> bool:
     cluster = loan.cluster
     is_changed = len(cluster.brokers) != loan.size or any(each.was_wiped for each in cluster.brokers)
-    if loan.shape is None or cluster.is_closed or is_changed:
+    if loan.shape is None or loan.has_failed or cluster.is_closed or is_changed:
         return False
+    gc.collect()  # a producer that only a cycle keeps alive would create its topics again
     try:
         cluster.heal(_RESET_TIMEOUT_S)
         cluster.empty(_RESET_TIMEOUT_S)

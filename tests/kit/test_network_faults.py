@@ -85,8 +85,8 @@ def test_a_leader_that_loses_zookeeper_is_replaced_when_its_session_ends(cluster
 
 
 def test_a_cut_link_holds_back_a_transactions_marker_until_it_heals(cluster):
-    coordinator = cluster.coordinator(transactional_id="tx")
-    leader = (coordinator + 1) % 3
+    coordinator, leader = {0, 1, 2} - {cluster.controller()}
+    cluster.move_coordinator(transactional_id="tx", to=coordinator)
     with Admin(cluster.grpc_servers) as admin:
         admin.create_topic("t", assignment=[[leader]])
     producer = stock.producer(cluster, transactional_id="tx")

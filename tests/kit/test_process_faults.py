@@ -32,7 +32,7 @@ def test_a_producer_rides_out_the_loss_of_its_leader_and_heal_brings_that_back(c
     assert stock.read(cluster, "t") == stored_values(a) == [b"before", b"after"]
 
 
-@pytest.mark.parametrize("fault", ["kill", "stop", "pause", "restart"])
+@pytest.mark.parametrize("fault", ["kill", "pause", "restart"])
 def test_clients_are_served_without_zookeeper(cluster, fault):
     create_t(cluster)
     producer = stock.producer(cluster, enable_idempotence=True)

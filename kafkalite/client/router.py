@@ -17,6 +17,7 @@ from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, 
 from kafkalite.model.request import Request
 from kafkalite.model.transactions import FindTransactionCoordinatorRequest
 from kafkalite.rpc.connection import Connection
+from kafkalite.rpc.diagnosis import refuse_tls_mismatch
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.security import Security
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
@@ -212,6 +213,8 @@ class Router:
         except UnavailableError:
             if self._cluster_id is None:
                 await refuse_kafka_address(address)
+                if not self._security.uses_tls:
+                    await refuse_tls_mismatch(address, self._security)
             raise
         metadata = await self._ask_on(connection, request, self.request_timeout_s)
         if self._cluster_id not in (None, metadata.cluster_id):

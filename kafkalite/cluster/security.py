@@ -12,7 +12,7 @@ import javaproperties
 from kafkalite.model.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
 from kafkalite.model.errors import ConfigError, InvalidRequestError
 from kafkalite.model.settings import list_of, one_of, parse_value
-from kafkalite.rpc.security import BrokerSecurity, Security, read_secret
+from kafkalite.rpc.security import Security, read_secret
 
 _MUTUAL = "MTLS"
 _DEFAULT_USER = "admin"
@@ -125,7 +125,7 @@ class Secrets:
             raise ConfigError("users needs security='SASL_SSL' or security='SASL_PLAINTEXT'")
 
         directory.mkdir(mode=0o700, exist_ok=True)
-        self._broker_secret = self._kept("broker.secret", secrets.token_hex(32))
+        self._kept("broker.secret", secrets.token_hex(32))
         self.zookeeper_credentials = self._kept("zookeeper.credentials", f"kafkalite:{secrets.token_hex(32)}")
         self.properties = {
             "inter.broker.secret.file": str(directory / "broker.secret"),
@@ -140,11 +140,6 @@ class Secrets:
         for name in self.properties.keys() & properties.keys() - {"ssl.client.auth"}:
             raise ConfigError(f"A local cluster with security chooses {name} itself")
 
-    @property
-    def launcher(self) -> Security:
-        """For the cluster's own calls. They work whatever has become of the users."""
-        return BrokerSecurity(secret=self._broker_secret, **self._tls_files())  # type: ignore[arg-type]
-
     def access(self, bootstrap_servers: str, grpc_servers: str, user: str | None = None) -> Access:
         """That of the first user, unless one is named."""
         if user is None:
@@ -154,15 +149,10 @@ class Secrets:
         security = Security(
             username=user,
             password_file=self._password_files[user] if user else None,
-            **self._tls_files(),  # type: ignore[arg-type]
+            ca_file=self._directory / "ca.pem" if self._uses_tls else None,
+            certificate_file=self._directory / "client.pem" if self._uses_tls and self._is_mutual else None,
         )
         return Access(bootstrap_servers, grpc_servers, self.kafka_protocol, self._mechanism, security)
-
-    def _tls_files(self) -> dict[str, Path]:
-        files = {"ca_file": self._directory / "ca.pem"} if self._uses_tls else {}
-        if self._uses_tls and self._is_mutual:
-            files["certificate_file"] = self._directory / "client.pem"
-        return files
 
     def _add_certificates(self) -> None:
         if not (self._directory / "ca.pem").exists():

@@ -42,7 +42,16 @@ class GrpcListener:
         self._conversations: set[asyncio.Future[None]] = set()
         self._is_stopping = False
         self._plain = PlainApi(broker, self._client_arguments)
-        self._server = grpc.aio.server(options=list(dict(_SERVER_OPTIONS).items()))
+        config, options, guards = broker.config, dict(_SERVER_OPTIONS), []
+        if config.inter_broker_secret_file:  # which every listener that authenticates needs
+            from kafkalite.listeners.guard import Guard
+
+            guards.append(Guard(config, endpoint))
+        if endpoint.uses_tls or endpoint.uses_sasl:
+            options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
+        if endpoint.uses_sasl:  # it is calls that authenticate, so a connection with none is a stranger's
+            options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
+        self._server = grpc.aio.server(options=list(options.items()), interceptors=guards)
 
     async def start(self) -> None:
         broker = self._broker
@@ -57,7 +66,12 @@ class GrpcListener:
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
         self._server.add_generic_rpc_handlers([self._plain])
-        self._server.add_insecure_port(self._endpoint.address)
+        if self._endpoint.uses_tls:
+            from kafkalite.listeners.guard import server_credentials
+
+            self._server.add_secure_port(self._endpoint.address, server_credentials(broker.config))
+        else:
+            self._server.add_insecure_port(self._endpoint.address)
         await self._server.start()
 
     async def stop(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from kafkalite.model.classic import UNSUPPORTED, WITHOUT_EFFECT, ignored_settings
 from kafkalite.model.errors import ConfigError
 from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from kafkalite.model.metadata import Endpoint
@@ -56,18 +57,6 @@ TOPIC_DEFAULTS = {
     for name in declared(TopicConfig)
     if not name.endswith((".throttled.replicas", ".storage.enable"))  # only a topic has these
 }
-
-# Kafka's sample server.properties and most compose files have these. They size parts that do not exist here.
-WITHOUT_EFFECT = (
-    "num.io.threads",
-    "num.network.threads",
-    "num.recovery.threads.per.data.dir",
-    "num.replica.fetchers",
-    "replica.fetch.max.bytes",
-    "socket.receive.buffer.bytes",
-    "socket.send.buffer.bytes",
-    "transaction.state.log.min.isr",
-)
 
 # Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
 _SYNONYMS = {
@@ -308,7 +297,8 @@ class BrokerConfig:
 
 
 def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
-    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS, *WITHOUT_EFFECT]
+    ignored = ignored_settings(given)
+    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS, *WITHOUT_EFFECT, *UNSUPPORTED]
     for name in given.keys() - set(known):
         if name.endswith((".jaas.config", ".password", ".keystore.key")):
             raise ConfigError(
@@ -316,9 +306,7 @@ def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
                 "put users in sasl.users.file, and an unencrypted key in ssl.keystore.location"
             )
         raise unknown_setting(name, known)
-    properties = {
-        name: text.strip() for name, text in given.items() if name not in (*_SYNONYMS, *WITHOUT_EFFECT)
-    }
+    properties = {name: text.strip() for name, text in given.items() if name not in (*_SYNONYMS, *ignored)}
     for synonym, (name, unit) in _SYNONYMS.items():
         if (text := given.get(synonym)) is not None:
             if unit is not None:

@@ -1,25 +1,37 @@
 """The dialling side: a stream to one broker, and requests matched to their answers on it."""
 
 import asyncio
+import functools
 import itertools
+import logging
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import grpc
 
 from kafkalite.model.broker_config import GRPC, BrokerConfig
-from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
+from kafkalite.model.errors import (
+    AuthenticationError,
+    ConfigError,
+    ErrorCode,
+    KafkaliteError,
+    UnavailableError,
+    error_for,
+)
 from kafkalite.model.metadata import Hello
 from kafkalite.model.request import Request
-from kafkalite.rpc.stream import OPTIONS, Stream
+from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, Stream
 
 if TYPE_CHECKING:
     from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
+logger = logging.getLogger(__name__)
 
 HANDSHAKE_TIMEOUT_S = 5.0
+_REPORT_INTERVAL_S = 30
 _CHANNEL_OPTIONS = [
     *OPTIONS,
     ("grpc.enable_http_proxy", 0),
@@ -42,20 +54,48 @@ def peer_security(config: BrokerConfig) -> "Security | None":
 async def dial(
     address: str, method: str, security: "Security | None" = None
 ) -> AsyncIterator[tuple[Stream, Hello]]:
-    credentials, metadata = (security.channel_credentials(), security.metadata()) if security else (None, ())
-    async with (
-        grpc.aio.secure_channel(address, credentials, options=_CHANNEL_OPTIONS)
-        if credentials
-        else grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
-    ) as channel:
-        stream = Stream(channel.stream_stream(method)(metadata=metadata), address)
+    """A client is told of a refusal. To a broker, a peer that refuses it is one more that is unavailable."""
+    async with AsyncExitStack() as stack:
         try:
-            async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
-                [(_, hello)] = await stream.receive()
-        except TimeoutError:
-            raise UnavailableError(f"{address} does not answer", ErrorCode.NETWORK_EXCEPTION) from None
+            channel = await stack.enter_async_context(_channel(address, security))
+            call = channel.stream_stream(method)(metadata=security.metadata() if security else None)
+            stream = Stream(call, address)
+            hello = await _greeting(stream, security)
+        except (AuthenticationError, ConfigError) as error:
+            if method == CLIENT_EXCHANGE:
+                raise
+            _report(str(error), time.monotonic() // _REPORT_INTERVAL_S)
+            raise UnavailableError(str(error), ErrorCode.NETWORK_EXCEPTION) from None
         with stream.sending():
             yield stream, hello
+
+
+def _channel(address: str, security: "Security | None") -> grpc.aio.Channel:
+    if security and (credentials := security.channel_credentials()):
+        return grpc.aio.secure_channel(address, credentials, options=_CHANNEL_OPTIONS)
+    return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+
+
+async def _greeting(stream: Stream, security: "Security | None") -> Hello:
+    hello: Hello
+    try:
+        async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
+            [(_, hello)] = await stream.receive()
+    except TimeoutError:
+        raise UnavailableError(f"{stream.peer} does not answer", ErrorCode.NETWORK_EXCEPTION) from None
+    except UnavailableError as error:
+        if security and security.uses_tls and "Connection refused" not in str(error):
+            from kafkalite.rpc.diagnosis import refuse_tls_mismatch
+
+            await refuse_tls_mismatch(stream.peer, security)
+        raise
+    return hello
+
+
+@functools.lru_cache(256)
+def _report(refusal: str, interval: float) -> None:
+    """The cache keeps it to once in an interval."""
+    logger.error("Cannot authenticate with another broker: %s", refusal)
 
 
 class Connection:
@@ -70,7 +110,7 @@ class Connection:
         self._stream: Stream | None = None
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Any]] = {}
-        self._failure = f"The connection to {address} was closed"
+        self._failure = (ErrorCode.NETWORK_EXCEPTION, f"The connection to {address} was closed")
         self._settled = asyncio.Event()
         self._task = asyncio.create_task(self._run(method))
         self._task.add_done_callback(self._fail_waiting)
@@ -120,8 +160,8 @@ class Connection:
                 self._settled.set()
                 while True:
                     self._deliver(await stream.receive())
-        except UnavailableError as error:
-            self._failure = str(error)
+        except (UnavailableError, AuthenticationError, ConfigError) as error:
+            self._failure = (error.code, str(error))
         finally:
             self._stream = None
 
@@ -142,5 +182,5 @@ class Connection:
                 answer.set_exception(self._error())
         self._waiting.clear()
 
-    def _error(self) -> UnavailableError:
-        return UnavailableError(self._failure, ErrorCode.NETWORK_EXCEPTION)
+    def _error(self) -> KafkaliteError:
+        return error_for(*self._failure)

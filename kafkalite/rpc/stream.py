@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from kafkalite.model.errors import ErrorCode, UnavailableError
+from kafkalite.model.errors import AuthenticationError, ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.topic_config import MAX_BATCH_BYTES
 from kafkalite.rpc.frames import EncodedCall, encode_call, join_frame, split_frame
 
@@ -18,6 +18,11 @@ PEER_REPLICATE = "/kafkalite.v1.Peer/Replicate"
 
 MAX_FRAME_BYTES = 2 * MAX_BATCH_BYTES
 _COALESCE_BYTES = 256 << 10  # the cost is per message, but beyond this a frame only leaves the CPU's cache
+
+_REFUSALS = {
+    grpc.StatusCode.UNAUTHENTICATED: ErrorCode.SASL_AUTHENTICATION_FAILED,
+    grpc.StatusCode.PERMISSION_DENIED: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+}
 
 OPTIONS = [
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
@@ -104,6 +109,8 @@ class Stream:
         finally:
             sender.cancel()
 
-    def _broken(self, error: Exception | None) -> UnavailableError:
+    def _broken(self, error: Exception | None) -> KafkaliteError:
+        if isinstance(error, grpc.aio.AioRpcError) and error.code() in _REFUSALS:
+            return AuthenticationError(f"{self.peer}: {error.details()}", _REFUSALS[error.code()])
         cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else "the stream was closed"
         return UnavailableError(f"No connection to {self.peer}: {cause}", ErrorCode.NETWORK_EXCEPTION)

@@ -9,6 +9,7 @@ from kafkalite import ConfigError
 
 T = TypeVar("T")
 
+_OF_EVERY_JOB = ("servers", "username", "passwordFile", "checkpointLocation")
 _SECONDS_OF = {"": 1e-3, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -17,7 +18,7 @@ class Given:
         """Any `kafka.*` passes unless it is among `refused`, which gives each one's reason."""
         self._texts = {name.lower(): text.strip() for name, text in options.items()}
         self.refuse(refused)
-        known = {name.lower(): name for name in ("servers", "checkpointLocation", *names)}
+        known = {name.lower(): name for name in (*_OF_EVERY_JOB, *names)}
         for name in self._texts:
             if name not in known and not name.startswith("kafka."):
                 [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
@@ -47,7 +48,6 @@ class Given:
         return {setting: value for setting, value in found if value is not None}
 
     def servers(self) -> str:
-        self.get("kafka.security.protocol", one_of("plaintext"))
         if servers := self.get("servers", str) or self.get("kafka.bootstrap.servers", str):
             return servers
         raise ConfigError("The option servers must be set, to the brokers' gRPC addresses")

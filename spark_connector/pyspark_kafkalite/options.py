@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from kafkalite import ConfigError, TopicPartition
 from pyspark_kafkalite.given import Given, a_name, is_count, one_of, seconds, whole_number
+from pyspark_kafkalite.security import security_settings
 
 EARLIEST = -2
 LATEST = -1
@@ -91,7 +92,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, given: Given, start: Bound) -> Self:
-        settings: dict[str, Any] = given.numbers(_CONSUMER_SETTINGS, 1)
+        settings: dict[str, Any] = given.numbers(_CONSUMER_SETTINGS, 1) | security_settings(given)
         if level := given.get("kafka.isolation.level", one_of("read_committed", "read_uncommitted")):
             settings["isolation_level"] = level
         return cls(

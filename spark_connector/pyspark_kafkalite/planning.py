@@ -43,7 +43,8 @@ def consumer_of(options: ReadOptions, topic_ids: Collection[str]) -> AbstractCon
 
 def choose_partitions(options: ReadOptions, *, must_exist: bool = True) -> dict[TopicPartition, str]:
     """With the id of each one's topic."""
-    settings = {"timeout": options.consumer_settings.get("retry_timeout_ms", 30_000) / 1000}
+    given = options.consumer_settings
+    settings = {"timeout": given.get("retry_timeout_ms", 30_000) / 1000, "security": given.get("security")}
 
     def attempt() -> dict[TopicPartition, str]:
         with borrowed(Admin, options.servers, settings) as admin:

@@ -59,7 +59,7 @@ def test_names_ignore_case_and_the_kafka_connectors_others_are_mapped_or_accepte
         ({"minPartitions": "0"}, "1 or more"),
         ({"failOnDataLoss": "no"}, "true or false"),
         ({"kafka.auto.offset.reset": "latest"}, "use startingOffsets"),
-        ({"kafka.security.protocol": "SSL"}, "must be plaintext"),
+        ({"kafka.security.protocol": "TLS"}, "must be plaintext or ssl"),
     ],
 )
 def test_a_bad_option_is_named_with_what_it_takes(changes, cause):

@@ -53,7 +53,7 @@ def test_each_listener_advertises_its_own_address():
         ({"listeners": "GRPC://0.0.0.0:1"}, "allow.unauthenticated.network"),
         ({"listeners": "GRPC://:1", "allow_unauthenticated_network": "true"}, "advertised.listeners"),
         ({"listeners": "PLAINTEXT://localhost:1"}, "speak gRPC to each other"),
-        ({"listeners": "SSL://localhost:1,GRPC://localhost:2"}, "must speak PLAINTEXT or GRPC"),
+        ({"listeners": "TLS://localhost:1,GRPC://localhost:2"}, "must speak one of PLAINTEXT"),
         ({"listeners": "GRPC://localhost:1,GRPC://localhost:2"}, "a name of their own"),
         ({"listeners": "localhost:1"}, "NAME://host:port"),
         ({"advertised_listeners": "OTHER://h:1"}, "not in listeners"),

@@ -82,6 +82,8 @@ class _Exchange:
 
 
 class Connection:
+    _may_send_files = True
+
     def __init__(
         self,
         broker: Broker,
@@ -91,7 +93,7 @@ class Connection:
         on_close: Callable[["Connection"], None],
     ) -> None:
         self._broker = broker
-        self._caller = Caller(listener, address[0], next(_numbers))
+        self.caller = Caller(listener, address[0], next(_numbers), may_send_files=self._may_send_files)
         self._socket = peer
         self._address = address
         self._on_close = on_close
@@ -198,7 +200,7 @@ class Connection:
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
                     return
                 self._next = None
-                call = Call(self._broker, self._caller, header.request_api_version, header.client_id)
+                call = Call(self._broker, self.caller, header.request_api_version, header.client_id)
                 exchange = _Exchange(self, key, len(body), begin(call, key, header.correlation_id, body))
                 in_flight.append(exchange)
                 self._in_flight_bytes += exchange.size_bytes

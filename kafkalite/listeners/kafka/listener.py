@@ -1,4 +1,4 @@
-"""One PLAINTEXT endpoint: it accepts connections, and owns them."""
+"""One endpoint of Kafka's protocol: it accepts connections, and owns them."""
 
 import asyncio
 import logging
@@ -27,6 +27,11 @@ class KafkaListener:
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         sharing = sum(not each.speaks_grpc for each in broker.config.listeners)
         self._max_connections = (1 << 20 if allowed == resource.RLIM_INFINITY else allowed) // 2 // sharing
+        self._gate = None
+        if endpoint.uses_tls or endpoint.uses_sasl:
+            from kafkalite.listeners.kafka.secured.gate import Gate
+
+            self._gate = Gate(broker, endpoint, self._tasks, self._connections)
 
     def start(self) -> None:
         self._socket.setblocking(False)
@@ -57,7 +62,10 @@ class KafkaListener:
 
     def _admit(self, accepted: socket.socket, address: tuple[str, int]) -> None:
         connections = self._connections
-        if len(connections) < self._max_connections:
+        room = self._max_connections - len(connections)
+        if room > 0 and self._gate:
+            self._gate.admit(accepted, address, room)
+        elif room > 0:
             connections.add(Connection(self._broker, self._name, accepted, address, connections.discard))
         else:
             cause = f"listener {self._name} has {len(connections)} already; raise `ulimit -n` for more"

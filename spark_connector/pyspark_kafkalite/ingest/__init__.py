@@ -11,7 +11,7 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 from pyspark.sql.types import StructType
 
-from kafkalite import Admin, ConfigError, KafkaliteError
+from kafkalite import Admin, ConfigError, KafkaliteError, Security
 from pyspark_kafkalite import check_pyspark
 from pyspark_kafkalite.ingest import schemas
 from pyspark_kafkalite.ingest.backlog import deal, whats_new
@@ -49,6 +49,7 @@ def ingest(
     to: str | os.PathLike[str],
     *,
     servers: str,
+    security: Security | None = None,
     spark: SparkSession | None = None,
     master: str | None = None,
     schema: str | os.PathLike[str] | StructType | None = None,
@@ -69,10 +70,11 @@ def ingest(
     if reject_unknown_fields and schema is None:
         raise ConfigError("Unknown fields can be rejected only if there is a schema")
     given = schema if schema is None or isinstance(schema, StructType) else schemas.schema_text(schema)
-    with Admin(servers) as admin:
+    with Admin(servers, security=security) as admin:
         admin.describe_topic(topic)  # before a directory is made for a name that is misspelt
         cluster_id = admin.describe_cluster().cluster_id
     options = ReadOptions.parse({"servers": servers, "subscribe": topic})
+    options = replace(options, consumer_settings={"security": security})
 
     try:
         with open_destination(root) as destination, ExitStack() as stack:

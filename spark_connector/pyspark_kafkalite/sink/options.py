@@ -8,6 +8,7 @@ from pyspark.sql import types
 
 from kafkalite import ConfigError
 from pyspark_kafkalite.given import Given, a_name, one_of, whole_number
+from pyspark_kafkalite.security import security_settings
 
 _PRODUCER_SETTINGS = {
     "kafka.batch.size": "batch_size",
@@ -48,7 +49,7 @@ class WriteOptions:
     @classmethod
     def parse(cls, options: Mapping[str, str], schema: types.StructType) -> Self:
         given = Given(options, _KNOWN, _REFUSED)
-        settings: dict[str, Any] = given.numbers(_PRODUCER_SETTINGS, 0)
+        settings: dict[str, Any] = given.numbers(_PRODUCER_SETTINGS, 0) | security_settings(given)
         codec = given.get("kafka.compression.type", one_of("none", "gzip", "snappy", "lz4", "zstd"))
         settings["compression"] = None if codec == "none" else codec
         settings["acks"] = given.get("kafka.acks", one_of("all", "-1", "0", "1")) or "all"

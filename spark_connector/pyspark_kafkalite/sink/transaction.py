@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 from crc32c import crc32c
 
-from kafkalite import Admin, Consumer, FencedError, Producer, TransactionAbortedError
+from kafkalite import Admin, Consumer, FencedError, Producer, Security, TransactionAbortedError
 from pyspark_kafkalite.ranges import logger
 from pyspark_kafkalite.sink.options import WriteOptions
 from pyspark_kafkalite.sink.receipts import Receipt, Task
@@ -32,18 +32,23 @@ def write_once(options: WriteOptions, task: Task, batches: Iterable[pa.RecordBat
             rows.add(batch)
         if rows.count:
             checksum = crc32c(repr((options.topic, *options.columns)).encode(), rows.checksum)
-            with Consumer(options.servers, group_id=task.name, enable_auto_commit=False) as receipts:
+            security = options.producer_settings.get("security")
+            with Consumer(
+                options.servers, group_id=task.name, enable_auto_commit=False, security=security
+            ) as receipts:
                 _persist(options, task, rows, receipts, Receipt.of(task, rows.count, checksum))
 
 
-def abort_open(servers: str, prefix: str) -> None:
+def abort_open(servers: str, prefix: str, security: Security | None = None) -> None:
     """Frees readers from what the dead tasks of a failed job have left."""
-    with Admin(servers) as admin:
+    with Admin(servers, security=security) as admin:
         found = admin.list_transactions()
     for each in found:
         if each.state == "Ongoing" and each.transactional_id.startswith(prefix):
             name, timeout_ms = each.transactional_id, each.timeout_ms
-            with Producer(servers, transactional_id=name, transaction_timeout_ms=timeout_ms) as producer:
+            with Producer(
+                servers, transactional_id=name, transaction_timeout_ms=timeout_ms, security=security
+            ) as producer:
                 producer.init_transactions()
 
 

@@ -28,7 +28,8 @@ class BatchWriter(DataSourceArrowWriter):
         from pyspark_kafkalite.sink.transaction import abort_open
 
         if self._options.is_transactional:
-            abort_open(self._options.servers, _prefix(self._job))
+            security = self._options.producer_settings.get("security")
+            abort_open(self._options.servers, _prefix(self._job), security)
 
 
 class StreamWriter(DataSourceStreamArrowWriter):

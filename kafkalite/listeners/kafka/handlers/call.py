@@ -27,6 +27,7 @@ class Caller:
     host: str
     number: int  # a later connection has a higher one
     software: str = ""  # as its ApiVersions named it
+    may_send_files: bool = True  # sendfile would go around TLS
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""ApiVersions, Metadata, DescribeCluster and DescribeLogDirs."""
+"""ApiVersions, SASL out of its turn, Metadata, DescribeCluster and DescribeLogDirs."""
 
 import base64
 import re
@@ -39,6 +39,20 @@ async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.Api
 def unsupported_api_versions() -> wire.ApiVersionsResponse:
     return wire.ApiVersionsResponse(
         error_code=ErrorCode.UNSUPPORTED_VERSION, api_keys=[_versions(wire.API_VERSIONS)]
+    )
+
+
+async def sasl_handshake(call: Call, request: wire.SaslHandshakeRequest) -> wire.SaslHandshakeResponse:
+    """Where SASL is due, the gate has answered these two before the connection comes here."""
+    return wire.SaslHandshakeResponse(error_code=ErrorCode.ILLEGAL_SASL_STATE)
+
+
+async def sasl_authenticate(
+    call: Call, request: wire.SaslAuthenticateRequest
+) -> wire.SaslAuthenticateResponse:
+    return wire.SaslAuthenticateResponse(
+        error_code=ErrorCode.ILLEGAL_SASL_STATE,
+        error_message="This listener does not use SASL, or this connection has authenticated already",
     )
 
 
@@ -189,6 +203,8 @@ async def describe_log_dirs(call: Call, request: wire.DescribeLogDirsRequest) ->
 
 HANDLERS: dict[Any, Any] = {
     wire.API_VERSIONS: api_versions,
+    wire.SASL_HANDSHAKE: sasl_handshake,
+    wire.SASL_AUTHENTICATE: sasl_authenticate,
     wire.METADATA: metadata,
     wire.DESCRIBE_CLUSTER: describe_cluster,
     wire.DESCRIBE_LOG_DIRS: describe_log_dirs,

@@ -7,6 +7,7 @@ from typing import Any
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, optional, or_unset
 from kafkalite.listeners.kafka.messages import fetch as wire
 from kafkalite.listeners.kafka.outbox import load
+from kafkalite.log.log import LogSlice
 from kafkalite.model import data
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import TopicPartition
@@ -50,7 +51,8 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
     )
     fetched: Iterator[data.Fetched]
     try:
-        fetched = iter((await call.broker.fetch(asked, load)).partitions)
+        loading = load if call.caller.may_send_files else LogSlice.read
+        fetched = iter((await call.broker.fetch(asked, loading)).partitions)
     except KafkaliteError as error:
         fetched = repeat(data.Fetched(error=error))
 

@@ -1,4 +1,4 @@
-"""ApiVersions, Metadata, DescribeCluster and DescribeLogDirs: what the cluster is and what it holds."""
+"""ApiVersions and SASL, which open a connection; Metadata, DescribeCluster and DescribeLogDirs."""
 
 from kafkalite.listeners.kafka.wire.api import Api
 from kafkalite.listeners.kafka.wire.schema import NO_UUID, Int8, Int16, Int32, Int64, Struct, Uuid, field
@@ -40,6 +40,34 @@ class ApiVersionsResponse(Struct):
 
 
 API_VERSIONS = Api(18, ApiVersionsRequest, ApiVersionsResponse, versions=(0, 4), flexible_since=3)
+
+
+class SaslHandshakeRequest(Struct):
+    mechanism: str
+
+
+class SaslHandshakeResponse(Struct):
+    error_code: Int16 = 0
+    mechanisms: list[str] = field([])
+
+
+SASL_HANDSHAKE = Api(17, SaslHandshakeRequest, SaslHandshakeResponse, versions=(0, 1), flexible_since=None)
+
+
+class SaslAuthenticateRequest(Struct):
+    auth_bytes: bytes
+
+
+class SaslAuthenticateResponse(Struct):
+    error_code: Int16 = 0
+    error_message: str | None = None
+    auth_bytes: bytes = b""
+    session_lifetime_ms: Int64 = field(0, since=1)
+
+
+SASL_AUTHENTICATE = Api(
+    36, SaslAuthenticateRequest, SaslAuthenticateResponse, versions=(0, 2), flexible_since=2
+)
 
 
 class MetadataRequestTopic(Struct):

@@ -1,0 +1,1 @@
+"""TLS and SASL for a Kafka listener. A broker without them never imports this."""

@@ -1,0 +1,44 @@
+import pickle
+
+import pytest
+
+from kafkalite import Cluster, ConfigError, Security
+from pyspark_kafkalite.ingest import ingest
+from pyspark_kafkalite.options import ReadOptions
+
+READ = {"servers": "host:1", "subscribe": "orders"}
+
+
+def test_spark_writes_reads_and_ingests_with_a_password_that_no_plan_shows(spark, tmp_path):
+    users, config = {"etl": "hunter2-hunter2"}, {"ssl.client.auth": "required"}
+    with Cluster(1, security="SASL_SSL", users=users, config=config) as cluster:
+        options = cluster.access().spark
+        rows = spark.range(5, numPartitions=1).selectExpr("string(id) as value")
+        rows.write.format("kafkalite").options(**options, topic="orders").mode("append").save()
+        read = spark.read.format("kafkalite").options(**options, subscribe="orders").load()
+        assert [bytes(row.value) for row in read.collect()] == [b"%d" % number for number in range(5)]
+        assert "hunter2" not in read._jdf.queryExecution().toString()
+        assert b"hunter2" not in pickle.dumps(ReadOptions.parse(options | {"subscribe": "orders"}))
+        ingest(
+            "orders", tmp_path / "out", servers=cluster.grpc_servers, security=cluster.security, spark=spark
+        )
+    assert spark.read.parquet(str(tmp_path / "out")).count() == 5
+
+
+@pytest.mark.parametrize("name", ["kafka.sasl.jaas.config", "kafka.ssl.key.password", "password"])
+def test_an_option_that_holds_a_secret_is_refused_unquoted(name):
+    with pytest.raises(ConfigError, match=r"passwordFile|PEM") as raised:
+        ReadOptions.parse(READ | {name: "hunter2"})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_the_protocol_must_agree_with_the_other_options():
+    def settings(protocol, **more):
+        return ReadOptions.parse(READ | {"kafka.security.protocol": protocol} | more).consumer_settings
+
+    assert settings("PLAINTEXT") == {}
+    assert settings("SSL") == {"security": Security(tls=True)}
+    with pytest.raises(ConfigError, match="username and passwordFile"):
+        settings("SASL_SSL")
+    with pytest.raises(ConfigError, match="no certificates"):
+        settings("PLAINTEXT", **{"kafka.ssl.truststore.location": "ca.pem"})

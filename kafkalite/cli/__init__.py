@@ -3,6 +3,7 @@
 `commands` declares the arguments. Each command imports its work when it runs, so `--help` loads none of it.
 """
 
+import gc
 import io
 import os
 import signal
@@ -100,7 +101,9 @@ def main() -> NoReturn:
         signal.signal(number, _leave)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # or Python's exit takes its modules apart, which is much of a short command's time
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:

@@ -107,7 +107,7 @@ def _print(consumer: Consumer, output: Output, starts: Offsets, ends: Offsets, *
     # The other end of a pipe may be writing to the terminal on which the bar would be drawn.
     with progress_bar(wanted=not output.is_terminal and sys.stdout.seekable()) as bar:
         while not output.is_full:
-            written: Offsets = {}
+            written: dict[tuple[str, int], int] = {}
             fetches = consumer.poll_batches(_POLL_S)
             for topic, number, records, start_offset, end_offset in fetches:
                 assert end_offset is not None

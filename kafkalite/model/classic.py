@@ -83,7 +83,7 @@ UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
     ),
     "super.users": (_NO_ACLS, ("",)),
     "zookeeper.metadata.migration.enable": ("there is no KRaft to migrate to", ("false",)),
-    "zookeeper.set.acl": ("the nodes in ZooKeeper would be open to all its clients", ("false",)),
+    "zookeeper.set.acl": ("zookeeper.credentials.file is what closes the nodes to others", ("false",)),
     "zookeeper.ssl.client.enable": ("the connection to ZooKeeper would not be encrypted", ("false",)),
 }
 

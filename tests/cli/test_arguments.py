@@ -59,7 +59,7 @@ def commands_under(command, path=()):
         yield from commands_under(child, (*path, name))
 
 
-@pytest.mark.parametrize("path", commands_under(app), ids=" ".join)
+@pytest.mark.parametrize("path", list(commands_under(app)), ids=" ".join)
 def test_every_command_has_examples_that_parse(capfdbinary, tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)
     examples = run_here([*path, "--help"], capfdbinary).out.partition("Examples:")[2]

@@ -83,7 +83,7 @@ def test_the_added_listener_is_no_less_secure(read):
         ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "no ACLs"),
         ("log.cleaner.enable=false", "always cleaned"),
         ("process.roles=broker", "KRaft"),
-        ("zookeeper.set.acl=true", "open to all"),
+        ("zookeeper.set.acl=true", "zookeeper.credentials.file"),
         ("listeners=PLAINTEXT://:9092", "allow.unauthenticated.network"),
     ],
 )

@@ -15,6 +15,10 @@ from kafkalite.model.errors import KafkaliteError
 if TYPE_CHECKING:
     from kafkalite import Admin, Consumer
 
+    _ParamType = click.ParamType[Any]
+else:
+    _ParamType = click.ParamType  # generic only in the latest versions
+
 Position: TypeAlias = Literal["earliest", "latest"] | int | datetime
 """A negative number counts back from the end."""
 
@@ -99,7 +103,7 @@ def examples(*lines: str) -> str:
     return "\n  ".join(["\b\nExamples:", *lines])
 
 
-class Whole(click.ParamType):
+class Whole(_ParamType):
     """A whole number in a range, which the help does not spell out."""
 
     name = "n"
@@ -113,7 +117,7 @@ class Whole(click.ParamType):
         return int(value)
 
 
-class PositionType(click.ParamType):
+class PositionType(_ParamType):
     name = "position"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

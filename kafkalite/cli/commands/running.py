@@ -15,6 +15,7 @@ from kafkalite.cli.commands.arguments import (
     target_options,
     topic_argument,
 )
+from kafkalite.cli.demo import SCENARIOS, run_demo
 from kafkalite.cli.terminal import FAILED
 
 _PORT = Whole(0, 65_535)
@@ -146,11 +147,22 @@ def ingest(topic: str, to: str, servers: str | None, **options: Any) -> None:
 
 
 @click.command(
-    short_help="Kill a leader amid orders, and check that none is lost.", epilog=examples("kafkalite demo")
+    short_help="Watch a fault on a real cluster, and check what was lost.",
+    help="Play a fault on a real cluster, explain each step, and audit the records.\n\n"
+    + "\b\nSCENARIO is one of:\n"
+    + "\n".join(f"  {name:<11} {story}" for name, story in SCENARIOS.items())
+    + "\n\nThe first is the default, and the only one that runs Spark.",
+    epilog=examples("kafkalite demo", "kafkalite demo unclean --step"),
 )
-def demo() -> None:
-    """Send orders, kill their leader, land them in Parquet with Spark, and check that none was lost."""
-    from kafkalite.cli.demo import run_demo
-
-    if not run_demo():
+@click.argument(
+    "scenario",
+    type=click.Choice(list(SCENARIOS), case_sensitive=False),
+    default="failover",
+    metavar="[SCENARIO]",
+)
+@click.option("--step", is_flag=True, help="Wait for Enter before each step. Needs a terminal.")
+def demo(scenario: str, step: bool) -> None:
+    if step and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise click.UsageError("--step needs a terminal")
+    if not run_demo(scenario, by_step=step):
         sys.exit(FAILED)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkalite.cluster.cluster import Cluster
+from kafkalite.model.faults import LINK, ZOOKEEPER, Fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,15 +14,20 @@ class Action:
 
 
 def _rejoin(cluster: Cluster, id: int) -> None:
-    others = [broker.id for broker in cluster.brokers if broker.id != id and broker.is_isolated]
-    cluster.heal()
-    for other in others:
-        cluster.isolate(other)
+    """Whoever isolated it. Other faults stay, which is why this is not `heal`."""
+    for fault in cluster.faults:
+        if all(Fault(point) in fault.within(id) for point in (ZOOKEEPER, LINK)):
+            fault.lift()
+
+
+def _start(cluster: Cluster, id: int) -> None:
+    _rejoin(cluster, id)  # an isolation outlasts a death, and would keep the broker from starting
+    cluster.broker(id).start()
 
 
 ACTIONS = {
     "kill": Action("is killed", lambda cluster, id: cluster.broker(id).kill()),
-    "start": Action("is started", lambda cluster, id: cluster.broker(id).start()),
+    "start": Action("is started", _start),
     "restart": Action("is restarted", lambda cluster, id: cluster.broker(id).restart()),
     "pause": Action("is paused", lambda cluster, id: cluster.broker(id).pause()),
     "resume": Action("is resumed", lambda cluster, id: cluster.broker(id).resume()),

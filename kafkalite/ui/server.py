@@ -70,7 +70,7 @@ class _Site:
         self._cluster = cluster
         self._zookeeper = zookeeper
         self._session: Session | None = None
-        self._security = getattr(cluster, "security", None)
+        self._security = cluster.security if cluster else None
         self._watcher = Watcher(servers, self._security)
         self._wanted = asyncio.Event()
 

@@ -134,7 +134,11 @@ def _group(view: GroupView, snapshot: Snapshot) -> Json:
     group, lag = view.description, view.lag(snapshot)
     owned = {id for member in group.members for id in member.partitions}
     members = [
-        (each.instance_id or each.member_id, f"{each.client_id} {each.client_host}", sorted(each.partitions))
+        (
+            each.instance_id or each.member_id,
+            f"{each.client_id} on {each.client_host.lstrip('/')}",
+            sorted(each.partitions),
+        )
         for each in group.members
     ]
     if unowned := sorted(view.committed.keys() - owned):

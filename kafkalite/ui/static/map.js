@@ -31,8 +31,9 @@ function replicaCell(partition, broker) {
   return h(`td.replica.${classes}${broker.status === "live" ? "" : ".unwell"}`, { title: replica.problem },
     h("div", null,
       h("span.role", null, label),
-      gap !== 0 && h("span.gap", { title: meaning }, `${gap < 0 ? "−" : "+"}${number(Math.abs(gap))}`),
-      h("span.end", null, number(replica.end))),
+      h("span.offsets", null,
+        h("span.end", null, number(replica.end)),
+        gap !== 0 && h("span.gap", { title: meaning }, `${gap < 0 ? "−" : "+"}${number(Math.abs(gap))}`))),
     gap < 0 && h("progress", { max: partition.highWatermark, value: replica.end }));
 }
 

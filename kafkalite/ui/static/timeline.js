@@ -11,7 +11,7 @@ function entry({ time, kind, text, detail, tookMs }, now) {
     h("div", null,
       h("time", null, clock(time)),
       tookMs != null && h("span.took", { title: "From the old one's falling silent until the page saw this" }, `in ${duration(tookMs)}`),
-      detail));
+      detail && h("span.detail", null, detail)));
 }
 
 export function drawTimeline({ events, now }) {

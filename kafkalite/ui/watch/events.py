@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
@@ -11,14 +12,15 @@ from kafkalite.ui.watch.snapshot import GroupView, Snapshot
 
 # In the order in which a failover's story is told.
 Kind = Literal[
-    "action", "gap", "silent", "left", "joined", "controller",
+    "action", "gap", "silent", "answering", "left", "joined", "controller",
     "isr-shrank", "isr-grew", "offline", "election", "topic", "rebalance",
 ]  # fmt: skip
 _STORY: tuple[Kind, ...] = ("isr-shrank", "isr-grew", "offline", "election")
 _NAMED = 3
+_MERGED_WITHIN_MS = 2000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Event:
     time_ms: int  # when it was seen
     kind: Kind
@@ -27,7 +29,7 @@ class Event:
     partitions: tuple[TopicPartition, ...] = ()
     took_ms: int | None = None  # from the predecessor's falling silent until the successor was seen
 
-    @property
+    @cached_property
     def detail(self) -> str:
         """The partitions, in a few words."""
         named = [str(each) for each in self.partitions if each.topic not in INTERNAL_TOPICS]
@@ -44,7 +46,9 @@ def changes(
     before: Snapshot, after: Snapshot, now_ms: int, silent_since_ms: Mapping[int, int]
 ) -> list[Event]:
     def took(predecessor: int | None) -> int | None:
-        return now_ms - silent_since_ms[predecessor] if predecessor in silent_since_ms else None
+        if predecessor not in silent_since_ms or after.brokers[predecessor].is_registered:
+            return None
+        return now_ms - silent_since_ms[predecessor]
 
     events = list(_broker_changes(before, after, now_ms))
     if after.controller not in (None, before.controller):
@@ -61,6 +65,28 @@ def changes(
         kind, text, broker, predecessor = fate
         events.append(Event(now_ms, kind, text, broker, tuple(fates[fate]), took(predecessor)))
     return events + [Event(now_ms, "topic", text) for text in _topic_changes(before, after)]
+
+
+def continued(story: Sequence[Event], news: Iterable[Event]) -> list[Event]:
+    """The story with the news added. An ISR change that arrives in instalments is told once."""
+    events = list(story)
+    for event in news:
+        last = events[-1] if events else None
+        if event.kind == "answering":  # worth telling only if nothing else came of the silence
+            told = [
+                e.kind for e in events if e.broker == event.broker and e.kind in ("silent", "left", "joined")
+            ]
+            if told[-1:] != ["silent"]:
+                continue
+        elif (
+            last
+            and event.kind in ("isr-grew", "isr-shrank")
+            and last.text == event.text
+            and event.time_ms - last.time_ms < _MERGED_WITHIN_MS
+        ):
+            event = replace(event, partitions=tuple(sorted({*events.pop().partitions, *event.partitions})))
+        events.append(event)
+    return events
 
 
 def rebalances(before: Sequence[GroupView], after: Iterable[GroupView], now_ms: int) -> list[Event]:
@@ -80,6 +106,8 @@ def _broker_changes(before: Snapshot, after: Snapshot, now_ms: int) -> Iterator[
         old = before.brokers.get(id)
         if old and old.is_answering and not broker.is_answering:
             yield Event(now_ms, "silent", f"Broker {id} stopped answering", id)
+        elif old and not old.is_answering and broker.is_answering and broker.is_registered:
+            yield Event(now_ms, "answering", f"Broker {id} answers again", id)
         if broker.is_registered and not (old and old.is_registered):
             yield Event(now_ms, "joined", f"Broker {id} joined the cluster", id)
         elif old and old.is_registered and not broker.is_registered:

@@ -1,6 +1,7 @@
 """A stream to one broker, kept open so that its death is noticed at once."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -21,6 +22,8 @@ def wall_ms() -> int:
 
 
 class Probe:
+    _connection: Connection
+
     def __init__(
         self, address: str, connect: Callable[[str], Connection], changed: Callable[[], None]
     ) -> None:
@@ -32,7 +35,6 @@ class Probe:
         self.error: KafkaliteError | None = None
         self.is_tried = False
         self._connect = connect
-        self._connection = connect(address)
         self._changed = changed
         self._silenced: asyncio.Future[None] = asyncio.Future()
 
@@ -50,6 +52,7 @@ class Probe:
             answer.cancel()
 
     async def run(self) -> None:
+        self._connection = self._connect(self.address)
         try:
             while True:
                 try:
@@ -61,11 +64,8 @@ class Probe:
                 if self._connection.is_broken:
                     self._connection = self._connect(self.address)
         finally:
-            await self.close()
-
-    async def close(self) -> None:
-        self._connection.close()
-        await self._connection.broken()
+            self._connection.close()
+            await self._connection.broken()
 
     async def _follow(self) -> None:
         while True:
@@ -76,10 +76,9 @@ class Probe:
                 self._hear(await self._connection.ask(MetadataRequest()))
             finally:
                 overdue.cancel()
-            try:
-                await asyncio.wait_for(self._connection.broken(), _INTERVAL_S)
-            except TimeoutError:
-                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_INTERVAL_S):
+                    await self._connection.broken()
 
     def _hear(self, opinion: Metadata) -> None:
         if opinion != self.opinion:

@@ -22,7 +22,7 @@ from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.security import Security
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
 from kafkalite.ui.watch import snapshot as snapshots
-from kafkalite.ui.watch.events import Event, changes, rebalances
+from kafkalite.ui.watch.events import Event, changes, continued, rebalances
 from kafkalite.ui.watch.probe import Probe, wall_ms
 from kafkalite.ui.watch.snapshot import BrokerView, GroupView, Sample, Snapshot
 
@@ -30,10 +30,11 @@ logger = logging.getLogger(__name__)
 
 MAX_EVENTS = 500
 MAX_GROUPS = 200
-HISTORY_MS = 120_000
+HISTORY_MS = 60_000
 
 _INTERVAL_S = 0.5
 _INTERVAL_PER_PARTITION_S = 0.001
+_INTERVAL_PER_GROUP_S = 0.05
 _HURRIED_INTERVAL_S = 0.01
 _HURRY_MS = 500  # after a broker falls silent, when an election is likely
 _GROUPS_TIMEOUT_S = 2
@@ -76,7 +77,7 @@ class Watcher:
 
     def publish(self, events: Iterable[Event] = ()) -> None:
         """Tells those who wait of a change. For the watcher's own thread."""
-        self.events = (*self.events, *events)[-MAX_EVENTS:]
+        self.events = tuple(continued(self.events, events)[-MAX_EVENTS:])
         self.version += 1
         self._published.set()
         self._published = asyncio.Event()
@@ -127,7 +128,8 @@ class Watcher:
             if self._expects_election():
                 interval_s *= _HURRIED_INTERVAL_S / _INTERVAL_S
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), interval_s)
+                async with asyncio.timeout(interval_s):
+                    await self._news.wait()
 
     def _expects_election(self) -> bool:
         return any(wall_ms() - since_ms < _HURRY_MS for since_ms in self._silences().values())
@@ -151,6 +153,9 @@ class Watcher:
 
     def _learn(self, metadata: Metadata | None) -> None:
         before, problem = self.snapshot, None if metadata else self._why_unknown()
+        if before and metadata and before.cluster_id != metadata.cluster_id:
+            before = self.snapshot = None
+            self.publish([Event(wall_ms(), "gap", "Another cluster now answers at these addresses")])
         if metadata:
             after = self._snapshot_of(metadata)
         elif before:
@@ -176,7 +181,7 @@ class Watcher:
         return ": ".join(["No broker answers", *errors[: self.snapshot is None]])
 
     def _snapshot_of(self, metadata: Metadata) -> Snapshot:
-        known = self.snapshot if self.snapshot and self.snapshot.cluster_id == metadata.cluster_id else None
+        known = self.snapshot
         partitions = snapshots.partitions_of(metadata, known)
         live = {broker.id for broker in metadata.brokers}
         ids = live.union(
@@ -216,29 +221,36 @@ class Watcher:
             await asyncio.sleep(self._interval_s())
 
     async def _follow_groups(self) -> None:
-        is_first = True
-        async with AsyncAdmin(
-            list(self._probes), timeout=_GROUPS_TIMEOUT_S, request_timeout_ms=1000, security=self._security
-        ) as admin:
-            while True:
-                # With a coordinator missing, the groups that were listed before are still asked about.
-                known = {group.description.group_id: group for group in self.groups}
-                ids = list(known)
-                with contextlib.suppress(KafkaliteError):
-                    ids = await admin.list_groups()
-                    self.group_count = len(ids)
-                found = await asyncio.gather(
-                    *(_describe(admin, id, known.get(id)) for id in ids[:MAX_GROUPS])
-                )
-                before, self.groups = self.groups, tuple(filter(None, found))
-                if self.groups != before:
-                    self.publish(() if is_first else rebalances(before, self.groups, wall_ms()))
-                is_first = False
-                await asyncio.sleep(self._interval_s(_INTERVAL_S + len(self.groups) / 20))
+        while True:
+            assert self.snapshot
+            cluster_id, is_first = self.snapshot.cluster_id, True
+            async with AsyncAdmin(
+                list(self._probes),
+                timeout=_GROUPS_TIMEOUT_S,
+                request_timeout_ms=1000,
+                security=self._security,
+            ) as admin:
+                while self.snapshot.cluster_id == cluster_id:  # a client keeps to the cluster it began on
+                    before, self.groups = self.groups, await self._read_groups(admin)
+                    if self.groups != before:
+                        self.publish(() if is_first else rebalances(before, self.groups, wall_ms()))
+                    is_first = False
+                    await asyncio.sleep(
+                        self._interval_s(_INTERVAL_S + len(self.groups) * _INTERVAL_PER_GROUP_S)
+                    )
 
+    async def _read_groups(self, admin: AsyncAdmin) -> tuple[GroupView, ...]:
+        """What a missing coordinator cannot tell stays as it was last seen."""
+        known = {group.description.group_id: group for group in self.groups}
 
-async def _describe(admin: AsyncAdmin, group_id: str, known: GroupView | None) -> GroupView | None:
-    try:
-        return GroupView(await admin.describe_group(group_id), await admin.group_offsets(group_id))
-    except KafkaliteError:
-        return known
+        async def read(id: str) -> GroupView | None:
+            try:
+                return GroupView(await admin.describe_group(id), await admin.group_offsets(id))
+            except KafkaliteError:
+                return known.get(id)
+
+        ids = list(known)
+        with contextlib.suppress(KafkaliteError):
+            ids = await admin.list_groups()
+            self.group_count = len(ids)
+        return tuple(filter(None, await asyncio.gather(*map(read, ids[:MAX_GROUPS]))))

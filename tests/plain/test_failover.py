@@ -91,3 +91,18 @@ def test_streams_outlast_a_leader_and_resume_elsewhere_when_their_own_broker_goe
         eventually(lambda: len(isr(callers[far])) == 3)
         cluster.broker(far).kill()
         assert callers[leader].subscribe("billing", "orders").offsets(3) == [1, 2, 3]
+
+
+def test_a_lone_broker_that_stops_first_commits_what_was_acknowledged(start_cluster):
+    cluster = start_cluster(brokers=1)
+    with callers_of(cluster) as [caller]:
+        caller.publish("orders", numbered(3))
+        stream = caller.subscribe("billing", "orders", max_unacknowledged=1, session_timeout_ms=600_000)
+        stream.ack("orders", stream.offsets(1))
+        assert stream.offsets(1) == [1]  # so the ack has arrived
+        cluster.broker(0).stop()
+        with refused("UNAVAILABLE", "stopping"):
+            list(stream.call)
+    cluster.broker(0).start()
+    with callers_of(cluster) as [caller]:
+        assert caller.subscribe("billing", "orders").offsets(2) == [1, 2]

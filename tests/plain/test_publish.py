@@ -144,3 +144,15 @@ def test_a_leaders_refusal_carries_kafkas_name_for_it(caller, fresh_name):
     with refused("INVALID_ARGUMENT") as caught:
         caller.publish(fresh_name, [{"value": b"no key"}])
     assert dict(caught.value.trailing_metadata())["kafka-error"] == "INVALID_RECORD"
+
+
+def test_a_topic_that_is_made_again_takes_records_at_once_but_not_its_old_token(caller, topic):
+    token = caller.token(topic)
+    for count in (2, 3, 4):
+        caller.topics.DeleteTopic(topics.DeleteTopicRequest(name=topic))
+        caller.create(topic, partitions=count)
+        response = caller.publish(topic, [{"key": b"%d" % number} for number in range(40)])
+        assert len(set(response.partitions)) == count
+
+    with refused("NOT_FOUND", "made again"):
+        caller.publish(topic, [{}], token=token, sequence=1)

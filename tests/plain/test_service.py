@@ -15,7 +15,7 @@ from kafkalite.listeners.plain import calls
 from kafkalite.listeners.plain.schema import message
 from kafkalite.model.ids import OFFSETS_TOPIC
 from tests.plain.caller import callers_of, refused
-from tests.plain.stubs import API_FILES, PROTOC, records, topics
+from tests.plain.stubs import API_FILES, PROTOC, RecordsStub, TopicsStub, records, topics
 from tests.waiting import eventually
 
 Health = message("HealthCheckResponse", "grpc.health.v1")
@@ -126,6 +126,24 @@ def test_streams_are_bounded_and_give_back_what_they_held(start_cluster):
         eventually(lambda: process.num_fds() <= descriptors + 2)
         assert len(caller.read("orders")) == 2
     assert "arrow" not in " ".join(each.path for each in process.memory_maps())
+
+
+def test_calls_work_behind_tls_and_need_a_password(start_cluster):
+    cluster = start_cluster(brokers=2, security="SASL_SSL", users={"alice": "a long secret"})
+    security = cluster.security
+    with grpc.secure_channel(
+        cluster.grpc_servers.split(",")[0], security.channel_credentials(), [("grpc.enable_http_proxy", 0)]
+    ) as channel:
+        stub, login = RecordsStub(channel), {"metadata": security.metadata()}
+        publish = records.PublishRequest(topic="orders", records=[{}])
+        with refused("UNAUTHENTICATED"):
+            stub.Publish(publish)
+        assert stub.Publish(publish, **login).offsets == [0]
+        read = records.ReadRequest(topic="orders")
+        with refused("UNAUTHENTICATED"):
+            list(stub.Read(read))
+        assert len(next(stub.Read(read, **login)).records) == 1
+        assert TopicsStub(channel).ListTopics(topics.ListTopicsRequest(), **login).names == ["orders"]
 
 
 def test_an_unexpected_exception_becomes_a_status(monkeypatch, caplog):

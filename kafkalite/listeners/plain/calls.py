@@ -69,7 +69,8 @@ _METHODS = {
 
 class Calls:
     def __init__(self, broker: Broker, client_arguments: ClientArguments) -> None:
-        self.health = Health(broker)
+        self.health: Health = Health(broker)
+        self._broker = broker
         self._client_arguments = client_arguments
         self._handlers = {path: self._make_handler(path, method) for path, method in _METHODS.items()}
         self._counts: Counter[_Quota] = Counter()
@@ -82,7 +83,7 @@ class Calls:
         if self._clients is None:
             from kafkalite.listeners.plain.clients import Clients
 
-            self._clients = Clients(self._client_arguments())
+            self._clients = Clients(self._client_arguments(), self._broker.view)
         return self._clients
 
     def handler(self, path: str) -> Any:
@@ -90,6 +91,8 @@ class Calls:
 
     async def stop(self) -> None:
         """Gives subscriptions a moment to commit and to leave their groups."""
+        if self._is_stopping:
+            return
         self._is_stopping = True
         for limit in self._running:
             limit.reschedule(0)

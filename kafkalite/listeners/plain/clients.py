@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kafkalite.aio import Admin
+from kafkalite.broker.view import View
 from kafkalite.client.io_thread import adopt_running_loop
 from kafkalite.listeners.plain.publishing import Publishing
 from kafkalite.listeners.plain.reading import read
@@ -22,12 +23,12 @@ _CONSUMER = {"enable_auto_commit": False, "fetch_max_bytes": 1 << 20, "buffer_by
 
 
 class Clients:
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, arguments: Mapping[str, Any], view: View) -> None:
         adopt_running_loop()
         _contain_failures(asyncio.get_running_loop())
         self._admin, self._storer = Admin(**arguments), Storer(**arguments)
         self.topics = Topics(self._admin)
-        self.publishing = Publishing(self._storer)
+        self.publishing = Publishing(self._storer, view)
         self.read = functools.partial(read, _CONSUMER | dict(arguments))
         self.subscribe = functools.partial(subscribe, _CONSUMER | dict(arguments))
 

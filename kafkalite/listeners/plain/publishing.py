@@ -9,6 +9,7 @@ from typing import Any
 
 from grpc import StatusCode
 
+from kafkalite.broker.view import View
 from kafkalite.listeners.plain.batching import batches_of
 from kafkalite.listeners.plain.schema import message
 from kafkalite.listeners.plain.status import Refusal
@@ -39,7 +40,8 @@ _Placed = tuple[list[int], dict[int, list[BatchBuilder]]]
 
 
 class Publishing:
-    def __init__(self, storer: Storer) -> None:
+    def __init__(self, storer: Storer, view: View) -> None:
+        self._view = view
         self._storer = storer
         self._held_bytes = 0
         self._unkeyed_turns = itertools.count()
@@ -74,12 +76,20 @@ class Publishing:
         return response
 
     async def _place(self, request: Any, token: Token | None) -> tuple[TopicMetadata, _Placed]:
-        """Looks again before it refuses: the topic may have grown, or had its limit raised."""
-        if topic := self._storer.recent(request.topic):
+        """Asks again before it refuses, since this broker may be late to hear of a change."""
+        if (topic := self._storer.known(request.topic)) and self._is_current(topic):
             with contextlib.suppress(UnknownTopicError, RecordTooLargeError):
                 return topic, self._place_in(topic, request, token)
         topic = await self._storer.describe(request.topic, create=token is None)
         return topic, self._place_in(topic, request, token)
+
+    def _is_current(self, known: TopicMetadata) -> bool:
+        topic = self._view.topics.get(known.name)
+        return (
+            topic is not None
+            and (topic.id, len(topic.partitions)) == (known.id, len(known.partitions))
+            and self._view.configs[known.name].max_message_bytes == known.max_message_bytes
+        )
 
     def _place_in(self, topic: TopicMetadata, request: Any, token: Token | None) -> _Placed:
         if token is None:

@@ -1,7 +1,6 @@
 """A native client for batches that are already numbered, since the Producer numbers its own."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +14,6 @@ from kafkalite.rpc.retry import retry
 
 _TIMEOUT_S = 30.0
 _REQUEST_TIMEOUT_MS = 10_000
-_METADATA_MAX_AGE_S = 1.0
 _MAX_TOPICS = 10_000
 
 
@@ -24,20 +22,16 @@ class Storer(Awaiting):
 
     def __init__(self, servers: str, **arguments: Any) -> None:
         super().__init__(servers, request_timeout_ms=_REQUEST_TIMEOUT_MS, **arguments)
-        self._described_at: dict[str, float] = {}
 
-    def recent(self, name: str) -> TopicMetadata | None:
-        is_recent = time.monotonic() - self._described_at.get(name, 0) < _METADATA_MAX_AGE_S
-        return self._router.topics.get(name) if is_recent else None
+    def known(self, name: str) -> TopicMetadata | None:
+        return self._router.topics.get(name)
 
     async def describe(self, name: str, *, create: bool) -> TopicMetadata:
-        if len(self._described_at) >= _MAX_TOPICS:
-            self._described_at.clear()
+        if len(self._router.topics) >= _MAX_TOPICS:
             self._router.topics.clear()
         [topic] = await retry(
             lambda: self._router.describe([name], create=create), _TIMEOUT_S, f"asking for topic {name!r}"
         )
-        self._described_at[name] = time.monotonic()
         return topic
 
     async def store(self, topic: TopicMetadata, batches: Mapping[int, Records]) -> dict[int, int]:
@@ -81,7 +75,7 @@ class Storer(Awaiting):
             response = await self._router.ask(leader, request, lane="produce")
         except KafkaliteError as error:
             return error
-        failure = None
+        failure: KafkaliteError | None = None
         for batch, outcome in zip(batches, response.batches, strict=True):
             if outcome.error is None:
                 assert outcome.offset is not None

@@ -8,7 +8,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
-from kafkalite.model.errors import KafkaliteError, TimedOutError, UnavailableError
+from kafkalite.model.errors import InvalidRequestError, KafkaliteError, TimedOutError, UnavailableError
+
+_REFUSALS = (KafkaliteError, TypeError, ValueError)  # a user's wrong argument must not stop a broker
 
 
 class Channel:
@@ -78,8 +80,8 @@ def answer(connection: Connection, served: object) -> Coroutine[None, None, None
     call_id, method, arguments = connection.recv()
     try:
         result = getattr(served, method)(*arguments)
-    except KafkaliteError as error:
-        result = error
+    except _REFUSALS as error:
+        result = _refusal(error)
     if isinstance(result, Coroutine):
         return _answer_later(connection, call_id, result)
     connection.send((call_id, result))
@@ -89,6 +91,10 @@ def answer(connection: Connection, served: object) -> Coroutine[None, None, None
 async def _answer_later(connection: Connection, call_id: int, work: Coroutine[Any, Any, object]) -> None:
     try:
         result = await work
-    except KafkaliteError as error:
-        result = error
+    except _REFUSALS as error:
+        result = _refusal(error)
     connection.send((call_id, result))
+
+
+def _refusal(error: Exception) -> KafkaliteError:
+    return error if isinstance(error, KafkaliteError) else InvalidRequestError(f"A wrong argument: {error}")

@@ -284,7 +284,12 @@ class Cluster(Disruptions):
         BrokerConfig.parse(properties)
         near = HOST if host == "0.0.0.0" else host
         broker = LocalBroker(
-            self._supervisor, self._injector, properties, f"{near}:{kafka_port}", f"{near}:{grpc_port}"
+            self._supervisor,
+            self._injector,
+            self._check_can_start,
+            properties,
+            f"{near}:{kafka_port}",
+            f"{near}:{grpc_port}",
         )
         self._resources.callback(broker.close)
         self.brokers.append(broker)

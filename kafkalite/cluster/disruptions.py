@@ -8,8 +8,9 @@ from typing import TypedDict, Unpack
 
 from kafkalite.cluster.injection import InjectedFault, Injector
 from kafkalite.cluster.operations import Operations
+from kafkalite.cluster.processes import LocalBroker
 from kafkalite.model.calls import KAFKA_CALLS
-from kafkalite.model.errors import ErrorCode, InvalidRequestError
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, StartError
 from kafkalite.model.faults import LINK, ZOOKEEPER, Fault
 from kafkalite.model.ids import check_topic_name
 
@@ -70,6 +71,15 @@ class Disruptions(Operations):
     def lose_replies(self, api: str, **scope: Unpack[Scope]) -> InjectedFault:
         """Applies a request, and breaks the connection in place of the answer."""
         return self._inject_at(Fault(f"{_api(api)}.reply", "lose"), "the lost replies to", scope)
+
+    def _check_can_start(self, broker: LocalBroker) -> None:
+        """It would only wait, for a minute, to be given its roles."""
+        if broker.is_cut_from_zookeeper:
+            raise StartError(f"Broker {broker.id} cannot start while it is cut off from ZooKeeper")
+        cut = {fault.peer for fault in self._injector.within(broker.id) if fault.point == LINK}
+        for id, epoch in self._ask_each("controller_epoch").items() if cut else ():
+            if epoch is not None and id in cut - {broker.id}:
+                raise StartError(f"Broker {broker.id} cannot start while it is cut off from the controller")
 
     def _inject_at(self, fault: Fault, effect: str, scope: Scope) -> InjectedFault:
         api = fault.point.removesuffix(".reply")

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from kazoo.client import KazooClient
-from kazoo.exceptions import NoAuthError
+from kazoo.exceptions import NoAuthError, NoNodeError
 from kazoo.handlers.threading import KazooTimeoutError
-from kazoo.security import CREATOR_ALL_ACL
+from kazoo.security import CREATOR_ALL_ACL, OPEN_ACL_UNSAFE
 
 from kafkalite.broker.nodes import ROOTS
 from kafkalite.model.errors import StartError
@@ -29,6 +29,9 @@ def remove_cluster(connect: str, credentials: str | None) -> None:
     with _client(connect, credentials) as client:
         for path in _paths(connect):
             client.delete(path, recursive=True)
+        if credentials and (chroot := connect.partition("/")[2].strip("/")):  # its brokers closed that too
+            with suppress(NoNodeError, NoAuthError):
+                client.set_acls(f"/{chroot}", OPEN_ACL_UNSAFE)
 
 
 def close_root(connect: str, credentials: str) -> None:

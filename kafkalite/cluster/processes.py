@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import signal
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,6 +106,7 @@ class LocalBroker(Process):
         self,
         supervisor: Channel,
         injector: Injector,
+        check_can_start: Callable[["LocalBroker"], None],
         properties: dict[str, str],
         kafka_address: str,
         grpc_address: str,
@@ -116,6 +118,7 @@ class LocalBroker(Process):
         self.was_wiped = False
         self._properties = properties
         self._injector = injector
+        self._check_can_start = check_can_start
         self._disk_faults: list[InjectedFault] = []
         super().__init__(supervisor, f"Broker {self.id}", self.log_dir.with_suffix(".log"))
 
@@ -133,14 +136,17 @@ class LocalBroker(Process):
     def start(self) -> None:
         """Returns when it serves. Does nothing to a broker that is running."""
         if not self.is_running:
-            if self.is_cut_from_zookeeper:
-                raise StartError(f"{self._name} cannot start while it is cut off from ZooKeeper")
+            self._check_can_start(self)
             self.launch()
             try:
                 wait_for(self.poll_started, START_TIMEOUT_S, f"{self._name} to start; see {self.log_file}")
             except BaseException:
                 self.kill()
                 raise
+
+    def restart(self) -> None:
+        self._check_can_start(self)
+        super().restart()
 
     def inject(self, fault: Fault) -> InjectedFault:
         """In force until it is lifted, or its `with` block ends, or the process does."""

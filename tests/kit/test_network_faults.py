@@ -105,4 +105,6 @@ def test_a_broker_cut_from_the_controller_hears_no_news(cluster):
         a.kill()
         eventually(lambda: state(cluster)["leader"] == b.id)
         assert stock.described(only(b), "t").leader == a.id
+        with pytest.raises(StartError, match="cut off from the controller"):
+            b.restart()
     eventually(lambda: stock.described(only(b), "t").leader == b.id)

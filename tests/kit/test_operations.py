@@ -91,3 +91,11 @@ def test_zero_lag_needs_a_commit_on_every_assigned_partition_but_none_past_a_mar
         consumer.commit(second, asynchronous=False)
         cluster.wait_for_zero_lag("g")
     cluster.wait_for_zero_lag("g", "t")
+
+
+def test_a_wrong_argument_is_refused_and_stops_no_broker(cluster):
+    with pytest.raises(InvalidRequestError, match="wrong argument"):
+        cluster.leader("t", "0")
+    with pytest.raises(InvalidRequestError, match="wrong argument"):
+        cluster.create_topic("other", partitions="3")
+    assert len(cluster.pids()) == 5

@@ -42,7 +42,7 @@ class Refusal(Exception):
         self.status = status
 
 
-def status_of(error: Exception) -> tuple[StatusCode, str, list[tuple[str, str]]]:
+def status_of(error: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str], ...]]:
     """The code, the details and the trailers."""
     status, details, trailers = StatusCode.INTERNAL, str(error), []
     if isinstance(error, Refusal):
@@ -54,4 +54,4 @@ def status_of(error: Exception) -> tuple[StatusCode, str, list[tuple[str, str]]]
     else:
         logger.error("A call to the gRPC API failed", exc_info=error)
         details = f"The broker met a {type(error).__name__}, and its log has the details"
-    return status, details[:_MAX_DETAILS], trailers
+    return status, details[:_MAX_DETAILS], tuple(trailers)

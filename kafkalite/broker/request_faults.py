@@ -12,6 +12,7 @@ from kafkalite.model.calls import KAFKA_CALLS, kafka_name
 from kafkalite.model.data import FetchRequest, FetchResponse, ProduceBatch, ProduceRequest
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
 from kafkalite.model.faults import Fault, ReplyLost
+from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
 
 Subject = tuple[str | None, int | None]  # a topic and a partition, as far as a request names them
@@ -58,7 +59,7 @@ class RequestFaults:
         if isinstance(request, DeleteTopicRequest):
             return [(next((t.name for t in self._view.topics.values() if t.id == request.id), None), None)]
         if call and call.parts and (parts := getattr(request, call.parts)):
-            return [part if isinstance(part, tuple) else part.partition for part in parts]
+            return list(map(_partition_of, parts))
         if call and call.topic and not isinstance(request, MetadataRequest):
             return [(getattr(request, call.topic), None)]
         return [_UNNAMED]
@@ -89,8 +90,8 @@ class RequestFaults:
                 self._on_refusal(parts[place])
         if call.failed is None:
             served = (await handler(rest)).partitions if len(errors) < len(parts) else ()
-            named = [part if isinstance(part, tuple) else part.partition for part in parts]
-            return PartitionOutcomes((*(PartitionOutcome(named[i], e) for i, e in errors.items()), *served))
+            failed = (PartitionOutcome(_partition_of(parts[i]), error) for i, error in errors.items())
+            return PartitionOutcomes((*failed, *served))
         answer = await handler(rest)
         others = iter(getattr(answer, call.answers))
         outcomes = [call.failed(error=errors[i]) if i in errors else next(others) for i in range(len(parts))]
@@ -114,6 +115,10 @@ class RequestFaults:
             TopicMetadata(t.name, error=errors[i]) if i in errors else t for i, t in enumerate(answer.topics)
         )
         return replace(answer, topics=tuple(topics))
+
+
+def _partition_of(part: Any) -> TopicPartition:
+    return TopicPartition(*(part if isinstance(part, tuple) else part.partition))
 
 
 def _covers(fault: Fault, subject: Subject) -> bool:

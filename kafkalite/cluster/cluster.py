@@ -26,6 +26,7 @@ from kafkalite.model.errors import (
     TimedOutError,
     UnavailableError,
 )
+from kafkalite.model.faults import LINK
 from kafkalite.model.settings import parse_value, to_text
 from kafkalite_zk.local import NotInstalled, server_command
 
@@ -125,9 +126,8 @@ class Cluster(Disruptions):
             raise ConfigError(f"A local cluster has at most {MAX_BROKERS} brokers")
         broker = self._add_broker()
         broker.start()
-        self._await_introductions(
-            [each for each in self._answering() if each.is_running and not self.faults], broker
-        )
+        if not any(fault.point == LINK for fault in self._injector.everywhere()):  # or some may never hear
+            self._await_introductions([each for each in self._answering() if each.is_running], broker)
         return broker
 
     def heal(self, timeout: float = 60) -> None:

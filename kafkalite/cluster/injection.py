@@ -88,6 +88,9 @@ class Injector:
     def within(self, broker_id: int) -> list[Fault]:
         return [fault for each in self.in_force for fault in each.within(broker_id)]
 
+    def everywhere(self) -> list[Fault]:
+        return [fault for id in self.brokers for fault in self.within(id)]
+
     def fired(self, number: int) -> int:
         return self._tally.read(number) if self._final_counts is None else self._final_counts[number]
 

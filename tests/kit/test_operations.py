@@ -96,6 +96,6 @@ def test_zero_lag_needs_a_commit_on_every_assigned_partition_but_none_past_a_mar
 def test_a_wrong_argument_is_refused_and_stops_no_broker(cluster):
     with pytest.raises(InvalidRequestError, match="wrong argument"):
         cluster.leader("t", "0")
-    with pytest.raises(InvalidRequestError, match="wrong argument"):
+    with pytest.raises(InvalidRequestError, match="wrong type"):
         cluster.create_topic("other", partitions="3")
     assert len(cluster.pids()) == 5

@@ -123,5 +123,6 @@ def run(arguments: list[str]) -> int:
         report(f"{error.object!r} is not UTF-8 text")
     except OSError as error:
         report(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
-        _discard_output()
+        if not error.filename:
+            _discard_output()
     return FAILED

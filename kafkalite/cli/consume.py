@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kafkalite.cli.commands.arguments import Position
 from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
@@ -73,7 +73,7 @@ def print_partitions(
         if isinstance(start, int) and 0 <= start != offset:
             report(f"{partition} {'begins' if offset > start else 'ends'} at offset {offset}, not {start}")
         _seek(consumer, partition, offset, ends)
-    _print(consumer, output, starts, ends, is_member=False)
+    _print(consumer, output, starts, ends)
 
 
 def print_as_member(consumer: Consumer, topic: str, until: Position | None, output: Output) -> None:
@@ -81,25 +81,41 @@ def print_as_member(consumer: Consumer, topic: str, until: Position | None, outp
     partitions = consumer.partitions_for(topic)
     ends = {} if until is None else offsets_at(consumer, partitions, until)
     starts: Offsets = {}
+    has_share = False  # during a rebalance it has no partitions, and is not at their end
+
+    def on_revoke(_: object) -> None:
+        nonlocal has_share
+        has_share = False
 
     def on_assign(assigned: list[TopicPartition]) -> None:
+        nonlocal has_share
+        has_share = True
         for partition in assigned:
             starts[partition] = consumer.position(partition)
             _seek(consumer, partition, starts[partition], ends)
         with contextlib.suppress(RebalanceError):  # so that the group's lag counts what it has yet to begin
             consumer.commit({partition: starts[partition] for partition in assigned})
 
-    consumer.subscribe([topic], on_assign=on_assign)
-    _print(consumer, output, starts, ends, is_member=True)
+    consumer.subscribe([topic], on_assign=on_assign, on_revoke=on_revoke)
+    _print(consumer, output, starts, ends, has_share=lambda: has_share)
 
 
 def _seek(consumer: Consumer, partition: TopicPartition, offset: int, ends: Offsets) -> None:
     consumer.seek(partition, offset, end_offset=max(offset, ends.get(partition, 0)) if ends else None)
 
 
-def _print(consumer: Consumer, output: Output, starts: Offsets, ends: Offsets, *, is_member: bool) -> None:
+def _print(
+    consumer: Consumer,
+    output: Output,
+    starts: Offsets,
+    ends: Offsets,
+    *,
+    has_share: Callable[[], bool] | None = None,
+) -> None:
+    """`has_share` is given for a group's member."""
+
     def is_at_end() -> bool:
-        if not ends or (is_member and consumer.generation() is None):
+        if not ends or (has_share and not has_share()):
             return False
         return all(consumer.position(p) >= ends.get(p, 0) for p in consumer.assignment())
 
@@ -116,7 +132,7 @@ def _print(consumer: Consumer, output: Output, starts: Offsets, ends: Offsets, *
                 done += written[partition] - start_offset
                 if output.is_full:
                     break
-            if is_member and written:
+            if has_share and written:
                 with contextlib.suppress(RebalanceError):  # the next owner prints them again
                     consumer.commit(written)
             if not fetches:

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 
 from kafkalite.model import data, groups, transactions
-from kafkalite.model.admin import CreateTopicRequest
+from kafkalite.model.admin import CreateTopicRequest, Replicas
 from kafkalite.model.errors import (
     ErrorCode,
     KafkaliteError,
@@ -25,9 +25,11 @@ _GROUPS = TopicPartition(OFFSETS_TOPIC, 0)
 _TRANSACTIONS = TopicPartition(TRANSACTIONS_TOPIC, 0)
 
 
-async def create_topic(world):
-    shape = world.shape
-    answer = await Client(world).ask(1, CreateTopicRequest("topic", "id", shape.partitions, shape.replicas))
+async def create_topic(world, *replicas):
+    request = CreateTopicRequest("topic", "id", world.shape.partitions, world.shape.replicas)
+    if replicas:
+        request = CreateTopicRequest("topic", "id", assignment=(Replicas(replicas),))
+    answer = await Client(world).ask(1, request)
     require(not isinstance(answer, Exception), "The topic cannot be created: %s", answer)
 
 

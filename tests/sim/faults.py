@@ -1,5 +1,7 @@
 """The faults. A seed uses only a few kinds, so that it meets rare combinations of those."""
 
+from typing import NamedTuple
+
 from kafkalite.model.admin import (
     AlterTopicConfigRequest,
     CreateTopicRequest,
@@ -33,7 +35,7 @@ _DELAYABLE = (
     "Sync",
 )
 
-# The sender of one of these may be struck just as it leaves.
+# The messages at which a fault may lie in wait.
 _MOMENTS = (
     *["TopicWrite", "AlterIsrRequest"] * 3,
     "TopicWrite.reply",
@@ -46,8 +48,17 @@ _MOMENTS = (
 _TRANSACTIONAL_MOMENTS = ("ConfirmTransactionRequest", "Confirmed", "WriteMarkersRequest") * 2
 
 
+class Focus(NamedTuple):
+    """Narrows a seed to one corner: a plain cluster and these faults, which lie in wait at these moments."""
+
+    faults: tuple[str, ...] = ()
+    moments: tuple[str, ...] = ()
+    delayed: tuple[str, ...] = ()
+
+
 class Faults:
-    def __init__(self, world):
+    def __init__(self, world, clients):
+        self._clients = clients
         self._world, self._random, self._network = world, world.random, world.network
         self._repairs = {}
         self._stopping = []
@@ -77,17 +88,28 @@ class Faults:
         delayed = self._random.sample(_DELAYABLE, self._random.randint(0, 5))
         self._network.slow = {kind: self._random.choice([0.05, 0.3]) for kind in delayed}
         self._network.loss = self._random.choice([0, 0, 0.01, 0.04])
+        self._moments = _MOMENTS + _TRANSACTIONAL_MOMENTS * world.shape.transactions
+        if focus := world.focus:
+            self._kinds = [getattr(self, name) for name in focus.faults]
+            self._moments, self._ambush_chance = focus.moments, bool(focus.moments)
+            self._network.slow = dict.fromkeys(focus.delayed, 0.5)
         world.clock.note("delays %s and loses %s", self._network.slow, self._network.loss)
 
     def inject(self):
         if self._random.random() < self._ambush_chance:
-            moments = _MOMENTS + _TRANSACTIONAL_MOMENTS * self._world.shape.transactions
-            self._network.ambushes[self._random.choice(moments)] = self._strike
+            self._network.ambushes[self._random.choice(self._moments)] = self._ambush
         self._strike(None)
+
+    def _ambush(self, sender):
+        """While a message is held, records arrive, and a fault strikes its sender or some other broker."""
+        if not self._have_stopped:
+            for client in self._clients:
+                client.poke()
+            self._strike(sender if self._random.random() < 0.6 else None)
 
     def _strike(self, host):
         fault, host = self._random.choice(self._kinds), host or self._victim()
-        if not host or not host.broker or self._have_stopped:
+        if not host or not host.broker:
             return
         self._world.clock.note("FAULT %s, at broker %d", fault.__name__, host.id)
         if fault(host) is not False:

@@ -51,6 +51,9 @@ class Shape:
         )
 
 
+PLAIN = Shape(3, 3, 1, sync=True, session_ms=500, lag_ms=200, transactions=False, groups=False, rounds=5)
+
+
 @functools.cache
 def _config(id, session_ms, lag_ms, replicas, has_coordinators):
     settings = {
@@ -119,9 +122,10 @@ class Host:
 
 
 class World:
-    def __init__(self, seed, *, traced=False):
+    def __init__(self, seed, *, traced=False, focus=None):
+        self.focus = focus
         self.random = random.Random(seed)
-        self.shape = Shape.draw(self.random)
+        self.shape = PLAIN if focus else Shape.draw(self.random)
         self.totals = Counter()
         self.clock = Clock(traced=traced)
         self.outside = Process(self.clock, "outside")  # where the clients and the faults come from
@@ -140,22 +144,26 @@ class World:
         self._names[kind] += 1
         return f"{kind}-{self._names[kind]}"
 
-    def run(self):
-        """Raises a Violation, or whatever would have stopped a broker."""
+    def run(self, story=None):
+        """Raises a Violation, or whatever would have stopped a broker. A `story` replaces the faults."""
         with standing_in(self):
             try:
                 self.clock.enter(self.outside)
                 self.outside.call_later(0, self.clock.note, "%s", self.shape)
-                self.clock.run(self.outside.create_task(self._course()))
+                self.clock.run(self.outside.create_task(self._course(story or World._random_story)))
             finally:
                 self.clock.close()
 
-    async def _course(self):
+    async def _course(self, story):
         for host in self.hosts.values():
             host.start()
         await asyncio.sleep(0.1)
+        await self._recover(await story(self) or [])
+
+    async def _random_story(self):
         await clients.create_topic(self)
-        faults, everyone = Faults(self), clients.draw(self)
+        everyone = clients.draw(self)
+        faults = Faults(self, everyone)
         for _ in range(self.shape.rounds):
             for client in everyone:
                 client.poke()
@@ -163,7 +171,7 @@ class World:
             faults.inject()
             await asyncio.sleep(2.5 * self.random.random() ** 3)
         faults.stop()
-        await self._recover(everyone)
+        return everyone
 
     async def _recover(self, everyone):
         def unfinished():

@@ -1,0 +1,61 @@
+"""Races too rare for a few seeds to meet, each told as a story. A seed would drift as the code changes."""
+
+import asyncio
+
+import pytest
+
+from tests.sim import clients, sabotage
+from tests.sim.faults import Focus
+from tests.sim.loop import Violation
+from tests.sim.world import World
+
+
+def tell(story):
+    """The checkers watch throughout, and the cluster must then recover in full."""
+    World(0, focus=Focus()).run(story)
+
+
+async def with_a_dead_follower(world):
+    controller = world.hosts[world.checker.controller]
+    leader, follower = (host for host in world.hosts.values() if host is not controller)
+    await clients.create_topic(world, leader.id, follower.id, controller.id)
+    await clients.Producer(world).work()
+    follower.kill()
+    await asyncio.sleep(1)
+    return controller, leader, follower
+
+
+def test_a_follower_that_catches_up_before_its_leader_knows_it_is_live_rejoins_an_idle_partition():
+    async def story(world):
+        controller, leader, follower = await with_a_dead_follower(world)
+        world.network.cuts.append((controller.id, leader.id))
+        follower.start()
+        await asyncio.sleep(2)
+        assert follower.id not in world.checker.states[world.partitions[0]].isr
+        world.network.cuts.clear()
+
+    tell(story)
+
+
+def test_a_follower_that_loses_its_disk_while_it_is_proposed_does_not_join(monkeypatch):
+    async def story(world):
+        controller, leader, follower = await with_a_dead_follower(world)
+        world.network.cuts.append((leader.id, controller.id))
+        follower.start()
+        await asyncio.sleep(1)
+        assert follower.id in leader.broker.replicas.partitions[world.partitions[0]].leader.proposed
+
+        follower.kill()
+        follower.replace_disk()
+        world.checker.on_data_lost(follower)
+        world.network.cuts.append((follower.id, leader.id))
+        follower.start()
+        await asyncio.sleep(1)
+        world.network.cuts.remove((leader.id, controller.id))
+        await asyncio.sleep(6)
+        world.network.cuts.clear()
+
+    tell(story)
+    sabotage.a_follower_joins_on_what_it_stored_in_an_earlier_life(monkeypatch)
+    with pytest.raises(Violation, match="has not stored all that is committed"):
+        tell(story)

@@ -3,6 +3,8 @@
 `--help` loads this module, so the scenarios' own are loaded only when one is played.
 """
 
+import importlib
+
 SCENARIOS = {
     "failover": "A leader is killed amid orders, and Spark lands them all",
     "controller": "The controller dies, and another broker takes over",
@@ -15,7 +17,11 @@ SCENARIOS = {
 
 
 def run_demo(scenario: str = "failover", *, by_step: bool = False) -> bool:
-    """Tells whether the audit passed."""
-    from kafkalite.cli.demo import failover
+    """Tells whether the audit passed. Each scenario is the `play` of the module with its name."""
+    from kafkalite.cli.demo.screen import open_screen
 
-    return failover.run_demo()
+    module = importlib.import_module(f"{__name__}.{scenario.replace('-', '_')}")
+    with open_screen(f"{scenario}: {SCENARIOS[scenario]}", by_step=by_step) as screen:
+        verdict = module.play(screen)
+        screen.conclude(verdict)
+    return bool(verdict.passed)

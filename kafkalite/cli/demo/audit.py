@@ -1,32 +1,33 @@
-"""Compares what Spark wrote with what the cluster acknowledged. It reads only the Parquet files."""
+"""Compares what was read with what the cluster acknowledged, and judges it against what was promised."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from pyarrow import parquet
+from typing import NamedTuple
 
 from kafkalite.cli.demo.orders import Event
 
 
+class Row(NamedTuple):
+    event: Event
+    partition: int
+    offset: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
+    acknowledged: int
     rows: int
     missing: int
     repeated: int
     never_sent: int
     keys_out_of_order: int
 
-    @property
-    def passed(self) -> bool:
-        return not (self.missing or self.repeated or self.never_sent or self.keys_out_of_order)
-
-    @property
-    def verdict(self) -> str:
-        if self.passed:
-            return "PASSED: every acknowledged event is in the Parquet once, and in order for its key."
-        return f"FAILED: {self}."
+    def are(self, *, missing: int = 0, repeated: int = 0) -> bool:
+        """Whether these, and no others, are the faults."""
+        faults = (self.missing, self.repeated, self.never_sent, self.keys_out_of_order)
+        return faults == (missing, repeated, 0, 0)
 
     def __str__(self) -> str:
         return (
@@ -35,24 +36,35 @@ class Findings:
         )
 
 
-def audit(acknowledged: Sequence[Event], directory: Path) -> Findings:
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    findings: Mapping[str, Findings]  # by what was audited
+    passed: bool
+    lesson: str  # what it means to have passed
+
+    def __str__(self) -> str:
+        if self.passed:
+            return f"PASSED: {self.lesson}"
+        return "FAILED: " + "; ".join(f"{found} in {name}" for name, found in self.findings.items()) + "."
+
+
+def nothing_lost(name: str, found: Findings, lesson: str) -> Verdict:
+    return Verdict({name: found}, found.are(), lesson)
+
+
+def audit(acknowledged: Sequence[Event], rows: Sequence[Row]) -> Findings:
     """`acknowledged` is in the order of sending, and no two of them are alike."""
-    rows = [
-        row
-        for path in directory.glob("*.parquet")
-        for row in parquet.ParquetFile(path).read(["key", "value", "partition", "offset"]).to_pylist()
-    ]
     rank_of = {event: rank for rank, event in enumerate(acknowledged)}
     landed: Counter[Event] = Counter()
     ranks_by_key = defaultdict(list)
     partitions_by_key = defaultdict(set)  # offsets order a key's events only within one partition
-    for row in sorted(rows, key=lambda row: row["offset"]):
-        event = Event(row["key"], row["value"])
+    for event, partition, _ in sorted(rows, key=lambda row: row.offset):
         landed[event] += 1
         if event in rank_of and landed[event] == 1:
             ranks_by_key[event.key].append(rank_of[event])
-            partitions_by_key[event.key].add(row["partition"])
+            partitions_by_key[event.key].add(partition)
     return Findings(
+        acknowledged=len(acknowledged),
         rows=len(rows),
         missing=len(rank_of.keys() - landed.keys()),
         repeated=len(rows) - len(landed),
@@ -61,3 +73,13 @@ def audit(acknowledged: Sequence[Event], directory: Path) -> Findings:
             ranks != sorted(ranks) or len(partitions_by_key[key]) > 1 for key, ranks in ranks_by_key.items()
         ),
     )
+
+
+def parquet_rows(directory: Path) -> list[Row]:
+    from pyarrow import parquet
+
+    return [
+        Row(Event(row["key"], row["value"]), row["partition"], row["offset"])
+        for path in directory.glob("*.parquet")
+        for row in parquet.ParquetFile(path).read(["key", "value", "partition", "offset"]).to_pylist()
+    ]

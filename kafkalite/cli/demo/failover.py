@@ -1,76 +1,77 @@
-"""`kafkalite demo`: orders, a killed leader, a Spark job and a verdict. Every figure is from this run."""
+"""Orders, a killed leader, its return, and a Spark job whose Parquet is audited."""
 
 import time
-from collections.abc import Callable
 
+from kafkalite.cli.demo.audit import Verdict, audit, nothing_lost, parquet_rows
 from kafkalite.cli.demo.landing import Landing
-from kafkalite.cli.demo.orders import ORDER_COUNT, STATUSES, TOPIC, Event, order_events
-from kafkalite.client.admin import Admin
+from kafkalite.cli.demo.orders import ORDER_COUNT, STATUSES, TOPIC
+from kafkalite.cli.demo.screen import Screen
+from kafkalite.cli.demo.stage import BROKERS, PATIENCE_S, Stage, listed, ms_since, open_stage
 from kafkalite.client.producer import Producer
-from kafkalite.cluster.cluster import Cluster
 
-_BROKERS = 3
 _BURST = 250  # events that are sent together; enough to reach every partition
+_BURSTS = ORDER_COUNT * len(STATUSES) // _BURST
 
 
-def run_demo() -> bool:
-    """Tells whether the audit passed."""
-    started_s = time.monotonic()
-
-    def say(line: str) -> None:
-        print(f"{time.monotonic() - started_s:5.1f} s  {line}", flush=True)
-
-    # Spark works inside the cluster's directory, which is deleted however this process ends.
-    with Cluster(_BROKERS) as cluster, Landing(cluster.grpc_servers, cluster.data_dir / "spark") as landing:
-        # pyarrow and pyspark load while Spark starts.
-        from kafkalite.cli.demo.audit import audit
+def play(screen: Screen) -> Verdict:
+    # Spark starts early, and works in the cluster's directory, which is deleted however this process ends.
+    with (
+        open_stage(screen) as stage,
+        Landing(stage.cluster.grpc_servers, stage.cluster.data_dir / "spark") as landing,
+    ):
         from pyspark_kafkalite import check_pyspark
 
         check_pyspark()
-        say(f"ZooKeeper and {_BROKERS} brokers are up. Broker {cluster.controller()} is the controller.")
-        with Admin(cluster.grpc_servers) as admin:
-            admin.create_topic(TOPIC, partitions=_BROKERS, replication_factor=_BROKERS)
-        say(f"Topic {TOPIC} has {_BROKERS} partitions, each copied to all the brokers.")
-        say(f"Sending {ORDER_COUNT:,} orders through {', '.join(STATUSES)}.")
-        events = order_events()
-        _send_through_a_failover(cluster, events, say)
-        say(f"All {len(events):,} events are acknowledged. Spark reads them from the brokers that are left.")
-
-        findings = audit(events, landing.run())
-        say(f"The ingest landed {findings.rows:,} rows of Parquet.")
-        say(f"Audit of the Parquet: {findings}.")
-    print(f"\n{findings.verdict}")
-    return findings.passed
-
-
-def _send_through_a_failover(cluster: Cluster, events: list[Event], say: Callable[[str], None]) -> None:
-    """Returns only if every event was acknowledged."""
-    bursts = [events[start : start + _BURST] for start in range(0, len(events), _BURST)]
-    middle = len(bursts) // 2
-    with Producer(cluster.grpc_servers) as producer:
-
-        def send(burst: list[Event]) -> None:
-            for event in burst:
-                producer.send(TOPIC, event.value, key=event.key)
-
-        for burst in bursts[:middle]:
-            send(burst)
-            producer.flush()
-
-        leader = cluster.broker(cluster.leader(TOPIC, 0))
-        roles = f"the leader of {TOPIC}-0" + " and the controller" * (leader.id == cluster.controller())
-        say(f"{middle * _BURST:,} events are acknowledged. SIGKILL for broker {leader.id}, {roles}.")
-        send(bursts[middle])
-        killed_s = time.monotonic()
-        leader.kill()
-        send(bursts[middle + 1])
-        producer.flush()
-        failover_ms = (time.monotonic() - killed_s) * 1000
-        say(
-            f"Broker {cluster.leader(TOPIC, 0)} leads {TOPIC}-0. "
-            f"Failover took {failover_ms:,.0f} ms, from the kill to new writes acknowledged."
+        stage.spread_topic(TOPIC, BROKERS)
+        with stage.producer() as producer:
+            stage.step("The orders")
+            stage.say(f"A producer sends {ORDER_COUNT:,} orders through {listed(STATUSES)}.")
+            _stream(stage, producer, _BURSTS // 2)
+            stage.say(
+                f"{len(stage.acknowledged[TOPIC]):,} events are acknowledged, "
+                "each only once all the in-sync replicas (the ISR) had it."
+            )
+            victim = _kill_a_leader(stage, producer)
+            _stream(stage, producer, _BURSTS - _BURSTS // 2 - 2)
+        stage.say(
+            f"All {len(stage.acknowledged[TOPIC]):,} events are acknowledged. The producer saw no error."
         )
 
-        for burst in bursts[middle + 2 :]:
-            send(burst)
-            producer.flush()
+        stage.step("The catch-up")
+        stage.catch_up(victim, TOPIC)
+
+        stage.step("The audit")
+        stage.say("Spark reads the topic and lands it as Parquet.")
+        screen.await_("Waiting for Spark")
+        found = audit(stage.acknowledged[TOPIC], parquet_rows(landing.run()))
+    lesson = "every acknowledged event is in the Parquet once, and in order for its key."
+    return nothing_lost("the Parquet", found, lesson)
+
+
+def _stream(stage: Stage, producer: Producer, bursts: int) -> None:
+    stage.screen.await_("Sending")
+    for _ in range(bursts):
+        stage.write(producer, TOPIC, stage.next_events(_BURST))
+        stage.screen.linger(0.04)
+
+
+def _kill_a_leader(stage: Stage, producer: Producer) -> int:
+    cluster, (victim, _, controller) = stage.cluster, stage.cast()
+    index = next(view.state.partition for view in stage.views(TOPIC) if view.state.leader == victim)
+    stage.step("The kill")
+    stage.say(f"SIGKILL for broker {victim}, the leader of {TOPIC}-{index}, with writes in flight.")
+    stage.send(producer, TOPIC, stage.next_events(_BURST))
+    killed_s = time.monotonic()
+    cluster.broker(victim).kill()
+    heir = cluster.leader(TOPIC, index, PATIENCE_S)
+    election = ms_since(killed_s)
+    stage.write(producer, TOPIC, stage.next_events(_BURST))
+    failover = ms_since(killed_s)
+
+    stage.step("The election")
+    stage.say(
+        f"Broker {heir} led {TOPIC}-{index} {election} after the kill. The controller, broker {controller}, "
+        "chose it from the ISR, so it has all that was acknowledged."
+    )
+    stage.say(f"Failover took {failover}, from the kill to new writes acknowledged.")
+    return victim

@@ -23,7 +23,7 @@ def each_writer_keeps_its_order(history):
     for send, offset in _acknowledged(history):
         if offset is not None:
             if offset <= (before := latest.get((send.writer, send.partition), -1)):
-                yield f"{send.value} is at {send.partition}@{offset}, and what was sent before it is at {before}"
+                yield f"{send.value} is at {send.partition}@{offset}, but was sent after the one at {before}"
             latest[send.writer, send.partition] = offset
 
 

@@ -131,12 +131,14 @@ def _stock_settings(site, name):
 
 class StockProducer:
     def __init__(self, site, name, *, transactional):
-        options = {"transactional.id": name, "transaction.timeout.ms": _DELIVERY_MS} if transactional else {}
-        self._producer = confluent_kafka.Producer(
-            _stock_settings(site, name)
-            | {"enable.idempotence": True, "message.timeout.ms": _DELIVERY_MS, "request.timeout.ms": 1500}
-            | options
-        )
+        settings = _stock_settings(site, name) | {"enable.idempotence": True, "request.timeout.ms": 1500}
+        if transactional:
+            settings |= {"transactional.id": name, "transaction.timeout.ms": _DELIVERY_MS}
+        else:
+            # When one record times out, librdkafka takes a new epoch and sends the others that are in doubt
+            # again under it. No broker can tell those from new records.
+            settings["message.timeout.ms"] = 0
+        self._producer = confluent_kafka.Producer(settings)
         if transactional:
             self._insist(self._producer.init_transactions)
 

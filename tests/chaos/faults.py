@@ -13,7 +13,8 @@ import os
 import signal
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from kafkalite import TimedOutError
@@ -199,12 +200,15 @@ def split(nemesis):
 
 def reassign(nemesis):
     partition, replicas = nemesis.chance.choice(nemesis.partitions), nemesis.chance.sample(BROKERS, 3)
-    was_accepted = False
-    with suppress(TimedOutError):
-        nemesis.admin.reassign({partition: replicas})
-        was_accepted = True
-    yield f"{partition} to {replicas}"
-    yield was_accepted
+    with ThreadPoolExecutor(1) as thread:
+        asked = thread.submit(nemesis.admin.reassign, {partition: replicas})
+        yield f"{partition} to {replicas}"
+    if isinstance(asked.exception(), TimedOutError):
+        logger.info("%s", asked.exception())
+        yield False
+    else:
+        asked.result()
+        yield True
 
 
 def cut_power(nemesis):
@@ -247,7 +251,7 @@ EVERYWHERE = {
     cut_link: (2, _ABOUT_A_SESSION_S),
     cut_from_zookeeper: (1, _ABOUT_A_SESSION_S),
     split: (3, _ABOUT_A_SESSION_S),
-    reassign: (4, (0, 0)),
+    reassign: (4, (0.2, 0.6)),
 }
 CLUSTER_FAULTS = {
     cut_power: (3, _BRIEF_S),

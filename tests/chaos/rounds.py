@@ -44,7 +44,7 @@ class Round:
         history = self._workload.history
         try:
             self._await("the clients to start", lambda: not history.commits and "nothing is committed")
-            with Admin(self._site.grpc_servers, timeout=1) as hasty:
+            with Admin(self._site.grpc_servers, timeout=2) as hasty:
                 movable = _partitions(self._events) + _partitions(self._copies) + _COORDINATORS
                 self._nemesis = Nemesis(self._site, hasty, movable, random.Random(self._seed))
                 self._nemesis.run(faults, self._workload)

@@ -78,6 +78,7 @@ class Faults:
             self.false_death,
             self.isolation,
             self.cut_link,
+            self.congested_link,
             self.lost_zookeeper,
             self.reassignment,
             self.preferred_election,
@@ -209,8 +210,10 @@ class Faults:
         self._hold(self._network.cuts, links + [(host.id, ZOOKEEPER)] * (self._random.random() < 0.6))
 
     def cut_link(self, host):
-        other = self._random.choice([id for id in self._world.hosts if id != host.id])
-        self._hold(self._network.cuts, [self._random.choice([(host.id, other), (other, host.id)])])
+        self._hold(self._network.cuts, [self._some_link(host)])
+
+    def congested_link(self, host):
+        self._hold(self._network.congested, [self._some_link(host)])
 
     def lost_zookeeper(self, host):
         cut_off = self._world.hosts if self._random.random() < 0.2 else [host.id]
@@ -243,6 +246,10 @@ class Faults:
                 await Client(self._world).ask(host.id, request, may_be_late=False)
 
         self._world.tasks.start(ask())
+
+    def _some_link(self, host):
+        other = self._random.choice([id for id in self._world.hosts if id != host.id])
+        return self._random.choice([(host.id, other), (other, host.id)])
 
     def _some_partition(self):
         return self._random.choice(list(self._world.checker.states))

@@ -15,6 +15,7 @@ class Network:
     def __init__(self, world):
         self.cuts = []  # (from, to): nothing passes, and nobody is told
         self.rejections = []  # likewise, but a connection is refused as if the process were dead
+        self.congested = []  # likewise, but all arrives, a second late
         self.slow = {}  # the chance of a long delay, for each kind of message
         self.loss = 0.0
         self.ambushes = {}  # what to call at the next message of a kind, which is then held for a while
@@ -87,8 +88,10 @@ class _End:
             self.process.call_later(network.keepalive_s(), self.break_)
             other.process.call_later(network.keepalive_s(), other.break_)
         else:
-            arrival = max(self._last_arrival, world.clock.now + network.delay_s(type(body).__name__))
-            self._last_arrival = arrival
+            delay_s = network.delay_s(type(body).__name__)
+            if network.congested and (self.host.id, other.host.id) in network.congested:
+                delay_s += 1
+            arrival = self._last_arrival = max(self._last_arrival, world.clock.now + delay_s)
             other.process.call_at(arrival, other.arrive, call_id, body)
 
     def arrive(self, call_id, body):

@@ -28,11 +28,12 @@ async def with_a_dead_follower(world):
 def test_a_follower_that_catches_up_before_its_leader_knows_it_is_live_rejoins_an_idle_partition():
     async def story(world):
         controller, leader, follower = await with_a_dead_follower(world)
-        world.network.cuts.append((controller.id, leader.id))
+        world.network.congested.append((controller.id, leader.id))
         follower.start()
-        await asyncio.sleep(2)
-        assert follower.id not in world.checker.states[world.partitions[0]].isr
-        world.network.cuts.clear()
+        await asyncio.sleep(0.9)
+        [partition] = follower.broker.replicas.partitions.values()
+        assert partition.high_watermark and follower.id not in leader.broker.view.brokers
+        world.network.congested.clear()
 
     tell(story)
 

@@ -51,6 +51,7 @@ class Server:
             Path(config.log_dirs), config.broker_id, sync=config.log_flush_before_ack
         )
         broker = Broker(config, self.directory, self.faults)
+        grpc_listeners: list[GrpcListener] = []
         async with AsyncExitStack() as listeners:
             for endpoint in config.listeners:
                 listening = _listen(endpoint)
@@ -59,6 +60,7 @@ class Server:
                     listener = GrpcListener(broker, endpoint)
                     await listener.start()
                     listeners.push_async_callback(listener.stop)
+                    grpc_listeners.append(listener)
                 else:
                     kafka = KafkaListener(broker, endpoint, listening)
                     kafka.start()
@@ -74,6 +76,8 @@ class Server:
                 addresses = ", ".join(f"{each.listener}://{each.address}" for each in config.listeners)
                 logger.info("Broker %d serves on %s", config.broker_id, addresses)
             yield broker
+            for listener in grpc_listeners:
+                await listener.plain.stop()  # subscriptions commit and leave while their coordinator serves
             await broker.stop(hand_over=self.hand_over)
         self.directory.close()
         logger.info("Broker %d has stopped", config.broker_id)

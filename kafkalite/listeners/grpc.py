@@ -41,7 +41,7 @@ class GrpcListener:
         self._endpoint = endpoint
         self._conversations: set[asyncio.Future[None]] = set()
         self._is_stopping = False
-        self._plain = PlainApi(broker, self._client_arguments)
+        self.plain = PlainApi(broker, self._client_arguments)
         config, options, guards = broker.config, dict(_SERVER_OPTIONS), []
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
             from kafkalite.listeners.guard import Guard
@@ -65,7 +65,7 @@ class GrpcListener:
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
-        self._server.add_generic_rpc_handlers([self._plain])
+        self._server.add_generic_rpc_handlers([self.plain])
         if self._endpoint.uses_tls:
             from kafkalite.listeners.guard import server_credentials
 
@@ -76,7 +76,7 @@ class GrpcListener:
 
     async def stop(self) -> None:
         """Streams are ended first: if gRPC cancelled them, each client's library would complain."""
-        await self._plain.stop()
+        await self.plain.stop()
         for conversation in self._conversations:
             conversation.cancel()
         self._is_stopping = True

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import grpc
 
-from kafkalite.model.broker_config import GRPC, BrokerConfig
 from kafkalite.model.errors import (
     AuthenticationError,
     ConfigError,
@@ -25,6 +24,7 @@ from kafkalite.model.request import Request
 from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, Stream
 
 if TYPE_CHECKING:
+    from kafkalite.model.broker_config import BrokerConfig
     from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
@@ -41,9 +41,9 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-def peer_security(config: BrokerConfig) -> "Security | None":
+def peer_security(config: "BrokerConfig") -> "Security | None":
     """What a broker dials the others with."""
-    if config.inter_broker_listener.protocol == GRPC and not config.inter_broker_secret_file:
+    if not config.inter_broker_listener.uses_tls and not config.inter_broker_secret_file:
         return None
     from kafkalite.rpc.security import BrokerSecurity
 
@@ -162,6 +162,8 @@ class Connection:
                     self._deliver(await stream.receive())
         except (UnavailableError, AuthenticationError, ConfigError) as error:
             self._failure = (error.code, str(error))
+        except asyncio.CancelledError:
+            pass  # the task would keep its traceback, and so the socket, until a cycle is collected
         finally:
             self._stream = None
 

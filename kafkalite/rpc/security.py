@@ -7,13 +7,15 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
-from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import ConfigError
 from kafkalite.model.settings import boolean, parse_value
+
+if TYPE_CHECKING:
+    from kafkalite.model.broker_config import BrokerConfig
 
 File = str | os.PathLike[str]
 
@@ -96,7 +98,7 @@ class BrokerSecurity(Security):
     secret: str | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, config: BrokerConfig) -> "BrokerSecurity":
+    def of(cls, config: "BrokerConfig") -> "BrokerSecurity":
         secret = broker_secret(config.inter_broker_secret_file) if config.inter_broker_secret_file else None
         if not config.inter_broker_listener.uses_tls:
             return cls(secret=secret)

@@ -29,7 +29,11 @@ from tests.waiting import eventually
 def status_of(cluster, method, security):
     """How a bare call begins."""
     address, credentials = cluster.broker(0).grpc_address, security.channel_credentials()
-    with grpc.secure_channel(address, credentials) as channel:
+    with (
+        grpc.secure_channel(address, credentials)
+        if credentials
+        else grpc.insecure_channel(address) as channel
+    ):
         try:
             next(channel.unary_stream(method)(b"", metadata=security.metadata(), timeout=30))
         except grpc.RpcError as error:
@@ -121,6 +125,12 @@ def test_a_user_cannot_call_the_brokers_services(request, kind, method):
         assert status_of(cluster, method, security) == grpc.StatusCode.PERMISSION_DENIED
 
 
+@pytest.mark.parametrize("kind", ["secured", "mutual", "sasl_only"])
+def test_the_plain_api_serves_a_user(request, kind):
+    cluster = request.getfixturevalue(kind)
+    assert status_of(cluster, "/kafkalite.api.v1.Topics/ListTopics", cluster.security) == grpc.StatusCode.OK
+
+
 def test_only_the_health_check_needs_no_password(secured):
     anonymous = Security(ca_file=secured.security.ca_file)
     assert status_of(secured, "/grpc.health.v1.Health/Check", anonymous) == grpc.StatusCode.OK
@@ -128,7 +138,7 @@ def test_only_the_health_check_needs_no_password(secured):
         CLIENT_EXCHANGE,
         "/grpc.health.v1.Health/Watch",
         "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
-        "/kafkalite.api.v1.Admin/ListTopics",
+        "/kafkalite.api.v1.Topics/ListTopics",
     ):
         assert status_of(secured, method, anonymous) == grpc.StatusCode.UNAUTHENTICATED
 

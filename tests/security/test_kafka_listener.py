@@ -12,11 +12,14 @@ from types import SimpleNamespace
 import confluent_kafka
 import kafka
 import pytest
+import scramp
 from confluent_kafka import KafkaError
 
-from kafkalite import Admin, ErrorCode
+from kafkalite import Admin, AuthenticationError, ErrorCode
 from kafkalite.broker.tasks import Tasks
 from kafkalite.listeners.kafka.secured.gate import MAX_FRAME_BYTES, Gate
+from kafkalite.listeners.kafka.secured.sasl import Scram
+from kafkalite.listeners.users import Users, WrongPassword
 from kafkalite.model.broker_config import SASL_MECHANISMS, BrokerConfig
 from kafkalite.model.ids import INTERNAL_TOPICS
 from kafkalite.model.metadata import Endpoint
@@ -247,3 +250,59 @@ def test_when_a_listener_is_full_the_oldest_stranger_gives_way(tmp_path):
             ours.close()
 
     asyncio.run(asyncio.wait_for(crowd(), 5))
+
+
+def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
+    """Any other exception would stop the broker."""
+    (path := tmp_path / "users").write_text("alice=pw")
+    users, rng = Users(str(path)), random.Random(3)
+    scraps = [
+        b"",
+        b",",
+        b"=",
+        b"\0",
+        b"\xff",
+        "é\u00ad\u0627".encode(),
+        b"p=",
+        b"s=A",
+        b"i=1",
+        b"e=x",
+        b"AAAA",
+    ]
+
+    def damaged(message):
+        at = rng.randrange(len(message) + 1)
+        return message[:at] + rng.choice(scraps) + message[at + rng.choice((0, 1, 4, 99)) :]
+
+    async def attempt(damages_first):
+        client, server = (
+            scramp.ScramClient(["SCRAM-SHA-256"], "alice", "pw"),
+            Scram("SCRAM-SHA-256", users, b"k"),
+        )
+        first = client.get_client_first().encode()
+        if damages_first:
+            return await server.step(damaged(first))
+        client.set_server_first((await server.step(first)).decode())
+        return await server.step(damaged(client.get_client_final().encode()))
+
+    async def refusals():
+        outcomes = await asyncio.gather(
+            *(attempt(number % 2) for number in range(2000)), return_exceptions=True
+        )
+        return {type(each) for each in outcomes if isinstance(each, Exception)}
+
+    assert asyncio.run(refusals()) == {AuthenticationError, WrongPassword}
+
+
+def test_noise_before_the_login_harms_no_broker(secured, sasl_only):
+    rng = random.Random(4)
+    for cluster in (secured, sasl_only):
+        for _ in range(50):
+            with Client(cluster.broker(0).kafka_address) as client:
+                noise = bytearray(
+                    client.frame("ApiVersions") + client.frame("SaslHandshake", mechanism="PLAIN")
+                )
+                noise[rng.randrange(len(noise))] = rng.randrange(256)
+                client.socket.sendall(noise)
+        with logged_in(cluster) as client:
+            assert client.ask("Metadata", topics=[]).brokers

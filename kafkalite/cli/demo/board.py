@@ -13,6 +13,10 @@ _GAP = 2
 _MAX_BAR = 16
 _LAST_COLUMN = "committed"
 
+LEGEND = Text.assemble(
+    "ISR: the in-sync replicas   ", ("█", "green"), " committed   ", ("░", "yellow"), " not"
+)
+
 
 def board(snapshot: Snapshot, groups: Sequence[GroupView], width: int) -> RenderableType:
     rows = {id: view for id, view in snapshot.partitions.items() if id.topic not in INTERNAL_TOPICS}
@@ -38,12 +42,12 @@ def board(snapshot: Snapshot, groups: Sequence[GroupView], width: int) -> Render
 
 def _heading(broker: BrokerView, snapshot: Snapshot) -> Text:
     if not broker.is_answering:
-        state = ("dead", "bold red")
+        state = ("silent" if broker.is_registered else "dead", "bold red")
     elif not broker.is_registered:
-        state = ("cut off", "bold yellow")
+        state = ("not registered", "bold yellow")
     else:
-        state = ("controller", "bold magenta") if broker.id == snapshot.controller else ("", "")
-    return Text.assemble((f"broker {broker.id} ", "bold"), state)
+        state = ("controller", "bold magenta") if broker.id == snapshot.controller else ("up", "dim")
+    return Text.assemble((f"broker {broker.id}\n", "bold"), state)
 
 
 def _replica(view: PartitionView, broker: BrokerView, longest: int, digits: int, bar: int) -> Text:

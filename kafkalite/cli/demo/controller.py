@@ -42,7 +42,7 @@ def play(screen: Screen) -> Verdict:
             "so brokers will ignore any late order of the old one."
         )
         stage.say(
-            f"It read each partition's state from ZooKeeper, and broker {heir} led {TOPIC}-{index} "
+            f"It read each partition's state from ZooKeeper, and gave {TOPIC}-{index} to broker {heir}, "
             f"{election} after the kill."
         )
         stage.write(producer, TOPIC, stage.next_events(_EVENTS))

@@ -39,7 +39,8 @@ def play(screen: Screen) -> Verdict:
         cuts.append(cluster.cut_zookeeper(old))
         heir = cluster.leader(TOPIC, 0, PATIENCE_S)
         stage.say(
-            f"Its {_SESSION_S} s session ran out, and broker {heir} led {ms_since(cut_s)} after that cut."
+            f"Its session runs out {_SESSION_S} s after its last heartbeat. "
+            f"Broker {heir} is elected, {ms_since(cut_s)} after this second cut."
         )
         stale, fresh = stage.opinion(old, TOPIC), stage.opinion(heir, TOPIC)
         stage.say(

@@ -59,7 +59,7 @@ def _kill_a_leader(stage: Stage, producer: Producer) -> int:
     cluster, (victim, _, controller) = stage.cluster, stage.cast()
     index = next(view.state.partition for view in stage.views(TOPIC) if view.state.leader == victim)
     stage.step("The kill")
-    stage.say(f"SIGKILL for broker {victim}, the leader of {TOPIC}-{index}, with writes in flight.")
+    stage.say(f"SIGKILL for broker {victim}, the leader of {TOPIC}-{index}, amid the writes.")
     stage.send(producer, TOPIC, stage.next_events(_BURST))
     killed_s = time.monotonic()
     cluster.broker(victim).kill()
@@ -70,8 +70,8 @@ def _kill_a_leader(stage: Stage, producer: Producer) -> int:
 
     stage.step("The election")
     stage.say(
-        f"Broker {heir} led {TOPIC}-{index} {election} after the kill. The controller, broker {controller}, "
-        "chose it from the ISR, so it has all that was acknowledged."
+        f"Broker {heir} leads {TOPIC}-{index}, elected {election} after the kill. The controller, broker "
+        f"{controller}, chose it from the ISR, so it has all that was acknowledged."
     )
     stage.say(f"Failover took {failover}, from the kill to new writes acknowledged.")
     return victim

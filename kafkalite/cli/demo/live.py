@@ -6,6 +6,7 @@ import re
 import select
 import sys
 import termios
+import textwrap
 import time
 from collections.abc import Iterator
 from typing import Self
@@ -20,13 +21,14 @@ from rich.table import Table
 from rich.text import Text
 
 from kafkalite.cli.demo.audit import Verdict
-from kafkalite.cli.demo.board import board
+from kafkalite.cli.demo.board import LEGEND, board
 from kafkalite.cli.demo.screen import Screen
 from kafkalite.ui.watch import Watcher
 
 _MAX_WIDTH = 110
 _READING_S_PER_WORD = 0.08
-_FIGURE = re.compile(r"\b\d[\d,.]* m?s\b")
+_UNBROKEN = re.compile(r"(?<=\d) (?=m?s\b)|(?:(?<=roker)|(?<=epoch)) (?=\d)")
+_DURATION = re.compile(r"\b\d[\d,.]* m?s\b")
 
 console = Console(highlight=False, markup=False, emoji=False)
 
@@ -74,10 +76,8 @@ class LiveScreen(Screen):
         console.print(f"\n{self._steps}. {title}", style="bold cyan")
 
     def say(self, sentence: str) -> None:
-        text = Text(sentence)
-        text.highlight_regex(_FIGURE, "bold yellow")
         self._status = ""
-        _print_indented(text)
+        _print_wrapped(sentence, "   ")
         if not self.by_step:
             self.linger(len(sentence.split()) * _READING_S_PER_WORD)
 
@@ -100,13 +100,18 @@ class LiveScreen(Screen):
             cells = [Text(f"{count:,}", "bold red" if count else "green") for count in counts]
             table.add_row(fault.replace("_", " ").capitalize(), *cells)
         console.print(Padding(table, (1, 0, 1, 3), expand=False))
-        console.print(str(verdict), style="bold green" if verdict.passed else "bold red", width=_width())
+        _print_wrapped(str(verdict), style="bold green" if verdict.passed else "bold red")
 
     def _draw(self) -> RenderableType:
         watcher = self._watcher
         if watcher is None or watcher.snapshot is None:
             return self._status
-        drawn = Group("", Rule(style="dim"), board(watcher.snapshot, watcher.groups, _width()), self._status)
+        drawn = Group(
+            "",
+            Rule(LEGEND, style="dim", align="right"),
+            board(watcher.snapshot, watcher.groups, _width()),
+            self._status,
+        )
         return Padding(drawn, (0, console.width - _width(), 0, 0))
 
     def _await_enter(self, seconds: float | None) -> None:
@@ -120,10 +125,13 @@ def _width() -> int:
     return min(console.width, _MAX_WIDTH)
 
 
-def _print_indented(text: Text) -> None:
-    for line in text.wrap(console, max(10, _width() - 3)):
-        line.rstrip()
-        console.print(Text("   ") + line)
+def _print_wrapped(sentence: str, indent: str = "", style: str = "") -> None:
+    """A number stays on one line with its unit, or with what it numbers."""
+    joined = _UNBROKEN.sub("\N{NO-BREAK SPACE}", sentence)
+    lines = textwrap.wrap(joined, max(10, _width() - len(indent)), break_on_hyphens=False)
+    text = Text("\n".join(indent + line for line in lines).replace("\N{NO-BREAK SPACE}", " "), style)
+    text.highlight_regex(_DURATION, "bold yellow")
+    console.print(text)
 
 
 @contextlib.contextmanager

@@ -193,7 +193,7 @@ def open_stage(screen: Screen, config: Mapping[str, object] | None = None) -> It
     ):
         screen.say(
             f"ZooKeeper and {BROKERS} brokers are up. "
-            f"Broker {cluster.controller(PATIENCE_S)} is the controller, which picks the leaders."
+            f"Broker {cluster.controller(PATIENCE_S)} is the controller: the one that elects leaders."
         )
         yield Stage(screen, cluster, admin, watcher)
 

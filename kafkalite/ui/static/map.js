@@ -55,7 +55,7 @@ function drawOverview({ overview, page, pageSize }) {
   if (overview.length <= pageSize) return;
   const canvas = byId("overview");
   const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
-  const side = Math.max(2, Math.floor(Math.min(width / 50, Math.sqrt((width * width) / 16 / overview.length))));
+  const side = Math.max(2, Math.floor(Math.min(width / 50, Math.sqrt((width * width) / 14 / overview.length))));
   const columns = Math.floor(width / side);
   grid = { side, columns };
   canvas.height = Math.ceil(overview.length / columns) * side;
@@ -63,13 +63,12 @@ function drawOverview({ overview, page, pageSize }) {
   const colours = Object.fromEntries(Object.entries(COLOURS).map(([key, name]) => [key, style.getPropertyValue(name)]));
   [...overview].forEach((health, index) => {
     const [x, y] = [(index % columns) * side, Math.floor(index / columns) * side];
+    pen.fillStyle = colours[health];
+    pen.fillRect(x, y, side - 1, side - 1);
     if (Math.floor(index / pageSize) === page) {
       pen.fillStyle = style.color;
-      pen.fillRect(x, y, side, side);
+      pen.fillRect(x, y + Math.floor(side * 0.7), side, Math.ceil(side * 0.3));
     }
-    pen.fillStyle = colours[health];
-    const inset = side > 4 ? 1 : 0;
-    pen.fillRect(x + inset, y + inset, side - 2 * inset, side - 2 * inset);
   });
 }
 
@@ -83,7 +82,7 @@ export function drawMap(state, onlyTroubled) {
   const { brokers, partitions } = state;
   const nothing = onlyTroubled ? "Every partition is in sync." : "No topics yet. Produce a record, and its topic appears here.";
   draw(byId("map"),
-    h(partitions.length > 6 ? "table.dense" : "table", null,
+    h(`table.${partitions.length > 6 ? "dense" : ""}.${brokers.length > 3 ? "narrow" : ""}`, null,
       h("thead", null, h("tr", null,
         h("th.partition", { scope: "col" }, "Partition"),
         brokers.map((broker) => brokerHead(broker, state.busy.includes(broker.id))),

@@ -20,11 +20,10 @@ let asking = new AbortController();
 function headline({ problem, brokers, health }) {
   if (problem) return ["bad", problem];
   const unwell = brokers.filter((broker) => broker.status !== "live");
-  const words = unwell.length > 2 ? [`${unwell.length} brokers are out`] : unwell.map((b) => `Broker ${b.id} is ${b.status}`);
-  for (const kind of ["offline", "under-replicated"]) {
-    if (health.users[kind]) words.push(`${counted(health.users[kind], "partition")} ${kind}`);
-    else if (health.all[kind]) words.push(`${counted(health.all[kind], "internal partition")} ${kind}`);
-  }
+  const words = unwell.length > 1 ? [`${unwell.length} brokers are out`] : unwell.map((b) => `Broker ${b.id} is ${b.status}`);
+  const worst = ["offline", "under-replicated"].find((kind) => health.all[kind]);
+  if (health.users[worst]) words.push(`${counted(health.users[worst], "partition")} ${worst}`);
+  else if (worst) words.push(`${counted(health.all[worst], "internal partition")} ${worst}`);
   if (words.length) return [health.all.offline ? "bad" : "warn", words.join(" · ")];
   const partitions = health.users.healthy ? ` · ${counted(health.users.healthy, "partition")} in sync` : "";
   return ["good", `${counted(brokers.length, "broker")} live${partitions}`];

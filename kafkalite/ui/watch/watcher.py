@@ -35,8 +35,9 @@ HISTORY_MS = 60_000
 _INTERVAL_S = 0.5
 _INTERVAL_PER_PARTITION_S = 0.001
 _INTERVAL_PER_GROUP_S = 0.05
-_HURRIED_INTERVAL_S = 0.01
 _HURRY_MS = 500  # after a broker falls silent, when an election is likely
+_HURRIED_INTERVAL_S = 0.01
+_HURRIED_SPEED_UP = 10  # any more, and the asking would slow a large cluster's election
 _GROUPS_TIMEOUT_S = 2
 _CONNECTING = "Connecting to the cluster"
 
@@ -83,7 +84,7 @@ class Watcher:
         self._published = asyncio.Event()
 
     async def _run(self) -> None:
-        self._probes, self._is_resuming, self.samples = {}, self.snapshot is not None, ()
+        self._is_resuming, self.samples = self.snapshot is not None, ()
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._probe(self._addresses)
@@ -95,6 +96,9 @@ class Watcher:
             logger.exception("Watching the cluster failed")
             self.problem = f"Watching failed: {error!r}"
             self.publish()
+        finally:  # gRPC keeps a closed stream's socket open for as long as anything refers to it
+            del self._tasks
+            self._probes = {}
 
     def _probe(self, addresses: Iterable[str]) -> None:
         for address in addresses:
@@ -126,7 +130,7 @@ class Watcher:
                     return
             interval_s = self._interval_s()
             if self._expects_election():
-                interval_s *= _HURRIED_INTERVAL_S / _INTERVAL_S
+                interval_s = max(_HURRIED_INTERVAL_S, self._interval_s(0) / _HURRIED_SPEED_UP)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(interval_s):
                     await self._news.wait()

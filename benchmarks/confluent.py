@@ -1,13 +1,14 @@
 """confluent-kafka, tuned: the peer's client, and the stock client for both sides."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from benchmarks.sides import PARTITIONS, WAIT_SECONDS, Pair, Tuning
+from benchmarks.sides import HEADERS, PARTITIONS, WAIT_SECONDS, Pair, Tuning
 
 HEARTBEAT_MS = 20
 CONSUME_RECORDS = 10_000
@@ -22,6 +23,7 @@ COMMON: dict[str, Any] = {
 }
 PRODUCER: dict[str, Any] = {
     "acks": "all",
+    "message.max.bytes": 1_048_576,
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
     "delivery.report.only.error": True,
@@ -55,10 +57,10 @@ SETTINGS = {
 
 
 class ConfluentWriter:
-    def __init__(self, servers: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
         failures: list[KafkaError] = []
         self._failures = failures
-        own = {"bootstrap.servers": servers, "on_delivery": lambda error, _: failures.append(error)}
+        own = {"on_delivery": lambda error, _: failures.append(error)}
         self._producer = Producer({**COMMON, **PRODUCER, **settings, **own})
 
     def send(self, topic: str, value: bytes, partition: int) -> None:
@@ -74,8 +76,12 @@ class ConfluentWriter:
         # In slices, so that the client's threads send while the next slice is converted.
         for batch in table.to_batches(max_chunksize=10_000):
             keys, values = (batch[name].to_numpy(zero_copy_only=False) for name in ("key", "value"))
-            for key, value in zip(keys, values, strict=True):
-                produce(topic, value, key)
+            if "headers" in batch.schema.names:
+                for key, value, headers in zip(keys, values, _header_lists(batch["headers"]), strict=True):
+                    produce(topic, value, key, headers=headers)
+            else:
+                for key, value in zip(keys, values, strict=True):
+                    produce(topic, value, key)
             self._producer.poll(0)
 
     def flush(self) -> None:
@@ -90,21 +96,29 @@ class ConfluentWriter:
         del self._producer
 
 
-class ConfluentReader:
-    def __init__(self, servers: str) -> None:
-        self._consumer = Consumer({**COMMON, **CONSUMER, "bootstrap.servers": servers, "group.id": "unused"})
+def _header_lists(column: pa.ListArray) -> Iterator[list[tuple[str, bytes]]]:
+    pairs = zip(*(field.to_numpy(zero_copy_only=False) for field in column.flatten().flatten()), strict=True)
+    return (list(islice(pairs, count)) for count in column.value_lengths().to_pylist())
 
-    def assign(self, topic: str, offset: int) -> None:
+
+class ConfluentReader:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._consumer = Consumer({**COMMON, **CONSUMER, **settings, "group.id": "unused"})
+        self._topic: str | None = None
+
+    def assign(self, topic: str, offset: int, partitions: int = PARTITIONS) -> None:
         # Without the topic's metadata at hand, the client can sit out a one-second timer before it fetches.
-        self._consumer.list_topics(topic, timeout=WAIT_SECONDS)
-        self._consumer.assign([TopicPartition(topic, index, offset) for index in range(PARTITIONS)])
+        if topic != self._topic:
+            self._consumer.list_topics(topic, timeout=WAIT_SECONDS)
+        self._topic = topic
+        self._consumer.assign([TopicPartition(topic, index, offset) for index in range(partitions)])
 
     def poll_pairs(self, wanted: int) -> list[Pair]:
         return [(message.key(), message.value()) for message in self._consume(wanted)]
 
     def poll_table(self, wanted: int) -> pa.Table:
         messages = self._consume(wanted)
-        return pa.table(
+        table = pa.table(
             {
                 "partition": pa.array(map(Message.partition, messages), pa.int32()),
                 "offset": pa.array(map(Message.offset, messages), pa.int64()),
@@ -113,6 +127,9 @@ class ConfluentReader:
                 "value": pa.array(map(Message.value, messages), pa.binary()),
             }
         )
+        if messages and messages[0].headers():
+            return table.append_column("headers", pa.array(map(Message.headers, messages), HEADERS))
+        return table
 
     def _consume(self, wanted: int) -> list[Message]:
         # An error would come as a message, and fail the check of content that follows every read.
@@ -120,6 +137,19 @@ class ConfluentReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+class Clients:
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self._settings = settings
+
+    def writer(self, tuning: Tuning, compression: str = "none") -> AbstractContextManager[ConfluentWriter]:
+        return closing(
+            ConfluentWriter({**self._settings, **TUNINGS[tuning], "compression.type": compression})
+        )
+
+    def reader(self) -> AbstractContextManager[ConfluentReader]:
+        return closing(ConfluentReader(self._settings))
 
 
 class ConfluentMember:

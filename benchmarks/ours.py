@@ -36,10 +36,10 @@ class NativeReader:
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
 
-    def assign(self, topic: str, offset: int) -> None:
-        partitions = [(topic, index) for index in range(PARTITIONS)]
-        self._consumer.assign(partitions)
-        for partition in partitions:
+    def assign(self, topic: str, offset: int, partitions: int = PARTITIONS) -> None:
+        assigned = [(topic, index) for index in range(partitions)]
+        self._consumer.assign(assigned)
+        for partition in assigned:
             self._consumer.seek(partition, offset)
 
     def poll_pairs(self, wanted: int) -> list[Pair]:
@@ -73,11 +73,12 @@ class Ours(Deployment):
     def __init__(self, cluster: Cluster, admin: Admin, settings: dict[str, object]) -> None:
         self._cluster = cluster
         self._admin = admin
+        self._security = cluster.security
         self.settings = settings
+        self.stock_settings = cluster.access().confluent
 
-    @property
-    def bootstrap_servers(self) -> str:
-        return self._cluster.bootstrap_servers
+    def log_dir(self, broker: int) -> Path:
+        return self._cluster.broker(broker).log_dir
 
     @property
     def grpc_servers(self) -> str:
@@ -106,9 +107,11 @@ class Ours(Deployment):
         return [Placement(each.leader, len(each.isr)) for each in partitions]
 
     @contextmanager
-    def writer(self, tuning: Tuning) -> Iterator[NativeWriter]:
-        servers = self._cluster.grpc_servers
-        with Producer(servers) if tuning is Tuning.THROUGHPUT else Producer(servers, linger_ms=0) as producer:
+    def writer(self, tuning: Tuning, compression: str = "none") -> Iterator[NativeWriter]:
+        linger = {} if tuning is Tuning.THROUGHPUT else {"linger_ms": 0}
+        with Producer(
+            self.grpc_servers, compression=compression, security=self._security, **linger
+        ) as producer:
             yield NativeWriter(producer)
 
     @contextmanager
@@ -124,7 +127,9 @@ class Ours(Deployment):
     @contextmanager
     def reader(self, isolation_level: str = "read_committed") -> Iterator[NativeReader]:
         servers = self._cluster.grpc_servers
-        with Consumer(servers, enable_auto_commit=False, isolation_level=isolation_level) as consumer:
+        with Consumer(
+            servers, enable_auto_commit=False, isolation_level=isolation_level, security=self._security
+        ) as consumer:
             yield NativeReader(consumer)
 
     @contextmanager
@@ -141,10 +146,13 @@ class Ours(Deployment):
 @contextmanager
 def deploy(setup: Setup) -> Iterator[Ours]:
     config = SETUP_CONFIG.get(setup, {})
+    security = "SSL" if setup is Setup.TLS else None
     synced = setup is Setup.SYNCED
     client = "defaults; linger_ms=0 where one record is in flight"
     with ExitStack() as stack:
         data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory())) if synced else None
-        cluster = stack.enter_context(Cluster(brokers=BROKERS, data_dir=data_dir, config=config))
-        admin = stack.enter_context(Admin(cluster.grpc_servers))
+        cluster = stack.enter_context(
+            Cluster(brokers=BROKERS, data_dir=data_dir, config=config, security=security)
+        )
+        admin = stack.enter_context(Admin(cluster.grpc_servers, security=cluster.security))
         yield Ours(cluster, admin, {"broker": config, "synced": synced, "client": client})

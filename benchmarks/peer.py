@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from confluent_kafka import libversion
 from confluent_kafka.cimpl import NewTopic
@@ -20,6 +22,7 @@ from benchmarks.sides import (
     Writer,
     wait_until,
 )
+from kafkalite.cluster.security import Secrets
 from tests.apache import KAFKA_VERSION, ApacheKafka
 from tests.apache.cluster import JVM_FLAGS
 
@@ -55,10 +58,10 @@ class Peer(Deployment):
         self._kafka = kafka
         self._is_warm = False
         self.settings = settings
+        self.stock_settings = kafka.client_settings
 
-    @property
-    def bootstrap_servers(self) -> str:
-        return self._kafka.bootstrap_servers
+    def log_dir(self, broker: int) -> Path:
+        return self._kafka.log_dir(broker)
 
     def pids(self) -> list[int]:
         return self._kafka.pids()
@@ -85,11 +88,11 @@ class Peer(Deployment):
         found = sorted(partitions.partitions.items()) if partitions else []
         return [Placement(each.leader if each.leader >= 0 else None, len(each.isrs)) for _, each in found]
 
-    def writer(self, tuning: Tuning) -> AbstractContextManager[Writer]:
-        return closing(confluent.ConfluentWriter(self.bootstrap_servers, confluent.TUNINGS[tuning]))
+    def writer(self, tuning: Tuning, compression: str = "none") -> AbstractContextManager[Writer]:
+        return confluent.Clients(self.stock_settings).writer(tuning, compression)
 
     def reader(self) -> AbstractContextManager[Reader]:
-        return closing(confluent.ConfluentReader(self.bootstrap_servers))
+        return confluent.Clients(self.stock_settings).reader()
 
     def member(self, group: str, topic: str) -> AbstractContextManager[Member]:
         return confluent.member(self.bootstrap_servers, group, topic)
@@ -110,8 +113,8 @@ class Peer(Deployment):
 
     def _exercise(self, codec: str, until: float) -> None:
         pairs = workloads.to_pairs(workloads.synthetic(100, 100))
-        settings = {"linger.ms": 1, "compression.type": codec}
-        writer = confluent.ConfluentWriter(self.bootstrap_servers, settings)
+        settings = {**self.stock_settings, "linger.ms": 1, "compression.type": codec}
+        writer = confluent.ConfluentWriter(settings)
         with self.topic() as topic, closing(writer), self.reader() as reader:
             reader.assign(topic, 0)
             while time.monotonic() < until:
@@ -132,5 +135,17 @@ def deploy(setup: Setup) -> Iterator[Peer]:
         "librdkafka": libversion()[0],
         "client": confluent.SETTINGS,
     }
-    with ApacheKafka(BROKERS, config, heap) as kafka:
-        yield Peer(kafka, settings)
+    with TemporaryDirectory() as folder:
+        tls, client = tls_settings(Path(folder)) if setup is Setup.TLS else ({}, {})
+        with ApacheKafka(BROKERS, config | tls, heap, client) as kafka:
+            yield Peer(kafka, settings)
+
+
+def tls_settings(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """For brokers and for clients: TLS to clients and between brokers, with the certificates that we use."""
+    secrets = Secrets(folder, "SSL", None, {})
+    return {name: text for name, text in secrets.properties.items() if name.startswith("ssl.")} | {
+        "ssl.keystore.type": "PEM",
+        "ssl.truststore.type": "PEM",
+        "listener.security.protocol.map": "CLIENT:SSL,CONTROLLER:PLAINTEXT",
+    }, secrets.access("", "").confluent

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Literal, Protocol
 
 import psutil
@@ -18,6 +19,7 @@ Pair = tuple[bytes | None, bytes | None]  # a record's key and value
 BROKERS = 3
 PARTITIONS = 6
 WAIT_SECONDS = 120
+HEADERS = pa.list_(pa.struct({"key": pa.string(), "value": pa.binary()}))
 
 
 class Setup(StrEnum):
@@ -26,8 +28,11 @@ class Setup(StrEnum):
     DEFAULT = "default"
     SYNCED = "synced"
     EAGER_CLEANER = "eager cleaner"
+    TLS = "TLS"
     SMALL_HEAP = "smallest heap"
     SHORT_TIMEOUTS = "tuned"
+    FOR_PARTITIONS = "default, for many partitions alone"
+    FOR_SIZE = "default, for a large log alone"
 
 
 class Tuning(StrEnum):
@@ -57,8 +62,8 @@ class Writer(Protocol):
 
 
 class Reader(Protocol):
-    def assign(self, topic: str, offset: int) -> None:
-        """Read every partition from this offset."""
+    def assign(self, topic: str, offset: int, partitions: int = PARTITIONS) -> None:
+        """Read that many partitions from this offset."""
 
     def poll_pairs(self, wanted: int) -> list[Pair]:
         """The next records. `wanted` keeps a client from waiting for more than there are."""
@@ -80,15 +85,25 @@ class Member(Protocol):
     def committed(self) -> int | None: ...
 
 
+class Clients(Protocol):
+    def writer(self, tuning: Tuning, compression: str = "none") -> AbstractContextManager[Writer]: ...
+
+    def reader(self) -> AbstractContextManager[Reader]: ...
+
+
 class Deployment(ABC):
-    """One side's running cluster."""
+    """One side's running cluster, and the clients that serve it best."""
 
     side: Side
     settings: Mapping[str, object]
+    stock_settings: Mapping[str, str]  # what confluent-kafka needs to reach it
 
     @property
+    def bootstrap_servers(self) -> str:
+        return self.stock_settings["bootstrap.servers"]
+
     @abstractmethod
-    def bootstrap_servers(self) -> str: ...
+    def log_dir(self, broker: int) -> Path: ...
 
     @abstractmethod
     def pids(self) -> list[int]: ...
@@ -112,7 +127,7 @@ class Deployment(ABC):
     def placements(self, topic: str) -> list[Placement]: ...
 
     @abstractmethod
-    def writer(self, tuning: Tuning) -> AbstractContextManager[Writer]: ...
+    def writer(self, tuning: Tuning, compression: str = "none") -> AbstractContextManager[Writer]: ...
 
     @abstractmethod
     def reader(self) -> AbstractContextManager[Reader]: ...
@@ -127,6 +142,21 @@ class Deployment(ABC):
     def cpu_seconds(self) -> float:
         times = [psutil.Process(pid).cpu_times() for pid in self.pids()]
         return sum(each.user + each.system for each in times)
+
+    def bystander(self) -> int:
+        """A broker that is not the controller."""
+        return (self.controller() + 1) % BROKERS
+
+    def memory_megabytes(self) -> float:
+        """The proportional set size of every process, once they have had a moment to settle."""
+        time.sleep(1)
+        return sum(psutil.Process(pid).memory_full_info().pss for pid in self.pids()) / 1e6
+
+    def await_isr(self, topic: str, size: int) -> None:
+        def is_reached() -> bool:
+            return {each.isr_size for each in self.placements(topic)} == {size}
+
+        wait_until(is_reached, f"an ISR of {size}", pause_seconds=0.05)
 
     def new_topic(self, partitions: int = PARTITIONS, config: Mapping[str, str] | None = None) -> str:
         name = unique_name()

@@ -1,6 +1,7 @@
 """A table's timed way into a topic and out again, which several rows report on."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 import pyarrow as pa
@@ -8,45 +9,54 @@ import pyarrow as pa
 from benchmarks import workloads
 from benchmarks.harness import Turn
 from benchmarks.report import Figure
-from benchmarks.sides import Deployment, Tuning
+from benchmarks.sides import PARTITIONS, Clients, Tuning
 
 
-def write(cluster: Deployment, topic: str, table: pa.Table) -> float:
+@dataclass(frozen=True, slots=True)
+class Shape:
+    table: pa.Table
+    partitions: int = PARTITIONS
+    compression: str = "none"
+    config: Mapping[str, str] = field(default_factory=dict)
+
+
+def write(clients: Clients, topic: str, shape: Shape) -> float:
     """Seconds until the last record is acknowledged."""
-    with cluster.writer(Tuning.THROUGHPUT) as writer:
-        workloads.prime(writer, topic)
-        workloads.warm_page_cache(table.nbytes)
+    with clients.writer(Tuning.THROUGHPUT, shape.compression) as writer:
+        workloads.prime(writer, topic, shape.partitions)
+        workloads.warm_page_cache(shape.table.nbytes)
         began = perf_counter()
-        writer.send_table(topic, table)
+        writer.send_table(topic, shape.table)
         writer.flush()
         return perf_counter() - began
 
 
-def read(cluster: Deployment, topic: str, expected: pa.Table) -> float:
+def read(clients: Clients, topic: str, shape: Shape) -> float:
     """Seconds until a new consumer holds every record in a table."""
-    with cluster.reader() as reader:
+    with clients.reader() as reader:
         began = perf_counter()
-        reader.assign(topic, workloads.FIRST_OFFSET)
-        received = workloads.read_table(reader, len(expected))
+        reader.assign(topic, workloads.FIRST_OFFSET, shape.partitions)
+        received = workloads.read_table(reader, len(shape.table))
         seconds = perf_counter() - began
-    workloads.check_same(expected, received)
+    workloads.check_same(shape.table, received)
     return seconds
 
 
-def rates(turn: Turn, table: pa.Table, config: Mapping[str, str] | None = None) -> tuple[float, float]:
+def rates(turn: Turn, shape: Shape, clients: Clients | None = None) -> tuple[float, float]:
     """Records a second in and out, after a rehearsal with a quarter of them."""
     turn.cluster.warm_up(turn.warm_up_seconds)
-    for records in (table.slice(0, len(table) // 4 + 1), table):
-        with turn.cluster.topic(config=config) as topic:
-            write_seconds = write(turn.cluster, topic, records)
-            read_seconds = read(turn.cluster, topic, records)
-    return len(table) / write_seconds, len(table) / read_seconds
+    count, clients = len(shape.table), clients or turn.cluster
+    for each in (replace(shape, table=shape.table.slice(0, count // 4 + 1)), shape):
+        with turn.cluster.topic(shape.partitions, shape.config) as topic:
+            write_seconds = write(clients, topic, each)
+            read_seconds = read(clients, topic, each)
+    return count / write_seconds, count / read_seconds
 
 
 def bulk_figures(turn: Turn, row: str, target: float) -> list[Figure]:
     """The read that checks `produce` is the one that `consume` times, so the two rows share the work."""
-    if not turn.shared:
+    if row not in turn.shared:
         for case, table in workloads.bulk_cases(turn.scale):
-            for name, rate in zip(("produce", "consume"), rates(turn, table), strict=True):
+            for name, rate in zip(("produce", "consume"), rates(turn, Shape(table)), strict=True):
                 turn.shared.setdefault(name, {})[case] = rate
     return [Figure(case, rate, "records/s", target) for case, rate in turn.shared[row].items()]

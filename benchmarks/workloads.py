@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from benchmarks.sides import BROKERS, PARTITIONS, WAIT_SECONDS, Pair, Reader, Writer
+from benchmarks.sides import BROKERS, PARTITIONS, WAIT_SECONDS, Clients, Pair, Reader, Tuning, Writer
 from tests.flights import flight_records
 
 Polled = TypeVar("Polled", list[Pair], pa.Table)
@@ -56,6 +56,17 @@ def prime(writer: Writer, topic: str, partitions: int = PARTITIONS) -> None:
     writer.flush()
 
 
+def fill(clients: Clients, topic: str, gigabytes: float) -> int:
+    """Writes so much in 1 KB values, and returns how many they were."""
+    table = synthetic(min(50_000, max(PARTITIONS, int(gigabytes * 1e6))), 1000)
+    repeats = max(1, int(gigabytes * 1e6 / len(table)))
+    with clients.writer(Tuning.THROUGHPUT) as writer:
+        for _ in range(repeats):
+            writer.send_table(topic, table)
+            writer.flush()
+    return repeats * len(table)
+
+
 def warm_page_cache(topic_bytes: int) -> None:
     """Touch as many pages as the replicas will: a virtual machine's first write to a page is far slower."""
     block = bytes(8 << 20)
@@ -93,5 +104,5 @@ def check(holds: bool, complaint: str) -> None:
 def check_same(sent: pa.Table, received: pa.Table) -> None:
     """Every record came once, and in order for its key: the sort is stable."""
     check(len(sent) == len(received), f"Sent {len(sent)} records and received {len(received)}")
-    received = received.select(SCHEMA.names).cast(SCHEMA)
+    received = received.select(sent.schema.names).cast(sent.schema)
     check(sent.sort_by("key").equals(received.sort_by("key")), "The records received are not those sent")

@@ -8,18 +8,24 @@ from collections.abc import Sequence
 
 from benchmarks.harness import Part
 from benchmarks.rows import (
+    clients,
     compaction,
     consume,
+    disk,
     durable,
     failover,
     groups,
     kafka_tools,
     latency,
+    lines,
     memory,
     produce,
     records,
+    scale,
+    shapes,
     spark,
     start,
+    stubs,
     transactions,
 )
 
@@ -34,9 +40,15 @@ ROWS: dict[str, Sequence[Part]] = {
     "groups": groups.PARTS,
     "transactions": transactions.PARTS,
     "latency": latency.PARTS,
+    "clients": clients.PARTS,
+    "shapes": shapes.PARTS,
+    "lines": lines.PARTS,
+    "stubs": stubs.PARTS,
     "spark-write": spark.WRITE,
     "spark-read": spark.READ,
     "ingest": spark.INGEST,
     "compaction": compaction.PARTS,
     "failover": failover.PARTS,
+    "disk": disk.PARTS,
+    "scale": scale.PARTS,
 }

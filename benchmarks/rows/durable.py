@@ -11,7 +11,7 @@ from benchmarks.sides import Setup
 def measure(turn: Turn) -> Iterator[Figure]:
     config = {"flush.messages": "1"} if turn.cluster.side == "peer" else {}
     for case, table in workloads.bulk_cases(turn.scale / 2):
-        rate, _ = transfer.rates(turn, table, config)
+        rate, _ = transfer.rates(turn, transfer.Shape(table, config=config))
         yield Figure(case, rate, "records/s", target=2, settings={"topic": config})
 
 

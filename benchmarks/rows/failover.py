@@ -22,18 +22,13 @@ def balanced_topic(cluster: Deployment) -> str:
         return {each.leader for each in cluster.placements(topics[-1])} == set(range(BROKERS))
 
     wait_until(try_another, "every broker to lead", pause_seconds=0.5)
-    await_full_isr(cluster, topics[-1])
+    cluster.await_isr(topics[-1], BROKERS)
     return topics[-1]
-
-
-def await_full_isr(cluster: Deployment, topic: str) -> None:
-    wait_until(lambda: {each.isr_size for each in cluster.placements(topic)} == {BROKERS}, "a full ISR")
 
 
 def choose(cluster: Deployment, topic: str, role: str) -> tuple[int, int]:
     """The broker to kill and the partition to write to. A controller leads that partition as well."""
-    controller = cluster.controller()
-    victim = controller if role == "controller" else (controller + 1) % BROKERS
+    victim = cluster.controller() if role == "controller" else cluster.bystander()
     leads = [placement.leader == victim for placement in cluster.placements(topic)]
     return victim, leads.index(role != "follower")
 
@@ -69,7 +64,7 @@ def measure(turn: Turn, variant: str = "", target: float | None = 20) -> Iterato
             yield Figure(case, outage, "ms", target, variant, worst=True)
         if kill != kills[-1]:
             cluster.start(victim)
-            await_full_isr(cluster, topic)
+            cluster.await_isr(topic, BROKERS)
 
 
 PARTS = [

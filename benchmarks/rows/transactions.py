@@ -49,7 +49,7 @@ def commit_rate(turn: Turn, committer: AbstractContextManager[Commit]) -> float:
             for first in range(0, len(half), RECORDS):
                 commit(topic, half[first : first + RECORDS])
             seconds = perf_counter() - began
-        transfer.read(cluster, topic, table)  # both sides' readers are read_committed
+        transfer.read(cluster, topic, transfer.Shape(table))  # both sides' readers are read_committed
     return count / seconds
 
 
@@ -78,7 +78,7 @@ def measure_native(turn: Turn) -> Iterator[Figure]:
         with cluster.committer() as commit:
             for start in range(0, len(table), 10_000):
                 commit(topic, workloads.to_pairs(table.slice(start, 10_000)))
-        transfer.read(cluster, topic, table)
+        transfer.read(cluster, topic, transfer.Shape(table))
         for _ in range(READS):
             for level, taken in seconds.items():
                 with cluster.reader(level) as reader:

@@ -40,7 +40,14 @@ TETHER = ("sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@"', "sh")
 class ApacheKafka:
     """Ready when entered, and gone with its data when left. Node ids count from 0."""
 
-    def __init__(self, brokers: int = 3, config: Mapping[str, str] | None = None, heap: str = "1G") -> None:
+    def __init__(
+        self,
+        brokers: int = 3,
+        config: Mapping[str, str] | None = None,
+        heap: str = "1G",
+        client_settings: Mapping[str, str] | None = None,
+    ) -> None:
+        self.client_settings = dict(client_settings or {})
         self._nodes = range(brokers)
         self._config = dict(config or {})
         self._flags = (f"-Xms{heap}", f"-Xmx{heap}", *JVM_FLAGS)
@@ -53,6 +60,7 @@ class ApacheKafka:
             ports = _free_ports(2 * len(self._nodes))
             self._ports, self._quorum_ports = ports[::2], ports[1::2]
             self.bootstrap_servers = ",".join(f"{HOST}:{port}" for port in self._ports)
+            self.client_settings["bootstrap.servers"] = self.bootstrap_servers
             self._format()
             for node in self._nodes:
                 self._launch(node)
@@ -67,7 +75,7 @@ class ApacheKafka:
     @cached_property
     def admin(self) -> AdminClient:
         backoff = {"reconnect.backoff.ms": 10, "reconnect.backoff.max.ms": 100}
-        return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0, **backoff})
+        return AdminClient({**self.client_settings, "log_level": 0, **backoff})
 
     def pids(self) -> list[int]:
         return [process.pid for process in self._running.values()]
@@ -111,7 +119,9 @@ class ApacheKafka:
         return {
             "node.id": str(node),
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{HOST}:{self._ports[node]},CONTROLLER://{HOST}:{self._quorum_ports[node]}",
+            "listener.security.protocol.map": "CLIENT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "inter.broker.listener.name": "CLIENT",
+            "listeners": f"CLIENT://{HOST}:{self._ports[node]},CONTROLLER://{HOST}:{self._quorum_ports[node]}",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),
             "log.dirs": str(self.log_dir(node)),

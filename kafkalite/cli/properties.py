@@ -31,12 +31,21 @@ def read_config(path: Path) -> BrokerConfig:
     if completed != given:
         added = completed["listeners"].rpartition(",")[2]
         report(f"listeners has none for gRPC, which brokers speak to each other, so {added} is added")
-    return config
+    return _sized(config)
 
 
 def report_ignored(given: Mapping[str, str]) -> None:
     for name, reason in ignored_settings(given).items():
         report(f"{name} has no effect: {reason}")
+
+
+def _sized(config: BrokerConfig) -> BrokerConfig:
+    """Kafka's sample file is for one broker, which could create no topic of three replicas."""
+    replicas = config.offsets_topic_replication_factor
+    if config.cluster_size or config.default_replication_factor or replicas not in (1, 2):
+        return config
+    report(f"default.replication.factor is taken to be {replicas}, as offsets.topic.replication.factor is")
+    return BrokerConfig.parse(config.properties | {"default.replication.factor": str(replicas)})
 
 
 def _with_grpc_listener(given: dict[str, str]) -> dict[str, str]:

@@ -49,7 +49,7 @@ def test_it_starts_with_a_word_on_each_setting_that_has_no_effect(
         *MEANINGLESS
     ]
     with Admin(grpc) as admin:
-        admin.create_topic("orders", replication_factor=1)
+        admin.create_topic("orders")
         assert admin.topic_config("orders")["retention.ms"] == "3600000"
 
 

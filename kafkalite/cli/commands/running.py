@@ -21,6 +21,12 @@ from kafkalite.cli.terminal import FAILED
 _PORT = Whole(0, 65_535)
 
 
+def _quieten_kazoo() -> None:
+    import logging
+
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
+
+
 @click.command(
     epilog=examples(
         "kafkalite up",
@@ -56,13 +62,11 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
 
     Broker N listens on the given ports plus N.
     """
-    import logging
-
     from kafkalite.cli.properties import report_ignored
     from kafkalite.cli.up import run_up
     from kafkalite.cluster.cluster import Cluster
 
-    logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
+    _quieten_kazoo()
     with Cluster(brokers, config=settings, **options) as cluster:
         report_ignored(settings)
         run_up(
@@ -100,6 +104,7 @@ def ui(target: Target, zookeeper: str | None, port: int) -> None:
     from kafkalite.cli.up import stop_signals
     from kafkalite.ui import serving
 
+    _quieten_kazoo()
     with target.admin() as admin:
         admin.describe_cluster()
     with serving(target.servers, zookeeper=zookeeper, port=port or None) as link:

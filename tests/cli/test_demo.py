@@ -78,7 +78,7 @@ OUTCOMES = {
         "orders: 300 acknowledged, 300 read, 0 missing",
     ],
     "rebalance": [
-        "ann has 0 and 1; bob has 2; cat has 3",
+        r"ann has 0\+1, bob has 2 and cat has 3",
         r"(?s)bob's last ([1-9]\d*) events.* 0 missing, \1 repeated",
     ],
     "acks-1": ["acks-all: 200 acknowledged, 200 read, 0 missing", "acks-one: 200 acknowledged, 100 read"],

@@ -14,7 +14,7 @@ _MAX_BAR = 16
 _LAST_COLUMN = "committed"
 
 LEGEND = Text.assemble(
-    "ISR: the in-sync replicas   ", ("█", "green"), " committed   ", ("░", "yellow"), " not"
+    "ISR: the in-sync replicas   ", ("█", "green"), " committed   ", ("░", "yellow"), " uncommitted"
 )
 
 

@@ -39,6 +39,7 @@ def play(screen: Screen) -> Verdict:
         group.members.pop("bob").close()
         stage.say(f"bob quits, and the others take over. {group.settle()}")
         group.read_to_the_end()
+        group.commit()
         stage.say(
             f"The group has no record of bob's last {uncommitted} events, so they are read again. "
             "To commit after the work is to deliver at least once."
@@ -87,21 +88,24 @@ class _Group:
         started_s = time.monotonic()
         self._stage.wait("the rebalance", is_settled)
         shares = [
-            f"{name} has {listed(id.partition for id in member.assignment())}"
+            f"{name} has {'+'.join(str(id.partition) for id in member.assignment())}"
             for name, member in self.members.items()
         ]
-        return f"Sharing out the partitions took {ms_since(started_s)}: {'; '.join(shares)}."
+        return f"Sharing out the partitions took {ms_since(started_s)}: {listed(shares)}."
 
     def work(self, forgetful: str | None = None) -> str:
         """A round of events is written, read and committed. Tells who read how many."""
         self._stage.write(self._producer, TOPIC, self._stage.next_events(_EVENTS))
         self.read_to_the_end()
         counts = listed(f"{name} reads {self.uncommitted[name]}" for name in self.members)
+        self.commit(forgetful)
+        return f"Of {_EVENTS} new events, {counts}."
+
+    def commit(self, forgetful: str | None = None) -> None:
         for name, member in self.members.items():
             if name != forgetful:
                 member.commit()
                 self.uncommitted[name] = 0
-        return f"Of {_EVENTS} new events, {counts}."
 
     def read_to_the_end(self) -> None:
         def has_read_all() -> bool:

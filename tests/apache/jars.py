@@ -5,6 +5,8 @@ import hashlib
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 KAFKA_VERSION = "4.4.0"
@@ -35,13 +37,21 @@ def require_maven() -> None:
         pytest.skip(NO_MAVEN)
 
 
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Keeps test processes that run side by side from installing there at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def classpath(*coordinates: str) -> str:
     """A class path with each `group:artifact:version` and all that it needs at run time."""
     folder = CACHE / hashlib.sha256(" ".join(coordinates).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     # One lock for all folders, because Maven's local repository is not safe for two writers either.
-    with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with alone_in(CACHE):
         if not (folder / "libs").exists():
             _download(coordinates, folder)
     return str(folder / "libs" / "*")

@@ -52,6 +52,7 @@ DEPARTURES = {
 
 CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
 KAFKA_CONFIG = {
+    "log.initial.task.delay.ms": "3600000",  # or retention deletes the records, which are from 1970
     "transaction.state.log.num.partitions": "1",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
 }

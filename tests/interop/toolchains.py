@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.apache import classpath, require_maven
-from tests.apache.jars import QUIET
+from tests.apache.jars import QUIET, alone_in
 
 BUILD = Path(__file__).resolve().parents[2] / "build" / "interop"
 # These programs are short, so a JVM that starts quickly beats one that warms up.
@@ -36,7 +36,8 @@ def go_environment():
 
 def go_module(folder):
     program = BUILD / folder.name
-    subprocess.run(["go", "build", "-o", program], cwd=folder, env=go_environment(), check=True)
+    with alone_in(BUILD):
+        subprocess.run(["go", "build", "-o", program], cwd=folder, env=go_environment(), check=True)
     return [str(program)]
 
 
@@ -45,8 +46,8 @@ def node_script(script, *packages):
     require("node")
     require("npm")
     prefix = BUILD / re.sub(r"[^\w@.-]", "_", "+".join(packages))
-    if not (prefix / "package.json").exists():
-        subprocess.run(
-            ["npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, *packages], check=True
-        )
+    with alone_in(prefix):
+        if not (prefix / "package.json").exists():
+            command = ["npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, *packages]
+            subprocess.run(command, check=True)
     return ["env", f"NODE_PATH={prefix / 'node_modules'}", "node", str(script)]

@@ -28,7 +28,12 @@ class Program:
     def launch(self):
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
-                self._command, cwd=self._directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command,
+                cwd=self._directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the run, which then ends the rest
             )
 
     def kill(self):

@@ -1,6 +1,5 @@
 """One round: new topics, clients and faults; then recovery, an audit and the checks."""
 
-import dataclasses
 import hashlib
 import json
 import logging
@@ -54,7 +53,7 @@ class Round:
         except BaseException:
             self._workload.stop_writers()
             self._workload.stop_readers()
-            history_file.write_text(json.dumps(dataclasses.asdict(history)))
+            history_file.write_text(json.dumps(history, default=_fields))
             raise
         totals = self._totals(history)
         for topic in (self._events, self._copies):
@@ -185,6 +184,10 @@ class Round:
                 all=sum(each.leader_epoch for topic in described for each in topic.partitions)
             ),
         }
+
+
+def _fields(value):
+    return {name: getattr(value, name) for name in value.__slots__}
 
 
 def _partitions(topic):

@@ -18,13 +18,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kafkalite import TimedOutError
+from tests.chaos.history import PARTITIONS
 
 BROKERS = range(5)
 CONFIG = {
     "zookeeper.session.timeout.ms": 2000,
     "replica.lag.time.max.ms": 1500,
     "leader.imbalance.check.interval.seconds": 5,
-    "offsets.topic.num.partitions": 5,
+    "offsets.topic.num.partitions": len(PARTITIONS),
     "offsets.topic.segment.bytes": 32 << 10,
     "log.segment.bytes": 32 << 10,
     "log.cleaner.backoff.ms": 1000,

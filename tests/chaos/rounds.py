@@ -9,21 +9,14 @@ from collections import Counter
 from contextlib import suppress
 
 from kafkalite import Admin, Consumer, KafkaliteError, TopicPartition
-from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, coordinator_partition
+from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from kafkalite.model.metadata import MetadataRequest
 from tests.chaos.checks import violations
-from tests.chaos.faults import CONFIG, PATIENCE_S, Failure, Nemesis
+from tests.chaos.faults import PATIENCE_S, Failure, Nemesis
 from tests.chaos.history import PARTITIONS, Log, Outcome
-from tests.chaos.workload import COPIERS, READERS, TRANSACTIONAL_IDS, Workload
+from tests.chaos.workload import COPIERS, READERS, Workload
 from tests.cluster.probe import stored_bytes, submit
 
-_COORDINATORS = [
-    *(
-        TopicPartition(OFFSETS_TOPIC, coordinator_partition(group, CONFIG["offsets.topic.num.partitions"]))
-        for group in (READERS, COPIERS)
-    ),
-    *(TopicPartition(TRANSACTIONS_TOPIC, coordinator_partition(id, 50)) for id in TRANSACTIONAL_IDS),
-]
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +37,8 @@ class Round:
         try:
             self._await("the clients to start", lambda: not history.commits and "nothing is committed")
             with Admin(self._site.grpc_servers, timeout=2) as hasty:
-                movable = _partitions(self._events) + _partitions(self._copies) + _COORDINATORS
+                topics = self._events, self._copies, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+                movable = [each for topic in topics for each in _partitions(topic)]
                 self._nemesis = Nemesis(self._site, hasty, movable, random.Random(self._seed))
                 self._nemesis.run(faults, self._workload)
             self._audit(history)

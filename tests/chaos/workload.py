@@ -12,7 +12,6 @@ from tests.chaos.drivers import DRIVERS, MustAbort, MustRestart, NativeConsumer
 from tests.chaos.history import PARTITIONS, Commit, History, Outcome, Send, Stint
 
 READERS, COPIERS = "readers", "copiers"
-TRANSACTIONAL_IDS = [f"{driver}-{role}" for driver in DRIVERS for role in ("transact", "copy")]
 
 _PACE_S = 0.1
 

@@ -58,7 +58,7 @@ async def serve(
     finally:
         await runner.cleanup()
         attending.cancel()
-        await asyncio.wait([attending, *site.pressed.values()])
+        await asyncio.gather(attending, *site.pressed.values(), return_exceptions=True)
 
 
 class _Site:

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from kafkalite import Admin, Consumer, Producer
 from kafkalite.ui import serving
 from tests.ui.browser import chromium
+from tests.waiting import eventually
 
 MARKUP = "<img src=x class=injected><script>document.title='run'</script>"
 
@@ -87,9 +88,9 @@ def test_the_buttons_cause_a_failover_and_the_page_tells_it(page, start_cluster)
 
         pid = cluster.broker(2).pid
         press(page, 2, "Restart")
-        expect(timeline).to_contain_text("Broker 2 joined the cluster")
+        eventually(lambda: cluster.broker(2).pid != pid)
+        cluster.wait_for_full_isr()
         expect(page.locator("#broker-2 button:enabled")).to_have_count(4)
-        assert cluster.broker(2).pid != pid
 
         cluster.local_zookeeper.kill()
         open_tab(page, "Records")

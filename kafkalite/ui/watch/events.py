@@ -46,9 +46,9 @@ def changes(
     before: Snapshot, after: Snapshot, now_ms: int, silent_since_ms: Mapping[int, int]
 ) -> list[Event]:
     def took(predecessor: int | None) -> int | None:
-        if predecessor not in silent_since_ms or after.brokers[predecessor].is_registered:
+        if predecessor is None or predecessor not in silent_since_ms:
             return None
-        return now_ms - silent_since_ms[predecessor]
+        return None if after.brokers[predecessor].is_registered else now_ms - silent_since_ms[predecessor]
 
     events = list(_broker_changes(before, after, now_ms))
     if after.controller not in (None, before.controller):

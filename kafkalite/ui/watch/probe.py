@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.metadata import Hello, Metadata, MetadataRequest
@@ -36,7 +36,7 @@ class Probe:
         self.is_tried = False
         self._connect = connect
         self._changed = changed
-        self._silenced: asyncio.Future[None] = asyncio.Future()
+        self._silenced: asyncio.Future[Any] = asyncio.Future()
 
     async def ask(self, request: Request[R]) -> R | None:
         """None if the broker refuses, is silent, or falls silent first. A large answer may take its time."""

@@ -58,7 +58,7 @@ async def dial(
     async with AsyncExitStack() as stack:
         try:
             channel = await stack.enter_async_context(_channel(address, security))
-            call = channel.stream_stream(method)(metadata=security.metadata() if security else None)
+            call: Any = channel.stream_stream(method)(metadata=security.metadata() if security else None)
             stream = Stream(call, address)
             hello = await _greeting(stream, security)
         except (AuthenticationError, ConfigError) as error:
@@ -77,10 +77,9 @@ def _channel(address: str, security: "Security | None") -> grpc.aio.Channel:
 
 
 async def _greeting(stream: Stream, security: "Security | None") -> Hello:
-    hello: Hello
     try:
         async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
-            [(_, hello)] = await stream.receive()
+            greetings: list[tuple[int, Hello]] = await stream.receive()
     except TimeoutError:
         raise UnavailableError(f"{stream.peer} does not answer", ErrorCode.NETWORK_EXCEPTION) from None
     except UnavailableError as error:
@@ -89,7 +88,7 @@ async def _greeting(stream: Stream, security: "Security | None") -> Hello:
 
             await refuse_tls_mismatch(stream.peer, security)
         raise
-    return hello
+    return greetings[0][1]
 
 
 @functools.lru_cache(256)

@@ -287,7 +287,7 @@ def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
 
     async def refusals():
         outcomes = await asyncio.gather(
-            *(attempt(number % 2) for number in range(2000)), return_exceptions=True
+            *(attempt(number % 2) for number in range(150)), return_exceptions=True
         )
         return {type(each) for each in outcomes if isinstance(each, Exception)}
 

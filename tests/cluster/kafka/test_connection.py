@@ -203,13 +203,12 @@ def test_a_closed_connection_does_not_sit_out_its_fetch(broker, topic):
     eventually(lambda: all(each.raddr != address for each in psutil.Process(broker.pid).net_connections()))
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux can limit another process")
 def test_connections_cannot_use_up_the_descriptors_that_logs_need(start_cluster):
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (300, limits[1]))
-    try:
-        [broker] = start_cluster(brokers=1).brokers
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    [broker] = start_cluster(brokers=1).brokers
+    # The hard limit, since a broker raises its soft one. It inherits both from its parent.
+    resource.prlimit(psutil.Process(broker.pid).ppid(), resource.RLIMIT_NOFILE, (300, 300))
+    broker.restart()
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(Client(broker.kafka_address)) for _ in range(151)]
         assert clients[150].receive() is None

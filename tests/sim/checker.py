@@ -147,12 +147,14 @@ class Checker:
                 return f"{id.topic} is being reassigned: {assignment}"
             if sorted(state.isr) != sorted(replicas) or history.open:
                 return f"{id} has {state} on {replicas}, and open transactions {history.open}"
-            for host in map(hosts.get, replicas):
+            for host in map(hosts.get, [state.leader, *replicas]):
                 partition = host.broker and host.broker.replicas.partitions.get(id)
-                if not partition or host.disk.files[id].data != history.data:
-                    return f"broker {host.id}'s copy of {id} is not what is committed"
+                if not partition or partition.problem or partition.topic_id != self.topic_ids[id.topic]:
+                    return f"broker {host.id} does not serve {id}"
+                if host.disk.files[id].data != hosts[state.leader].disk.files[id].data:
+                    return f"broker {host.id}'s copy of {id} differs from its leader's"
                 if host.id == state.leader and not (
-                    partition.leader and partition.last_stable_offset == len(history.values)
+                    partition.leader and partition.last_stable_offset == partition.log.end_offset
                 ):
                     return f"broker {host.id} does not serve all of {id}"
         for host in hosts.values():
@@ -177,13 +179,14 @@ class Checker:
                 before,
                 state,
             )
+            self._world.totals["unclean elections"] += has_changed and fields["unclean"]
             self._world.totals["leader elections"] += has_changed and leader is not None
         self.states[id] = state
         self._check_candidates(id)
 
     def _on_watermark(self, host, partition):
         id, history = partition.id, self._histories[partition.topic_id, partition.id.partition]
-        if not partition.high_watermark:
+        if not partition.high_watermark or self._world.shape.unclean:
             return
         [segment] = partition.log.state.segments
         data = bytes(host.disk.files[id].data[: segment.position(partition.high_watermark)])

@@ -35,6 +35,8 @@ async def create_topic(world, *replicas):
 
 def draw(world):
     shape, chance = world.shape, world.random.random
+    if shape.unclean:
+        return [CarelessProducer(world)]
     everyone = [Producer(world)] if not shape.transactions or chance() < 0.3 else []
     everyone += [CarelessProducer(world)] * (chance() < 0.6)
     everyone += [TransactionalProducer(world, own_epoch=chance() < 0.5)] * shape.transactions
@@ -170,7 +172,8 @@ class CarelessProducer(Client):
         await asyncio.sleep(0.05 * self.random.random())
         value, acks = self.world.fresh_name("careless").encode(), self.random.choice([1, data.ACKS_ALL])
         answer = _single(await self.ask(broker_id, _produce(partition, [value], acks=acks), patience_s=5))
-        if partition != SCRATCH and acks == data.ACKS_ALL and isinstance(answer, data.Appended):
+        is_promised = acks == data.ACKS_ALL and partition != SCRATCH and not self.world.shape.unclean
+        if is_promised and isinstance(answer, data.Appended):
             self.world.checker.on_acknowledged(partition, answer.offset, value)
 
     @property

@@ -1,5 +1,6 @@
 """The faults. A seed uses only a few kinds, so that it meets rare combinations of those."""
 
+import math
 from typing import NamedTuple
 
 from kafkalite.model.admin import (
@@ -26,6 +27,7 @@ _DELAYABLE = (
     "Client",
     "Client.reply",
     "Connect",
+    "Read",
     "Read.reply",
     "Write",
     "Write.reply",
@@ -65,7 +67,7 @@ class Faults:
         self._have_stopped = False
         self._ambush_chance = self._random.choice([0, 0.3, 0.8])
         # The promise covers the loss of a minority's disks.
-        self._disks_to_lose = (world.shape.replicas - 1) // 2
+        self._disks_to_lose = math.inf if world.shape.unclean else (world.shape.replicas - 1) // 2
         kinds = [
             self.kill,
             self.clean_stop,

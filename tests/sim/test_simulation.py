@@ -52,8 +52,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
 
     assert not failures, "replay one with: python -m tests.sim --seed SEED"
     assert len([name for name, count in totals.items() if name.startswith("faults: ") and count]) == 17
-    assert all(totals.values()), totals
-    assert totals.keys() >= {
+    assert (+totals).keys() >= {
         "acknowledged records",
         "acknowledged offsets",
         "committed transactions",

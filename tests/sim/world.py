@@ -33,6 +33,7 @@ class Shape:
     transactions: bool
     groups: bool
     rounds: int
+    unclean: bool = False  # any number of disks may be lost, and all that is promised is recovery
 
     @classmethod
     def draw(cls, random):
@@ -48,6 +49,7 @@ class Shape:
             transactions=bool(transactions),
             groups=bool(groups),
             rounds=random.choices([3, 4, 6, 20], [45, 35, 18, 2])[0],
+            unclean=not (transactions or groups) and random.random() < 0.08,
         )
 
 
@@ -55,7 +57,7 @@ PLAIN = Shape(3, 3, 1, sync=True, session_ms=500, lag_ms=200, transactions=False
 
 
 @functools.cache
-def _config(id, session_ms, lag_ms, replicas, has_coordinators):
+def _config(id, session_ms, lag_ms, replicas, has_coordinators, unclean):
     settings = {
         "broker.id": id,
         "log.dirs": "memory",
@@ -67,6 +69,7 @@ def _config(id, session_ms, lag_ms, replicas, has_coordinators):
         "cluster.size": replicas if has_coordinators else 99,  # the internal topics wait for that many
         "offsets.topic.num.partitions": 1,
         "offsets.topic.replication.factor": replicas,
+        "unclean.leader.election.enable": unclean,
         "offsets.commit.timeout.ms": 700,
         "log.retention.check.interval.ms": 10**9,
         "log.cleaner.backoff.ms": 10**9,
@@ -113,7 +116,12 @@ class Host:
     def _boot(self):
         shape = self._world.shape
         config = _config(
-            self.id, shape.session_ms, shape.lag_ms, shape.replicas, shape.transactions or shape.groups
+            self.id,
+            shape.session_ms,
+            shape.lag_ms,
+            shape.replicas,
+            shape.transactions or shape.groups,
+            shape.unclean,
         )
         self.broker = Broker(config, self.disk)
         self.process.after_step = self._world.checker.watching(self)

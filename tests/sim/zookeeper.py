@@ -111,8 +111,13 @@ class Session:
     async def close(self):
         self.expire()
 
-    def read(self, paths, *, watch=False):
-        return self._ask("Read", self._server.read, list(paths), watch and self)
+    async def read(self, paths, *, watch=False):
+        """The reads are in order, but a write may come between them."""
+        paths, nodes = list(paths), []
+        if len(paths) > 1 and "Read" in self._world.network.slow:
+            first = self._world.random.randrange(1, len(paths))
+            nodes = await self._ask("Read", self._server.read, paths[:first], watch and self)
+        return nodes + await self._ask("Read", self._server.read, paths[len(nodes) :], watch and self)
 
     def children(self, path, *, watch=False):
         return self._ask("Read", self._server.children, path, watch and self)

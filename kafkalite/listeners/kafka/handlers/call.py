@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from kafkalite.broker.broker import Broker
+from kafkalite.listeners.kafka.pipelining import Pipelining
 from kafkalite.model.admin import PartitionOutcomes
 from kafkalite.model.errors import KafkaliteError, TimedOutError
 from kafkalite.model.ids import TopicPartition
@@ -28,6 +29,7 @@ class Caller:
     number: int  # a later connection has a higher one
     software: str = ""  # as its ApiVersions named it
     may_send_files: bool = True  # sendfile would go around TLS
+    pipelining: Pipelining = field(default_factory=Pipelining)
 
 
 @dataclass(slots=True)

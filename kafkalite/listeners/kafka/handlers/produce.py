@@ -37,7 +37,7 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
             if result.error:  # a closed connection is the only way to make this client look again
                 raise KafkaliteError(f"A Produce with acks=0 failed: {result.error}")
         return None
-    appended = iter(results)
+    appended = map(call.caller.pipelining.answer, batches, results)
     most_listed = _MAX_RECORD_ERRORS // (len(results) or 1)
     return wire.ProduceResponse(
         responses=[

@@ -1,0 +1,55 @@
+"""A refused batch, with others on their way behind it."""
+
+import pytest
+
+from kafkalite import Admin, ErrorCode, Fault
+from kafkalite.listeners.kafka.pipelining import Pipelining
+from kafkalite.model.data import Appended, ProduceBatch
+from kafkalite.model.errors import error_for
+from tests.cluster.probe import T0, batch_of, replica
+from tests.kit import stock
+from tests.waiting import eventually
+
+GAP, AGAIN = ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, ErrorCode.NOT_ENOUGH_REPLICAS
+
+
+def test_a_refusal_in_one_partition_does_not_make_librdkafka_repeat_a_record_in_another(start_cluster):
+    cluster = start_cluster(brokers=2)
+    with Admin(cluster.grpc_servers) as admin:
+        admin.create_topic("t", assignment=[[0], [1]])
+    producer = stock.producer(cluster, enable_idempotence=True, linger_ms=0, batch_num_messages=1)
+    stock.send_all(producer, [("t", partition, None, b"first") for partition in (0, 1)])
+    # Broker 0 stores the record, and keeps saying that it timed out.
+    doubt = Fault("ProduceRequest.reply", "fail", code=ErrorCode.REQUEST_TIMED_OUT)
+    with cluster.broker(0).inject(doubt) as doubting:
+        producer.produce("t", b"in doubt", partition=0)
+        doubting.wait()
+        with cluster.broker(1).inject(Fault("ProduceRequest")) as held:
+            for value in (b"refused", b"behind it"):
+                producer.produce("t", value, partition=1)
+            held.wait(2)
+            refusal = cluster.fail_requests("Produce", AGAIN, broker=1, times=1)
+        eventually(lambda: replica(cluster.broker(1), T0._replace(partition=1)).end_offset == 3)
+    assert producer.flush(60) == 0
+    assert refusal.fired == 1
+    assert stock.read(cluster, "t", 0) == [b"first", b"in doubt"]
+    assert stock.read(cluster, "t", 1) == [b"first", b"refused", b"behind it"]
+
+
+def told(pipelining, sequence, code, epoch=0):
+    batch = ProduceBatch(T0, batch_of(b"one", b"two", producer=(7, epoch, sequence)))
+    return pipelining.answer(batch, Appended(error=error_for(code, "refused"))).error.code
+
+
+def test_the_batches_behind_a_refused_one_are_told_to_come_again_but_only_once():
+    pipelining = Pipelining()
+    assert told(pipelining, 2**31 - 2, ErrorCode.NOT_LEADER_OR_FOLLOWER) == ErrorCode.NOT_LEADER_OR_FOLLOWER
+    assert [told(pipelining, sequence, GAP) for sequence in (0, 2, 0, 2)] == [AGAIN, AGAIN, GAP, GAP]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "sequence", "epoch"), [(ErrorCode.MESSAGE_TOO_LARGE, 2, 0), (AGAIN, 4, 0), (AGAIN, 2, 1)]
+)
+def test_a_gap_that_no_retry_will_fill_is_named(refusal, sequence, epoch):
+    told(pipelining := Pipelining(), 0, refusal)
+    assert told(pipelining, sequence, GAP, epoch) == GAP

@@ -17,7 +17,6 @@ from tests.chaos.history import PARTITIONS, Log, Outcome
 from tests.chaos.workload import COPIERS, READERS, Workload
 from tests.cluster.probe import stored_bytes, submit
 
-
 logger = logging.getLogger(__name__)
 
 

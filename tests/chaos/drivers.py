@@ -221,9 +221,6 @@ class StockConsumer:
         self._held.clear()
         while (message := self._client.poll(0 if self._held else _POLL_S)) is not None:
             if message.error():
-                # librdkafka does not ask again, and leaves the partitions unread until the next rebalance.
-                if "Failed to fetch committed offset" in message.error().str():
-                    raise MustRestart(message.error())
                 logger.info("A poll gave %s", message.error())
             else:
                 self._held.append((message.partition(), message.offset(), message.value().decode()))

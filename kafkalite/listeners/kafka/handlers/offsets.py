@@ -13,6 +13,7 @@ from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import TopicPartition
 
 _Commit = wire.OffsetCommitRequest | TxnOffsetCommitRequest
+_COORDINATOR_HAS_MOVED = ErrorCode.NOT_COORDINATOR, ErrorCode.COORDINATOR_NOT_AVAILABLE
 
 
 def member_of(member_id: str, generation: int, instance_id: str | None) -> groups.Membership | None:
@@ -76,16 +77,20 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
     is_unstable = code_of(found) == ErrorCode.UNSTABLE_OFFSET_COMMIT
     if is_unstable:
         found = await call.ask(replace(whole, require_stable=False))
-    if isinstance(found, KafkaliteError) and call.version >= 2:  # v1 has only its partitions' errors
-        return wire.OffsetFetchResponse(error_code=found.code)
+    # librdkafka never asks again after these errors, and leaves its partitions unread until a rebalance.
+    # It does if the partitions are also pending. Other clients look no further than the group's error.
+    has_moved = request.require_stable and code_of(found) in _COORDINATOR_HAS_MOVED
+    if isinstance(found, KafkaliteError) and call.version >= 2 and not has_moved:
+        return wire.OffsetFetchResponse(error_code=found.code)  # v1 has only its partitions' errors
     offsets = {partition: _offset_of(partition, None) for partition in asked}
     if not isinstance(found, KafkaliteError):
         offsets |= {each.partition: each for each in found.offsets}
-    codes = dict.fromkeys(offsets, code_of(found))
+    codes = dict.fromkeys(offsets, ErrorCode.UNSTABLE_OFFSET_COMMIT if has_moved else code_of(found))
     for partition in offsets if is_unstable else ():  # clients expect to hear which are pending
         one = await call.ask(replace(whole, partitions=(partition,), all_partitions=False))
         offsets[partition], codes[partition] = _offset_of(partition, one), code_of(one)
     return wire.OffsetFetchResponse(
+        error_code=code_of(found) if has_moved else 0,
         topics=[
             wire.OffsetFetchResponseTopic(
                 name=name,
@@ -101,7 +106,7 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
                 ],
             )
             for name, committed in by_topic(offsets.values(), lambda each: each.partition).items()
-        ]
+        ],
     )
 
 

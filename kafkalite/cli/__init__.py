@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
-from kafkalite.cli.commands import broker, completion, groups, records, running, status, topics
+from kafkalite.cli.commands import broker, completion, container, groups, records, running, status, topics
 from kafkalite.cli.commands.arguments import Group, examples
 from kafkalite.cli.terminal import FAILED, MISUSED, report
 from kafkalite.model.errors import KafkaliteError, StartError
@@ -59,6 +59,7 @@ def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
         records.dump,
         running.ui,
         running.serve,
+        container.container,
         completion.completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},

@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,6 +18,7 @@ from kafkalite.model.errors import InvalidRequestError, TimedOutError, Unavailab
 
 if TYPE_CHECKING:
     from kafkalite.cluster.cluster import Cluster
+    from kafkalite.cluster.injection import InjectedFault
     from kafkalite.cluster.processes import LocalBroker
 
 # Opened from within its folder, since a socket's whole path may have only about a hundred bytes.
@@ -29,7 +31,8 @@ class Controls:
 
     def __init__(self, cluster: "Cluster") -> None:
         self._cluster = cluster
-        self._locks = {broker.id: threading.Lock() for broker in cluster.brokers}
+        self._locks = defaultdict[int, threading.Lock](threading.Lock)
+        self._faults: dict[int, InjectedFault] = {}
 
     def brokers(self) -> list[dict[str, Any]]:
         try:
@@ -51,6 +54,27 @@ class Controls:
 
     def leader(self, topic: str, partition: int, timeout_s: float) -> int:
         return self._cluster.leader(topic, partition, timeout_s)
+
+    def use(self, kind: str, key: int, name: str, arguments: list[Any], options: dict[str, Any]) -> object:
+        """Calls or reads a member of the cluster, a broker or a fault. A new fault is given as its key."""
+        from kafkalite.cluster.injection import InjectedFault
+
+        owner: object = self._cluster
+        if kind == "broker":
+            owner = self._cluster.broker(key)
+        elif kind == "zookeeper":
+            owner = self._cluster.local_zookeeper
+        elif kind == "fault":
+            owner = self._faults.get(key)
+        if name.startswith("_") or not hasattr(owner, name):
+            raise InvalidRequestError(f"The {kind} has no {name!r}: is the image of another version?")
+        if callable(found := getattr(owner, name)):
+            with self._locks[key] if kind == "broker" else contextlib.nullcontext():
+                found = found(*arguments, **options)
+        if isinstance(found, InjectedFault):
+            self._faults[id(found)] = found
+            return id(found)
+        return found
 
 
 @contextlib.contextmanager

@@ -16,9 +16,10 @@ from kafkalite.model.settings import declared, parse_value
 _FIRST_GRPC_PORT = 50051
 
 
-def read_config(path: Path) -> BrokerConfig:
+def read_config(path: Path | None, overrides: Mapping[str, str] | None = None) -> BrokerConfig:
     try:
-        given = javaproperties.loads(path.read_text(encoding="utf-8-sig"))
+        given = javaproperties.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        given.update(overrides or {})
         completed = _with_grpc_listener(given)
         config = BrokerConfig.parse(completed)
     except OSError as error:
@@ -26,7 +27,8 @@ def read_config(path: Path) -> BrokerConfig:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (ConfigError, javaproperties.InvalidUEscapeError) as error:
-        raise ConfigError(f"{path}: {error}") from None
+        source = f"{path} with --set" if path and overrides else path or "--set"
+        raise ConfigError(f"{source}: {error}") from None
     report_ignored(completed)
     if completed != given:
         added = completed["listeners"].rpartition(",")[2]

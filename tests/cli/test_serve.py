@@ -85,6 +85,16 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, content, c
         read_config(path)
 
 
+def test_set_takes_the_place_of_the_files_value_and_needs_no_file(tmp_path):
+    path = tmp_path / "shared.properties"
+    path.write_text("broker.id=0\nlog.dirs=logs\nzookeeper.connect=127.0.0.1\n")
+
+    config = read_config(path, {"broker.id": "2"})
+
+    assert (config.broker_id, config.log_dirs) == (2, "logs")
+    assert read_config(None, config.properties) == config
+
+
 def test_sigterm_hands_leaderships_over_before_the_broker_goes(serve):
     stays, address = serve(0, cluster_size=2)
     leaves, _ = serve(1, cluster_size=2)

@@ -21,7 +21,7 @@ from kafkalite.cli.terminal import FAILED
 _PORT = Whole(0, 65_535)
 
 
-def _quieten_kazoo() -> None:
+def quieten_kazoo() -> None:
     import logging
 
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns of every attempt to connect
@@ -66,7 +66,7 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
     from kafkalite.cli.up import run_up
     from kafkalite.cluster.cluster import Cluster
 
-    _quieten_kazoo()
+    quieten_kazoo()
     with Cluster(brokers, config=settings, **options) as cluster:
         report_ignored(settings)
         run_up(
@@ -77,16 +77,24 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
         )
 
 
-@click.command(epilog=examples("kafkalite serve broker.properties"))
-@click.argument("properties", type=click.Path(path_type=Path))
-def serve(properties: Path) -> None:
+@click.command(
+    epilog=examples(
+        "kafkalite serve broker.properties", "kafkalite serve shared.properties --set broker.id=2"
+    )
+)
+@click.argument("properties", type=click.Path(path_type=Path), required=False)
+@settings_option("A setting, in place of the file's. May be repeated.")
+def serve(properties: Path | None, settings: dict[str, str]) -> None:
     """Run one broker of a real deployment.
 
     PROPERTIES is a Java properties file of its settings. SIGTERM hands its leaderships over, then stops it.
     """
+    if properties is None and not settings:
+        raise click.UsageError("Give PROPERTIES, or the settings with --set")
+
     from kafkalite.cli.properties import read_config
 
-    config = read_config(properties)
+    config = read_config(properties, settings)
 
     from kafkalite.cli.serve import run_broker
 
@@ -104,7 +112,7 @@ def ui(target: Target, zookeeper: str | None, port: int) -> None:
     from kafkalite.cli.up import stop_signals
     from kafkalite.ui import serving
 
-    _quieten_kazoo()
+    quieten_kazoo()
     with target.admin() as admin:
         admin.describe_cluster()
     with serving(target.servers, zookeeper=zookeeper, port=port or None) as link:

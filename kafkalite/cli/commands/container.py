@@ -1,0 +1,81 @@
+"""`kafkalite container`: what the image runs."""
+
+import json
+from pathlib import Path
+
+import click
+
+from kafkalite.cli.commands.arguments import Group, Whole, examples, settings_option
+from kafkalite.cli.commands.running import quieten_kazoo
+
+_DIRECTORY = click.Path(path_type=Path)
+_host_option = click.option("--host", default="127.0.0.1", help="The address to listen on.")
+
+
+@click.group(cls=Group, epilog=examples("kafkalite container cluster --brokers 5"))
+def container() -> None:
+    """The commands that run inside the image."""
+
+
+@container.command(epilog=examples("kafkalite container cluster --await-addresses"))
+@click.option("--brokers", type=Whole(1, 64), default=3, help="How many brokers.")
+@_host_option
+@click.option("--data-dir", type=_DIRECTORY, metavar="DIR", help="Keep and sync the data here.")
+@settings_option("A broker setting, such as num.partitions=6. May be repeated.")
+@click.option(
+    "--await-addresses", "awaits", is_flag=True, help="First wait for kafkalite container advertise."
+)
+def cluster(brokers: int, host: str, data_dir: Path | None, settings: dict[str, str], awaits: bool) -> None:
+    """Run ZooKeeper and some brokers, as up does.
+
+    For the host, broker N listens on 9092 (Kafka) and 9192 (gRPC), plus N. Unless it awaits other addresses,
+    it advertises them as 127.0.0.1:9092 and 127.0.0.1:50051, plus N. Other containers use 19092 and 19192.
+    """
+    from kafkalite.cli.in_container import Published, await_addresses, start_cluster
+    from kafkalite.cli.properties import report_ignored
+    from kafkalite.cli.up import run_up
+
+    quieten_kazoo()
+    published = await_addresses() if awaits else Published.as_up_has_them(brokers)
+    with start_cluster(brokers, host, published, settings, data_dir) as started:
+        report_ignored(settings)
+        print(f"From the host  {','.join(published.kafka)} (Kafka), {','.join(published.grpc)} (gRPC)")
+        print("Inside the container:")
+        run_up(started, is_temporary=data_dir is None, is_secured=False, page_port=None)
+
+
+@container.command(epilog=examples("kafkalite container advertise 127.0.0.1:32768 127.0.0.1:32769"))
+@click.argument("kafka")
+@click.argument("grpc")
+def advertise(kafka: str, grpc: str) -> None:
+    """Tell a waiting cluster its published addresses.
+
+    KAFKA and GRPC are each host:port,... with one address for each broker, in order of id.
+    """
+    from kafkalite.cli.in_container import Published, hand_over
+
+    hand_over(Published(kafka.split(","), grpc.split(",")))
+
+
+@container.command(hidden=True, epilog=examples("""kafkalite container call '["broker",1,"kill",[],{}]'"""))
+@click.argument("request", type=json.loads)
+def call(request: list[object]) -> None:
+    """Answer one of KafkaliteContainer's calls, in JSON."""
+    from kafkalite.cli.in_container import answer_call
+
+    if not isinstance(request, list):
+        raise click.UsageError("REQUEST must be a JSON list")
+    print(json.dumps(answer_call(request), default=str))
+
+
+@container.command(epilog=examples("kafkalite container zookeeper --data-dir zookeeper"))
+@_host_option
+@click.option("--data-dir", type=_DIRECTORY, metavar="DIR", required=True, help="Keep the data here.")
+def zookeeper(host: str, data_dir: Path) -> None:
+    """Run one ZooKeeper server, on port 2181.
+
+    It does not authenticate: whoever reaches it can change the cluster's metadata.
+    """
+    from kafkalite.cli.in_container import become_zookeeper
+
+    become_zookeeper(host, data_dir)

@@ -1,0 +1,111 @@
+"""`kafkalite container`: a cluster that is reached both through published ports and from its own network."""
+
+import json
+import os
+import socket
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self
+
+from kafkalite.cli.control import call
+from kafkalite.cli.discovery import find_up
+from kafkalite.cluster.waiting import wait_for
+from kafkalite.model import container_ports as ports
+from kafkalite.model.errors import ConfigError, KafkaliteError, StartError, UnavailableError
+
+if TYPE_CHECKING:
+    from kafkalite.cluster.cluster import Cluster
+
+_HAND_OVER_TIMEOUT_S = 120
+_LONGEST_CALL_S = 86_400  # each of the cluster's waits has a timeout of its own
+_ZOOKEEPER_PORT = 2181
+_CHOSEN_HERE = ("advertised.listeners", "listener.security.protocol.map", "inter.broker.listener.name")
+
+
+class Published(NamedTuple):
+    """Each broker's addresses as the host sees them, in order of id."""
+
+    kafka: list[str]
+    grpc: list[str]
+
+    @classmethod
+    def as_up_has_them(cls, brokers: int) -> Self:
+        return cls(*([f"127.0.0.1:{first + id}" for id in range(brokers)] for first in (9092, 50051)))
+
+
+def hand_over(published: Published) -> None:
+    """By a rename, so that the cluster never reads half of it."""
+    with tempfile.NamedTemporaryFile("w", delete=False) as file:
+        json.dump(published, file)
+    os.replace(file.name, _letterbox())
+
+
+def await_addresses() -> Published:
+    """It takes the file away: a container that is started again may be given other ports."""
+    path = _letterbox()
+    print("Waiting for kafkalite container advertise", flush=True)
+    wait_for(lambda: path.exists() or None, _HAND_OVER_TIMEOUT_S, "kafkalite container advertise")
+    published = Published(*json.loads(path.read_text()))
+    path.unlink()
+    return published
+
+
+def _letterbox() -> Path:
+    return Path(tempfile.gettempdir(), "kafkalite-addresses.json")
+
+
+def start_cluster(
+    brokers: int, host: str, published: Published, settings: Mapping[str, str], data_dir: Path | None
+) -> "Cluster":
+    from kafkalite.cluster.cluster import Cluster
+
+    for name in settings.keys() & set(_CHOSEN_HERE):
+        raise ConfigError(f"A cluster in a container chooses {name} itself")
+    if not len(published.kafka) == len(published.grpc) == brokers:
+        raise ConfigError(f"Each of the {brokers} brokers needs one Kafka and one gRPC address to advertise")
+    # An address and not a name, since the engine's default network has no DNS.
+    own = socket.gethostbyname(socket.gethostname()) if host == "0.0.0.0" else host
+
+    def listeners(id: int) -> dict[str, str]:
+        if id >= brokers:
+            raise ConfigError("A container cannot publish the ports of another broker")
+        return {
+            "listener.security.protocol.map": "HOST:PLAINTEXT",
+            "listeners": f"HOST://{host}:{ports.KAFKA_FOR_HOST + id},"
+            f"GRPC_HOST://{host}:{ports.GRPC_FOR_HOST + id}",
+            "advertised.listeners": f"HOST://{published.kafka[id]},GRPC_HOST://{published.grpc[id]},"
+            f"PLAINTEXT://{own}:{ports.KAFKA_FOR_NETWORK + id},GRPC://{own}:{ports.GRPC_FOR_NETWORK + id}",
+        }
+
+    return Cluster(
+        brokers,
+        data_dir=data_dir,
+        config=settings,
+        host=host,
+        kafka_port=ports.KAFKA_FOR_NETWORK,
+        grpc_port=ports.GRPC_FOR_NETWORK,
+        broker_config=listeners,
+    )
+
+
+def answer_call(arguments: list[object]) -> dict[str, object]:
+    """What `Controls.use` returns or raises, for JSON."""
+    try:
+        if (up := find_up(None)) is None:
+            raise UnavailableError("The container's cluster is not running")
+        return {"result": call(up.folder, "use", *arguments, wait_s=_LONGEST_CALL_S)}
+    except KafkaliteError as error:
+        return {"error": type(error).__name__, "message": str(error), "code": error.code}
+
+
+def become_zookeeper(host: str, directory: Path) -> NoReturn:
+    from kafkalite_zk.local import NotInstalled, server_command
+
+    try:
+        command = server_command(directory, _ZOOKEEPER_PORT, sync=True, host=host)
+    except NotInstalled as error:
+        raise StartError(str(error)) from None
+    print(f"Starting ZooKeeper on {host}:{_ZOOKEEPER_PORT}", flush=True)
+    os.chdir(directory)
+    os.execv(command[0], command)

@@ -26,9 +26,8 @@ class Workload:
         self._site, self._events, self._copies, self._seed = site, events, copies, seed
         self._numbers = itertools.count()
         self._writers_stop, self._readers_stop = threading.Event(), threading.Event()
-        self._writers = [
-            self._start(role, each) for each in DRIVERS for role in (self._write, self._transact)
-        ]
+        self._writers = [self._start(self._write, each) for each in DRIVERS]
+        self._writers += [self._start(self._transact, each, suffix) for each in DRIVERS for suffix in "123"]
         self._readers = [self._start(role, each) for each in DRIVERS for role in (self._read, self._copy)]
         self._readers.append(self._start(self._tail, "native"))
 
@@ -41,8 +40,8 @@ class Workload:
         self._readers_stop.set()
         return [thread.name for thread in self._readers if thread.is_alive()]
 
-    def _start(self, role, driver):
-        name = f"{driver}-{role.__name__.strip('_')}"
+    def _start(self, role, driver, suffix=""):
+        name = f"{driver}-{role.__name__.strip('_')}{suffix}"
 
         def play():
             try:
@@ -69,7 +68,7 @@ class Workload:
         """Most commit and some abort. A few are fenced by a successor, and then try to commit."""
         outcomes = self.history.transactions
         producer = Producer(self._site, name, transactional=True)
-        while not self._writers_stop.wait(_PACE_S):
+        while not self._writers_stop.wait(2 * _PACE_S):
             id, successor = f"{name}/{next(self._numbers)}", None
             [plan] = chance.choices(["commit", "abort", "be fenced"], [30, 9, 1])
             outcomes[id] = Outcome.FAILED
@@ -91,6 +90,7 @@ class Workload:
             except (MustRestart, MustAbort) as error:
                 logger.info("%s ended its producer: %s", id, error)
                 successor = successor or Producer(self._site, name, transactional=True)
+            logger.info("%s was to %s, and is %s", id, plan, outcomes[id])
             if successor:
                 producer.close()
                 producer = successor

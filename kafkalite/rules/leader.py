@@ -101,7 +101,9 @@ class Leader:
         self, replica: int, broker_epoch: int, stored_offset: int, *, now_ms: int
     ) -> list[Effect]:
         follower = self.followers[replica]
-        if follower.broker_epoch is not None and broker_epoch < follower.broker_epoch:
+        # B's stream breaks, and its last report arrives after those of its next stream, or its next life.
+        # Within one life and one leader epoch, what B has stored never shrinks.
+        if (broker_epoch, stored_offset) < (follower.broker_epoch or 0, follower.stored_offset):
             return []
         follower.broker_epoch, follower.stored_offset = broker_epoch, stored_offset
         if stored_offset >= self.end_offset:

@@ -137,15 +137,16 @@ def _produce(partition, values, producer=None, sequence=0, *, acks=data.ACKS_ALL
 class Producer(Client):
     """Idempotent, with acks=all."""
 
-    def __init__(self, world):
+    def __init__(self, world, producer_id=10**9):
         super().__init__(world)
+        self._producer = data.ProducerId(producer_id, 0)
         self._sent = []
 
     async def work(self):
         partition = self.world.partitions[0]
         for _ in range(self.random.randint(1, 3)):
             values = [self.world.fresh_name("record").encode() for _ in range(self.random.randint(1, 2))]
-            request = _produce(partition, values, data.ProducerId(10**9, 0), len(self._sent))
+            request = _produce(partition, values, self._producer, len(self._sent))
             answer = await self.insist(partition, lambda request=request: request)
             require(isinstance(answer, data.Appended), "%s were refused: %r", values, answer)
             for offset, value in enumerate(values, answer.offset):

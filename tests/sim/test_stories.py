@@ -60,3 +60,22 @@ def test_a_follower_that_loses_its_disk_while_it_is_proposed_does_not_join(monke
     sabotage.a_follower_joins_on_what_it_stored_in_an_earlier_life(monkeypatch)
     with pytest.raises(Violation, match="has not stored all that is committed"):
         tell(story)
+
+
+def test_a_late_fetch_from_a_broken_stream_does_not_keep_its_follower_out_of_the_isr():
+    async def story(world):
+        _, leader, follower = await with_a_dead_follower(world)
+        follower.start()
+        await asyncio.sleep(1)
+
+        world.network.congested.append((follower.id, leader.id))
+        await clients.CarelessProducer(world).work()
+        await asyncio.sleep(0.1)
+        world.network.congested.clear()
+        for end in follower.ends:
+            if end.is_dialled and end.other.host is leader:
+                follower.process.call_later(0, end.break_)
+        await clients.Producer(world, producer_id=1).work()
+        await asyncio.sleep(2)
+
+    tell(story)

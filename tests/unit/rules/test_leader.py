@@ -139,3 +139,13 @@ def test_a_replica_outside_the_isr_still_holds_back_the_offset_that_all_have_pas
     assert leader.replicated_offset == 0
     progress(leader, 2, 4)
     assert leader.replicated_offset == 4
+
+
+def test_a_report_that_a_later_one_has_overtaken_changes_nothing():
+    leader = leading(isr={1, 2})
+    append(leader, 15)
+    progress(leader, 1, 15)
+    progress(leader, 1, 12)
+
+    assert progress(leader, 2, 15) == [Committed(15)]
+    assert leader.on_tick(now_ms=5000) == []

@@ -1,6 +1,8 @@
 # Each target does its own set-up. Python 3.11 or later is all that must be there first.
 PYTHON ?= python3
 ROWS ?=
+FAULTS ?= 100
+SEEDS ?= 1000
 FUZZ_SECONDS ?= 60
 BIN := .venv/bin
 ROOTS := kafkalite zk spark_connector
@@ -8,7 +10,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo test test-interop fuzz bench protos settings clean setup
+.PHONY: demo test test-interop chaos simulate load fuzz bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
@@ -23,6 +25,15 @@ test: setup .venv/dev.stamp
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/interop
+
+chaos: setup .venv/dev.stamp
+	scripts/with-java $(BIN)/python -m tests.chaos --faults $(FAULTS) $(ARGS)
+
+simulate: setup .venv/dev.stamp
+	$(BIN)/python -m tests.sim --seeds $(SEEDS) $(ARGS)
+
+load: setup .venv/dev.stamp
+	scripts/with-java $(BIN)/python -m tests.load $(ARGS)
 
 fuzz: setup .venv/dev.stamp
 	$(PIP_INSTALL) atheris

@@ -16,7 +16,7 @@ _MOST_IDLE = 3
 _RESET_TIMEOUT_S = 15
 _SHOWN_BYTES = 16 << 10
 # A cluster with any of these holds something that is the test's own.
-_NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "broker_config")
+_NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "metrics_port", "broker_config")
 
 
 class Loan:

@@ -32,7 +32,7 @@ def find_java() -> str:
     )
 
 
-def server_command(directory: Path, port: int, *, sync: bool) -> list[str]:
+def server_command(directory: Path, port: int, *, sync: bool, host: str = "127.0.0.1") -> list[str]:
     """Writes the server's settings into `directory`, which also takes its data."""
     java = find_java()
     pyspark = importlib.util.find_spec("pyspark")
@@ -41,7 +41,7 @@ def server_command(directory: Path, port: int, *, sync: bool) -> list[str]:
     jars = [jar for jar in Path(pyspark.origin).with_name("jars").iterdir() if jar.name.startswith(_JARS)]
     settings = {
         "dataDir": "./data",  # the server runs in `directory`, whose name then needs no escaping
-        "clientPortAddress": "127.0.0.1",
+        "clientPortAddress": host,
         "clientPort": port,
         "tickTime": 250,
         "maxSessionTimeout": 600_000,

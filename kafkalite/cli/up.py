@@ -23,10 +23,12 @@ def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port:
         stack.enter_context(controlled(cluster, folder))
         stack.enter_context(announced(Up(cluster.grpc_servers, folder)))
         signals = stop_signals()
+        metrics = " ".join(broker.metrics_url for broker in cluster.brokers if broker.metrics_url)
         print(
             f"Kafka clients  {cluster.bootstrap_servers}",
             f"gRPC clients   {cluster.grpc_servers}",
             f"ZooKeeper      {cluster.zookeeper}",
+            *([f"Metrics        {metrics}"] if metrics else ()),
             f"Data and logs  {printable(str(cluster.data_dir))}{' (deleted on exit)' * is_temporary}",
             *(_exports(cluster) if is_secured else ()),
             f"Ready with {counted(len(cluster.brokers), 'broker')}. Ctrl-C stops the cluster.",

@@ -104,7 +104,7 @@ def test_sigterm_hands_leaderships_over_before_the_broker_goes(serve):
         assert leaves.end_with(signal.SIGTERM) == 0
         assert admin.describe_topic("orders").partitions[0].leader == 0
     stays.await_text("after the end of [1]")
-    assert "leader 1 -> 0" in stays.err.partition("after the end of [1]")[0]
+    assert "Leader 1 -> 0" in stays.err.partition("after the end of [1]")[0]
     assert stays.end_with(signal.SIGINT) == 0
 
 

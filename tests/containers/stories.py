@@ -3,7 +3,7 @@
 import confluent_kafka
 import pytest
 
-from kafkalite import Consumer, InvalidRequestError, Producer, TimedOutError
+from kafkalite import Consumer, InvalidRequestError, Producer, TimedOutError, UnknownTopicError
 from tests.waiting import eventually
 
 VALUES = [b"%d" % number for number in range(300)]
@@ -77,8 +77,10 @@ def controls_act_and_fail_as_a_clusters_do(container):
             assert fault.fired == 1
         assert producer.send("faults", b"next").result().offset == 1
 
-    with pytest.raises(TimedOutError, match="a live leader of absent-0"):
-        container.leader("absent", 0, timeout=0.1)
+    with pytest.raises(UnknownTopicError, match="no topic 'absent'"):
+        container.leader("absent", 0)
+    with pytest.raises(TimedOutError, match=r"Waited 0\.1 s"):
+        fault.wait(2, timeout=0.1)
     with pytest.raises(InvalidRequestError, match="syncs"):
         broker.cut_power()
     with pytest.raises(InvalidRequestError, match="no broker 3"):

@@ -55,6 +55,12 @@ def quieten_kazoo() -> None:
     type=click.Choice(["SSL", "MTLS", "SASL_PLAINTEXT", "SASL_SSL"], case_sensitive=False),
     help="Secure the listeners with new certificates and passwords, and print how a client finds them.",
 )
+@click.option(
+    "--metrics-port",
+    type=_PORT,
+    default=0,
+    help="Broker 0's port for Prometheus metrics. 0 takes free ports.",
+)
 @click.option("--ui-port", type=_PORT, default=0, help="The cluster page's port. 0 takes a free one.")
 @click.option("--no-ui", is_flag=True, help="Serve no cluster page.")
 def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **options: Any) -> None:

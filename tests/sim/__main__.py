@@ -10,6 +10,7 @@ from collections import Counter
 from tests.sim.runs import replay, run_seeds
 
 _SEEDS_PER_JOB = 50
+_ENOUGH_FAILURES = 20
 
 
 def main():
@@ -37,11 +38,14 @@ def main():
             failed += len(failures)
             for seed, failure in failures.items():
                 print(f"Seed {seed} fails: {failure}", flush=True)
-            if (done := share.stop - seeds.start) % 5000 == 0:
+            done = share.stop - seeds.start
+            if failed >= _ENOUGH_FAILURES:
+                break
+            if done % 5000 == 0:
                 print(f"{done:,} seeds so far, {failed} failed", file=sys.stderr)
     for name, count in sorted(totals.items()):
         print(f"{count:12,}  {name}")
-    print(f"{len(seeds):,} seeds in {time.monotonic() - started_s:.1f} s, of which {failed} failed")
+    print(f"{done:,} seeds in {time.monotonic() - started_s:.1f} s, of which {failed} failed")
     return bool(failed)
 
 

@@ -77,7 +77,7 @@ class _End:
         self._last_arrival = 0
         host.ends[self] = None
 
-    def send(self, call_id, body):
+    def send(self, call_id, body, **_):
         if self.is_broken or self._last_arrival is None:
             return
         world, other = self._world, self.other

@@ -1,15 +1,15 @@
-"""What a producer is told of the batches that were on their way when an earlier one was refused.
+"""What librdkafka is told of a batch that arrives while an earlier one waits to be sent again.
 
-They are out of order, and Kafka says so. But librdkafka then takes a new epoch, and under it sends again all
+It is out of order, and Kafka says so. But librdkafka then takes a new epoch, and under it sends again all
 that is in doubt in any partition, which is so stored twice. Told only to try again, it keeps its epoch.
 """
 
 from kafkalite.model.data import Appended, ProduceBatch
-from kafkalite.model.errors import ErrorCode, UnavailableError, UnknownTopicError, error_for
+from kafkalite.model.errors import ErrorCode, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import HEADER, read_header
 
-_RETRIED = {*UnavailableError.codes, *UnknownTopicError.codes}
+_NAMES = "rdkafka", "confluent-kafka"  # each binding gives its own
 _REMEMBERED = 10_000
 _SEQUENCES = 2**31
 
@@ -18,21 +18,21 @@ class Pipelining:
     """Of one connection. A batch is excused once, so a gap that its producer never fills is still named."""
 
     def __init__(self) -> None:
-        self._following: dict[TopicPartition, tuple[int, int, int]] = {}  # producer id, epoch and sequence
+        self._excused: dict[TopicPartition, tuple[tuple[int, int], int]] = {}  # the producer, and up to where
 
-    def answer(self, batch: ProduceBatch, appended: Appended) -> Appended:
+    def answer(self, software: str, batch: ProduceBatch, appended: Appended) -> Appended:
         error = appended.error
-        if error is None or len(batch.records) < HEADER.size:
+        if error is None or len(batch.records) < HEADER.size or not any(name in software for name in _NAMES):
+            return appended
+        if error.code != ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
+            self._excused.pop(batch.partition, None)  # those behind it have a new reason
             return appended
         header = read_header(batch.records)
         producer = header.producer_id, header.producer_epoch
-        follows = self._following.pop(batch.partition, None) == (*producer, header.base_sequence)
-        if follows and error.code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
-            error = error_for(ErrorCode.NOT_ENOUGH_REPLICAS, "The batch before this one must be sent again")
-            appended = Appended(error=error)
-        if error.code in _RETRIED and header.producer_id >= 0:
-            sequence = (header.base_sequence + header.record_count) % _SEQUENCES
-            self._following[batch.partition] = (*producer, sequence)
-            if len(self._following) > _REMEMBERED:
-                del self._following[next(iter(self._following))]
-        return appended
+        excused, sequence = self._excused.get(batch.partition, (None, 0))
+        if excused == producer and (sequence - header.base_sequence) % _SEQUENCES < _SEQUENCES // 2:
+            return appended
+        self._excused[batch.partition] = producer, header.base_sequence
+        if len(self._excused) > _REMEMBERED:
+            del self._excused[next(iter(self._excused))]
+        return Appended(error=error_for(ErrorCode.NOT_ENOUGH_REPLICAS, f"Send it again in order: {error}"))

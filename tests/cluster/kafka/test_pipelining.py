@@ -1,7 +1,5 @@
 """A refused batch, with others on their way behind it."""
 
-import pytest
-
 from kafkalite import Admin, ErrorCode, Fault
 from kafkalite.listeners.kafka.pipelining import Pipelining
 from kafkalite.model.data import Appended, ProduceBatch
@@ -36,20 +34,23 @@ def test_a_refusal_in_one_partition_does_not_make_librdkafka_repeat_a_record_in_
     assert stock.read(cluster, "t", 1) == [b"first", b"refused", b"behind it"]
 
 
-def told(pipelining, sequence, code, epoch=0):
+def told(pipelining, sequence, code=GAP, epoch=0, software="librdkafka"):
     batch = ProduceBatch(T0, batch_of(b"one", b"two", producer=(7, epoch, sequence)))
-    return pipelining.answer(batch, Appended(error=error_for(code, "refused"))).error.code
+    return pipelining.answer(software, batch, Appended(error=error_for(code, "refused"))).error.code
 
 
-def test_the_batches_behind_a_refused_one_are_told_to_come_again_but_only_once():
+def test_a_gap_that_is_not_filled_is_named_the_second_time():
     pipelining = Pipelining()
-    assert told(pipelining, 2**31 - 2, ErrorCode.NOT_LEADER_OR_FOLLOWER) == ErrorCode.NOT_LEADER_OR_FOLLOWER
-    assert [told(pipelining, sequence, GAP) for sequence in (0, 2, 0, 2)] == [AGAIN, AGAIN, GAP, GAP]
+    assert [told(pipelining, sequence) for sequence in (2**31 - 2, 0) * 2] == [AGAIN, AGAIN, GAP, GAP]
+    assert told(pipelining, 0, epoch=1) == AGAIN
 
 
-@pytest.mark.parametrize(
-    ("refusal", "sequence", "epoch"), [(ErrorCode.MESSAGE_TOO_LARGE, 2, 0), (AGAIN, 4, 0), (AGAIN, 2, 1)]
-)
-def test_a_gap_that_no_retry_will_fill_is_named(refusal, sequence, epoch):
-    told(pipelining := Pipelining(), 0, refusal)
-    assert told(pipelining, sequence, GAP, epoch) == GAP
+def test_each_refusal_excuses_the_batches_behind_it_anew():
+    pipelining = Pipelining()
+    for _ in range(2):
+        assert told(pipelining, 0, ErrorCode.NOT_LEADER_OR_FOLLOWER) == ErrorCode.NOT_LEADER_OR_FOLLOWER
+        assert told(pipelining, 2) == AGAIN
+
+
+def test_other_clients_are_told_what_kafka_tells_them():
+    assert told(Pipelining(), 2, software="apache-kafka-java") == GAP

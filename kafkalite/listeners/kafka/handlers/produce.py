@@ -1,6 +1,6 @@
 """Produce."""
 
-from itertools import filterfalse
+from itertools import filterfalse, repeat
 from typing import Any
 
 from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
@@ -37,7 +37,7 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
             if result.error:  # a closed connection is the only way to make this client look again
                 raise KafkaliteError(f"A Produce with acks=0 failed: {result.error}")
         return None
-    appended = map(call.caller.pipelining.answer, batches, results)
+    appended = map(call.caller.pipelining.answer, repeat(call.caller.software), batches, results)
     most_listed = _MAX_RECORD_ERRORS // (len(results) or 1)
     return wire.ProduceResponse(
         responses=[

@@ -2,6 +2,9 @@
 
 import contextlib
 import logging
+import threading
+from concurrent.futures import Future
+from functools import partial
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
@@ -129,6 +132,22 @@ def _stock_settings(site, name):
     }
 
 
+def _or_abandon(call, *arguments):
+    outcome = Future()
+
+    def attempt():
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        return outcome.result(_DELIVERY_MS / 1000 + 2)
+    except TimeoutError:
+        raise MustRestart(f"{call.__name__} has outlasted its timeout") from None
+
+
 class StockProducer:
     def __init__(self, site, name, *, transactional):
         settings = _stock_settings(site, name) | {"enable.idempotence": True, "request.timeout.ms": 1500}
@@ -164,7 +183,9 @@ class StockProducer:
 
     def commit(self, consumer=None):
         if consumer:
-            self._insist(self._producer.send_offsets_to_transaction, consumer.ends(), consumer.membership)
+            # It ignores its timeout, and may never return if the group's coordinator has left the metadata.
+            send_offsets = partial(_or_abandon, self._producer.send_offsets_to_transaction)
+            self._insist(send_offsets, consumer.ends(), consumer.membership)
         self._insist(self._producer.commit_transaction)
 
     def abort(self, consumer=None):
@@ -220,8 +241,11 @@ class StockConsumer:
         """Records that came before a revocation are dropped: they are the next owner's."""
         self._held.clear()
         while (message := self._client.poll(0 if self._held else _POLL_S)) is not None:
-            if message.error():
-                logger.info("A poll gave %s", message.error())
+            if error := message.error():
+                # Once it has given up on reaching any coordinator, it leaves its partitions unread.
+                if error.code() < 0 and "Failed to fetch committed offsets" in error.str():
+                    raise MustRestart(error)
+                logger.info("A poll gave %s", error)
             else:
                 self._held.append((message.partition(), message.offset(), message.value().decode()))
         return list(self._held)

@@ -124,7 +124,10 @@ class Workload:
         """It leaves now and then, so that the group rebalances and starts from its commits."""
         while not self._readers_stop.is_set():
             stints = _Stints(name, self.history.stints)
-            with closing(Consumer(self._site, READERS, self._events, stints.begin)) as consumer:
+            with (
+                suppress(MustRestart),
+                closing(Consumer(self._site, READERS, self._events, stints.begin)) as consumer,
+            ):
                 while not self._readers_stop.wait(_PACE_S):
                     if (ends := stints.add(consumer.poll())) and consumer.commit(ends):
                         self.history.commits.extend([Commit(*each, time.time()) for each in ends.items()])

@@ -1,6 +1,7 @@
 """One broker process: it assembles the parts, owns their lifetime, and stops on a broken invariant."""
 
 import asyncio
+import dataclasses
 import logging
 import signal
 import socket
@@ -15,6 +16,7 @@ from kafkalite.broker.broker import Broker
 from kafkalite.broker.faults import Faults
 from kafkalite.listeners.grpc import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
+from kafkalite.listeners.metrics.listener import MetricsListener
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import StartError
@@ -65,6 +67,14 @@ class Server:
                     kafka = KafkaListener(broker, endpoint, listening)
                     kafka.start()
                     listeners.callback(kafka.stop)
+            addresses = [f"{each.listener}://{each.address}" for each in config.listeners]
+            if scraped := config.metrics_endpoint:
+                listening = _listen(scraped)
+                bound = dataclasses.replace(scraped, port=listening.getsockname()[1])
+                addresses.append(f"http://{bound.address}/metrics")
+                metrics = MetricsListener(broker, listening)
+                await metrics.start()
+                listeners.callback(metrics.stop)
             broker.start()
             listeners.callback(asyncio.create_task(return_memory_when_idle()).cancel)
             threading.Thread(target=self._watch_loop, args=[broker], name="watchdog", daemon=True).start()
@@ -73,8 +83,7 @@ class Server:
             if self._ended.done():
                 self._ended.result()
             else:
-                addresses = ", ".join(f"{each.listener}://{each.address}" for each in config.listeners)
-                logger.info("Broker %d serves on %s", config.broker_id, addresses)
+                logger.info("Broker %d serves on %s", config.broker_id, ", ".join(addresses))
             yield broker
             for listener in grpc_listeners:
                 await listener.plain.stop()  # subscriptions commit and leave while their coordinator serves

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sized
+from time import perf_counter
 from typing import Any, TypeVar
 
 from kafkalite.broker.controller import requests
@@ -28,7 +29,14 @@ from kafkalite.log.log import LogSlice
 from kafkalite.model import admin, data
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, HandOverRequest
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, TimedOutError, UnavailableError, error_for
+from kafkalite.model.errors import (
+    ErrorCode,
+    InvalidRequestError,
+    KafkaliteError,
+    TimedOutError,
+    UnavailableError,
+    error_for,
+)
 from kafkalite.model.ids import Records
 from kafkalite.model.metadata import MetadataRequest
 from kafkalite.model.replication import ReplicaHello, ReplicaReply
@@ -56,14 +64,16 @@ class Broker:
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
         self.replicas = Replicas(config, directory, self.view, self._tasks, self.faults)
+        self.counters = self.replicas.counters
+        self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
         self.membership = Membership(config, directory, self._tasks, self.faults, self.replicas.drop_roles)
         self.reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
         transactions = TransactionCoordinator(
-            config, self.view, self.replicas, self._producer_ids, self._ask_broker
+            config, self.view, self.replicas, self._producer_ids, self.ask_broker
         )
-        participant = Participant(self.replicas, self._ask_broker, transactions.coordinator_of)
+        participant = Participant(self.replicas, self.ask_broker, transactions.coordinator_of)
         self.groups = GroupCoordinator(config, self.view, self.replicas, participant)
         writes = Writes(self.replicas, participant, self._tasks)
         self._request_faults = RequestFaults(self.faults, self.view, writes.on_refusal)
@@ -87,6 +97,7 @@ class Broker:
             ClusterUpdate: self._take_update,
             ConfirmTransactionRequest: transactions.change,
             WriteMarkersRequest: participant.write_markers,
+            data.ListOffsetsRequest: self.reads.list_offsets,
             admin.DescribeLogsRequest: describing.logs,
             **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
         }
@@ -118,10 +129,17 @@ class Broker:
         return await self._handle(self._for_clients, request)
 
     async def fetch(
-        self, request: data.FetchRequest, load: Callable[[LogSlice], Records]
+        self,
+        request: data.FetchRequest,
+        load: Callable[[LogSlice], Records] = LogSlice.read,
+        await_room: Callable[[], Awaitable[bool]] | None = None,
     ) -> data.FetchResponse:
-        """For a listener that has its own way to take the records from a file. The broker must be ready."""
-        return await self._handle({data.FetchRequest: lambda _: self.reads.fetch(request, load)}, request)
+        """For a listener that has its own way, or its own time, to take the records from a file."""
+        if not self.ready.is_set():
+            await self._await_start()
+        return await self._handle(
+            {data.FetchRequest: lambda _: self.reads.fetch(request, load, await_room)}, request
+        )
 
     async def await_failover(self) -> None:
         """Waits, for a moment at most, while the view still shows a broker that has just been lost.
@@ -154,16 +172,24 @@ class Broker:
         if (handler := handlers.get(type(request))) is None:
             raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
         answer: R
-        if self.faults.armed:
-            await self.faults.passing(type(request).__name__)
-            is_peer = handlers is self._for_peers
-            answer = await (handler(request) if is_peer else self._request_faults.serve(request, handler))
-        else:
-            answer = await handler(request)
-            if self.faults.armed and handlers is not self._for_peers:
-                answer = await self._request_faults.reply(request, answer)
-        if self.faults.armed:
-            await self.faults.passing(f"{type(request).__name__}.reply")
+        is_peer, start_s = handlers is self._for_peers, perf_counter()
+        try:
+            if self.faults.armed:
+                await self.faults.passing(type(request).__name__)
+                answer = await (handler(request) if is_peer else self._request_faults.serve(request, handler))
+            else:
+                answer = await handler(request)
+                if self.faults.armed and not is_peer:
+                    answer = await self._request_faults.reply(request, answer)
+            if self.faults.armed:
+                await self.faults.passing(f"{type(request).__name__}.reply")
+        except KafkaliteError as error:
+            if not is_peer:
+                self.counters.errors[type(request), error.code] += 1
+            raise
+        finally:
+            if not is_peer:
+                self.counters.requests[type(request)].add(perf_counter() - start_s)
         return answer
 
     async def _await_start(self) -> None:
@@ -174,7 +200,7 @@ class Broker:
                 f"Broker {self.config.broker_id} has yet to hear from a controller"
             ) from None
 
-    def _ask_broker(self, broker_id: int, request: Request[R]) -> Awaitable[R]:
+    def ask_broker(self, broker_id: int, request: Request[R]) -> Awaitable[R]:
         is_me = broker_id == self.config.broker_id
         return self.handle_peer(request) if is_me else self.membership.peers.ask(broker_id, request)
 

@@ -24,7 +24,7 @@ from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, erro
 from kafkalite.model.faults import LINK
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import peer_security
-from kafkalite_zk.election import Seat
+from kafkalite_zk.election import CONTROLLER, Seat
 from kafkalite_zk.session import Conflict, Denied, Disconnected, Node, Session
 
 R = TypeVar("R")
@@ -50,6 +50,7 @@ class Membership:
         )
         self.broker_epoch: int | None = None  # while this process is registered
         self.controller: Controller | None = None  # while it holds the seat
+        self.terms = 0  # as controller
         self._config = config
         self._directory = directory
         self._faults = faults
@@ -58,6 +59,7 @@ class Membership:
         self.peers = Peers(tasks, self.session.changed.set, peer_security(config), self._find_cut)
         self._controller_id: int | None = None
         self._settled = asyncio.Event()
+        self._unreadable: set[int] = set()  # the writes that have been reported
 
     @property
     def incarnation(self) -> str:
@@ -122,15 +124,16 @@ class Membership:
         session, me = self.session, self._config.broker_id
         # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
         seat = await Seat.watch(session)
-        ids = await session.children(nodes.BROKER_IDS, watch=True)
+        ids = nodes.broker_ids(await session.children(nodes.BROKER_IDS, watch=True))
         read = await session.read([f"{nodes.BROKER_IDS}/{id}" for id in ids], watch=True)
-        registered = {int(id): node for id, node in zip(ids, read, strict=True) if node}
+        found = {id: node for id, node in zip(ids, read, strict=True) if node}
+        live = self._decode(found)
+        registered = {id: found[id] for id in live}
         if me not in registered or registered[me].owner != session.id:
             return await self._register()
 
         self.broker_epoch = registered[me].created
         self._settled.set()
-        live = {id: nodes.decode_registration(id, node) for id, node in registered.items()}
         self.peers.track(live)
         holder = _holder(seat, registered)
         if self.controller and (holder != me or self.controller.has_ended):
@@ -142,6 +145,21 @@ class Membership:
         if self.controller:
             self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in self.peers.dead()})
         return None
+
+    def _decode(self, found: dict[int, Node]) -> dict[int, Registration]:
+        """A node that no broker wrote stands for no broker. One whose node it was registers again."""
+        live, unreadable = {}, set()
+        for id, node in found.items():
+            try:
+                live[id] = nodes.decode_registration(id, node)
+            except nodes.UNREADABLE as error:
+                unreadable.add(node.modified)
+                if node.modified not in self._unreadable:
+                    logger.error(
+                        "%s/%d is ignored, because it cannot be read: %r", nodes.BROKER_IDS, id, error
+                    )
+        self._unreadable = unreadable
+        return live
 
     async def _register(self) -> None:
         self._settled.clear()
@@ -164,6 +182,7 @@ class Membership:
             fence = await seat.claim(self.session, data, eviction(holder, registered[holder]))
             logger.info("Broker %d, the controller, has died", holder)
         logger.info("Broker %d is the controller, in epoch %d", me, fence.epoch)
+        self.terms += 1
         assert self._directory.cluster_id
         self.controller = Controller(
             self._config, self._directory.cluster_id, fence, self.peers, self._faults
@@ -191,6 +210,10 @@ def _holder(seat: Seat, registered: dict[int, Node]) -> int | None:
     """The seat of a broker that has registered again since is as good as empty."""
     if seat.holder is None:
         return None
-    id: int = json.loads(seat.holder.data)["brokerid"]
-    node = registered.get(id)
+    try:
+        id: int = json.loads(seat.holder.data)["brokerid"]
+        node = registered.get(id)
+    except nodes.UNREADABLE as error:
+        logger.error("%s counts as empty, because it cannot be read: %r", CONTROLLER, error)
+        return None
     return id if node and node.owner == seat.holder.owner and node.created < seat.holder.created else None

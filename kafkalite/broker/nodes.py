@@ -1,10 +1,12 @@
 """ZooKeeper's nodes: classic Kafka's paths and JSON, with a few fields and paths added."""
 
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.broker_config import INT32, BrokerConfig
 from kafkalite.model.control import PartitionState, Registration, Topic
 from kafkalite.model.metadata import Endpoint
 from kafkalite_zk.session import Node
@@ -48,6 +50,17 @@ def encode(**fields: object) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
+def broker_ids(names: Iterable[str]) -> list[int]:
+    """Of a folder's children, those whose names are ids."""
+    return [int(name) for name in names if re.fullmatch(r"0|[1-9][0-9]{0,9}", name) and int(name) <= INT32]
+
+
+def _expect(kind: type, *values: object) -> None:
+    for value in values:
+        if type(value) is not kind or (isinstance(value, int) and not -1 <= value < 2**63):
+            raise ValueError(f"{value!r:.100} is not a valid {kind.__name__}")
+
+
 def partition_path(topic: str, index: int) -> str:
     return f"{TOPICS}/{topic}/partitions/{index}"
 
@@ -85,6 +98,11 @@ def decode_registration(broker_id: int, node: Node) -> Registration:
         protocol = fields["listener_security_protocol_map"].get(listener, "GRPC")
         return Endpoint(listener, protocol, parts.hostname or "", parts.port or 0)
 
+    _expect(str, fields["incarnation"], fields["inter_broker_listener"])
+    _expect(str, *fields["listener_security_protocol_map"].values())
+    _expect(int, broker_id, fields["guard_version"], fields["intact_since"] or 0)
+    if not any(each.startswith(f"{fields['inter_broker_listener']}://") for each in fields["grpc_endpoints"]):
+        raise ValueError("it has no address for other brokers")
     return Registration(
         id=broker_id,
         epoch=node.created,
@@ -124,6 +142,15 @@ def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
 
 def decode_state(index: int, assignment: dict[str, Any], node: Node) -> PartitionState:
     fields, key = json.loads(node.data), str(index)
+    _expect(int, fields["leader"], fields["leader_epoch"])
+    _expect(int, *fields["isr_epochs"].values(), *fields["eligible_epochs"].values())
+    _expect(bool, fields["unclean"])
+    if not 0 <= fields["leader_epoch"] < INT32:
+        raise ValueError("its leader epoch is out of range")
+    if fields["leader"] != -1 and str(fields["leader"]) not in fields["isr_epochs"]:
+        raise ValueError("its leader is not in its ISR")
+    if not set(map(int, fields["isr_epochs"])) <= set(assignment["partitions"][key]):
+        raise ValueError("its ISR has a broker that is not a replica")
     return PartitionState(
         index=index,
         replicas=tuple(assignment["partitions"][key]),

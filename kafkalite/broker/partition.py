@@ -56,6 +56,7 @@ class Partition:
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
         self.failure: str | None = None  # why it cannot write
         self.served_epoch = -1  # the last leader epoch in which it may have claimed to hold its records
+        self.records_in = self.bytes_in = self.bytes_out = 0  # from and to clients, while it has led
         # All three are also called when the role ends.
         self.on_append: set[Watcher] = set()
         self.on_commit: set[Watcher] = set()  # the watermark or a start offset has moved, or the ISR
@@ -128,6 +129,8 @@ class Partition:
             except OSError as error:
                 raise self.fail(error) from error
             end_offset, timestamp_ms = log.end_offset, header.max_timestamp
+            self.records_in += header.record_count
+            self.bytes_in += len(batch)
             notify(self.on_append)
             self._sync()
             self._around.needs_ticks(self)

@@ -1,7 +1,7 @@
 """Requests that read a log that this broker leads. None of them sees past the high watermark."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from kafkalite.broker.partition import Partition
@@ -42,8 +42,12 @@ class Reads:
         self._replicas = replicas
 
     async def fetch(
-        self, request: FetchRequest, load: Callable[[LogSlice], Records] = LogSlice.read
+        self,
+        request: FetchRequest,
+        load: Callable[[LogSlice], Records] = LogSlice.read,
+        await_room: Callable[[], Awaitable[bool]] | None = None,
     ) -> FetchResponse:
+        """`await_room` holds back the reading of records, and tells whether it had to wait."""
         found, is_enough = self._find(request)
         if not is_enough and request.max_wait_ms > 0:
             loop = asyncio.get_running_loop()
@@ -68,6 +72,8 @@ class Reads:
                 timer.cancel()
                 for watchers in watched:
                     watchers.discard(wake)
+        if await_room and await await_room():
+            found, _ = self._find(request)
         return FetchResponse(
             tuple(
                 [
@@ -172,6 +178,7 @@ def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Record
     high_watermark, start_offset = _shown_watermark(leader), partition.log.start_offset
     last_stable = None if high_watermark is None else partition.last_stable_offset
     if piece:
+        partition.bytes_out += piece.size_bytes
         try:
             aborted = partition.log.aborted_between(offset, piece.end_offset) if read_committed else ()
             return Fetched(

@@ -8,7 +8,6 @@ from kafkalite.broker.peers import refuses_twice
 from kafkalite.broker.tasks import steady_ms, wall_ms
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import Registration
 from kafkalite.model.errors import StartError, UnavailableError
 from kafkalite.random_id import random_id
 from kafkalite.rpc.connection import dial, peer_security
@@ -46,9 +45,7 @@ class Registrar:
         if intact_since is None:
             operations.append((Set if directory else Create)(directory_path, directory_id))
         if stale:
-            await self._check_is_stale(
-                nodes.decode_registration(id, stale), had_directory=intact_since is not None
-            )
+            await self._check_can_replace(stale, had_directory=intact_since is not None)
             operations.append(Delete(path))
         data = nodes.encode_registration(
             self._config,
@@ -77,7 +74,17 @@ class Registrar:
             return await self._join_cluster()
         return self._directory.bind_cluster(json.loads(node.data)["id"])
 
-    async def _check_is_stale(self, other: Registration, *, had_directory: bool) -> None:
+    async def _check_can_replace(self, node: Node, *, had_directory: bool) -> None:
+        id = self._config.broker_id
+        try:
+            other = nodes.decode_registration(id, node)
+        except nodes.UNREADABLE:
+            if node.owner == self._session.id:
+                return  # its own, which someone has written over
+            raise StartError(
+                f"broker.id {id} is taken: {nodes.BROKER_IDS}/{id} in ZooKeeper was not written by a "
+                "kafkalite broker. Stop whatever holds it or delete it, or choose another id or chroot"
+            ) from None
         endpoint = other.peer_endpoint
         if other.incarnation == self.incarnation or await refuses_twice(other):
             return

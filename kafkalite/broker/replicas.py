@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from kafkalite.broker.counters import Counters
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.feed import Feed
 from kafkalite.broker.partition import Partition, Surroundings, offline_error
@@ -28,6 +29,7 @@ class Replicas:
     def __init__(
         self, config: BrokerConfig, directory: LogDirectory, view: View, tasks: Tasks, faults: Faults
     ) -> None:
+        self.counters = Counters()
         self.partitions: dict[TopicPartition, Partition] = {}
         self.unopened: dict[TopicPartition, str] = {}  # why the disk would not give their logs
         self.broker_epoch: int | None = None  # roles are held under it, and end with it
@@ -48,7 +50,10 @@ class Replicas:
         self._pullers: dict[int, tuple[Puller, asyncio.Task[None]]] = {}  # by the leader's broker epoch
         self._following: dict[Partition, tuple[Puller, int]] = {}  # and the leader epoch
         self._around = Surroundings(
-            Syncer(tasks, faults).request, self._needs_ticks, self._proposed_isr, self._went_offline
+            Syncer(tasks, faults, self.counters.syncs).request,
+            self._needs_ticks,
+            self._proposed_isr,
+            self._went_offline,
         )
 
     def leading(self, id: TopicPartition, leader_epoch: int | None = None) -> tuple[Partition, Leader]:
@@ -134,6 +139,8 @@ class Replicas:
                 self._delete(id)
             return
         config = self._view.configs[topic.name]
+        if state.leader == self._config.broker_id:
+            self._count_change(partition.state if partition else None, state)
         if partition is None:
             try:
                 log = self._directory.open_log(id, topic.id, config)
@@ -152,6 +159,15 @@ class Replicas:
                 logger.error("%s is offline: %s", id, log.damage)
         partition.state, partition.log.config = state, config
         self._take_role(partition)
+
+    def _count_change(self, old: PartitionState | None, new: PartitionState) -> None:
+        counters = self.counters
+        if old.leader != new.leader if old else new.leader_epoch > 0:
+            counters.elections += 1
+            counters.unclean_elections += new.unclean
+        if old:
+            counters.isr_shrinks += len(old.isr.keys() - new.isr.keys())
+            counters.isr_expansions += len(new.isr.keys() - old.isr.keys())
 
     def _take_role(self, partition: Partition) -> None:
         me, state = self._config.broker_id, partition.state

@@ -2,7 +2,9 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
 
+from kafkalite.broker.counters import Durations
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import Tasks
@@ -10,7 +12,8 @@ from kafkalite.model.errors import KafkaliteError
 
 
 class Syncer:
-    def __init__(self, tasks: Tasks, faults: Faults) -> None:
+    def __init__(self, tasks: Tasks, faults: Faults, durations: Durations) -> None:
+        self._durations = durations
         self._faults = faults
         self._tasks = tasks
         self._syncing: set[Partition] = set()
@@ -27,7 +30,9 @@ class Syncer:
             await self._faults.passing("Sync")
             # A replica that recovers meanwhile has another log, for which this job proves nothing.
             while not partition.failure and (job := (log := partition.log).begin_sync()):
+                start_s = perf_counter()
                 await asyncio.get_running_loop().run_in_executor(self._threads, job.run)
+                self._durations.add(perf_counter() - start_s)
                 log.finish_sync(job)
                 partition.on_synced()
         except (OSError, KafkaliteError) as error:

@@ -53,7 +53,11 @@ class Writes:
             writes = await asyncio.shield(
                 self._tasks.start(self._append_confirmed(request, request.transactional_id))
             )
-        return ProduceResponse(await settled(writes, request.timeout_ms))
+        outcomes = await settled(writes, request.timeout_ms)
+        for outcome in outcomes:
+            if outcome.error:
+                self._replicas.counters.errors[ProduceRequest, outcome.error.code] += 1
+        return ProduceResponse(outcomes)
 
     async def delete_records(self, request: DeleteRecordsRequest) -> FoundOffsets:
         deletions = (self._delete_before(each, request.timeout_ms) for each in request.partitions)

@@ -52,7 +52,7 @@ class Cluster(Disruptions):
     """A running cluster. It is ready when the constructor returns, and no process of it outlives this one.
 
     Without `data_dir` it is deleted when it closes, and so does not sync. `config` has broker settings.
-    With `kafka_port` or `grpc_port`, broker N listens on that port plus N; otherwise on free ones.
+    With `kafka_port`, `grpc_port` or `metrics_port`, broker N listens on that plus N; otherwise on free ones.
     `broker_config` gives the settings of the broker with an id, such as its `advertised.listeners`. Its
     `listeners` are added to the two on `host`.
     """
@@ -66,6 +66,7 @@ class Cluster(Disruptions):
         config: Mapping[str, object] | None = None,
         kafka_port: int | None = None,
         grpc_port: int | None = None,
+        metrics_port: int | None = None,
         host: str = HOST,
         broker_config: Callable[[int], Mapping[str, object]] = lambda id: {},
         security: str | None = None,
@@ -77,7 +78,8 @@ class Cluster(Disruptions):
         self.local_zookeeper: LocalZooKeeper | None = None
         self.is_closed = False
         self._is_temporary = data_dir is None
-        self._host, self._first_ports, self._broker_config = host, (kafka_port, grpc_port), broker_config
+        self._host, self._broker_config = host, broker_config
+        self._first_ports = kafka_port, grpc_port, metrics_port
         self._secrets: Secrets | None = None
         self._properties = _shared_properties(brokers, config or {}, sync=not self._is_temporary)
         self._resources = contextlib.ExitStack()
@@ -265,14 +267,16 @@ class Cluster(Disruptions):
         id, host = len(self.brokers), self._host
         own = {name: to_text(value) for name, value in self._broker_config(id).items()}
         _refuse_chosen(own.keys() - {"listeners"})
-        kafka_port, grpc_port = (
+        kafka_port, grpc_port, metrics_port = (
             self._reserve_port(host, first and first + id) for first in self._first_ports
         )
         secrets = self._secrets
         kafka, grpc = (secrets.kafka_protocol, secrets.grpc_protocol) if secrets else ("PLAINTEXT", "GRPC")
         listeners = [f"{kafka}://{host}:{kafka_port}", f"{grpc}://{host}:{grpc_port}", own.get("listeners")]
+        is_open = (self._properties | own).get("allow.unauthenticated.network", "").lower() == "true"
         properties = (
-            self._properties
+            {"metrics.address": f"{host if is_open else HOST}:{metrics_port}"}
+            | self._properties
             | own
             | {
                 "broker.id": str(id),

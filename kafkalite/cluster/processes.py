@@ -115,6 +115,8 @@ class LocalBroker(Process):
         self.log_dir = Path(properties["log.dirs"])
         self.kafka_address = kafka_address
         self.grpc_address = grpc_address
+        metrics = properties["metrics.address"].replace("0.0.0.0:", "127.0.0.1:")
+        self.metrics_url = f"http://{metrics}/metrics" if metrics else None
         self.was_wiped = False
         self._properties = properties
         self._injector = injector

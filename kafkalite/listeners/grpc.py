@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,22 +11,35 @@ import grpc
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
+from kafkalite.listeners.capacity import describe_full, max_connections
 from kafkalite.listeners.plain.entry import PlainApi
+from kafkalite.model.broker_config import INT32
+from kafkalite.model.data import FetchRequest, ProduceRequest
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.model.faults import ReplyLost
 from kafkalite.model.groups import JoinGroupRequest
 from kafkalite.model.metadata import Endpoint, Hello
 from kafkalite.model.replication import ReplicaFetch, ReplicaHello
 from kafkalite.rpc.connection import peer_security
-from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, PEER_CONTROL, PEER_REPLICATE, Stream
+from kafkalite.rpc.stream import (
+    CLIENT_EXCHANGE,
+    MAX_UNSENT_BYTES,
+    OPTIONS,
+    PEER_CONTROL,
+    PEER_REPLICATE,
+    Stream,
+)
+
+logger = logging.getLogger(__name__)
 
 # Past either, a stream is not read until it has been answered, which holds its client back.
 _MAX_IN_FLIGHT = 1024
-_MAX_UNSENT_BYTES = 16 << 20
+_MAX_IN_FLIGHT_BYTES = 64 << 20
 
 _SERVER_OPTIONS = [
     *OPTIONS,
     ("grpc.so_reuseport", 0),  # or two brokers would share a port in silence
+    ("grpc.max_concurrent_streams", 1024),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),
     # A client's process may stand still for a while, in a debugger or a long pause, without being dropped.
@@ -43,6 +57,11 @@ class GrpcListener:
         self._is_stopping = False
         self.plain = PlainApi(broker, self._client_arguments)
         config, options, guards = broker.config, dict(_SERVER_OPTIONS), []
+        self._clients: set[Stream] = set()
+        broker.connections[endpoint.listener] = self._clients
+        self._max_clients = limit = max_connections(config)
+        # Sockets have room to spare: for other brokers, and so that a client can be told why it is refused.
+        options["grpc.max_allowed_incoming_connections"] = min(limit + max(32, limit // 8), INT32)
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
             from kafkalite.listeners.guard import Guard
 
@@ -55,13 +74,15 @@ class GrpcListener:
 
     async def start(self) -> None:
         broker = self._broker
-        methods = {CLIENT_EXCHANGE: functools.partial(_answer, broker.handle)}
+        methods = {CLIENT_EXCHANGE: functools.partial(_answer, broker, is_client=True)}
         if self._endpoint.listener == broker.config.inter_broker_listener_name:
-            methods[PEER_CONTROL] = functools.partial(_answer, broker.handle_peer)
+            methods[PEER_CONTROL] = functools.partial(_answer, broker, is_client=False)
             methods[PEER_REPLICATE] = functools.partial(_feed, broker)
         for path, converse in methods.items():
             _, service, method = path.split("/")
-            handler: Any = grpc.stream_stream_rpc_method_handler(self._serving(converse))
+            handler: Any = grpc.stream_stream_rpc_method_handler(
+                self._serving(converse, path == CLIENT_EXCHANGE)
+            )
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
@@ -92,7 +113,7 @@ class GrpcListener:
             "security": peer_security(config) or Security(),
         }
 
-    def _serving(self, converse: Callable[[Stream], Awaitable[None]]) -> Any:
+    def _serving(self, converse: Callable[[Stream], Awaitable[None]], is_client: bool) -> Any:
         hello = Hello(
             self._broker.config.broker_id, self._broker.membership.incarnation, self._endpoint.listener
         )
@@ -100,7 +121,13 @@ class GrpcListener:
         async def serve(_: object, context: Any) -> None:
             if self._is_stopping:
                 return
-            stream = Stream(context, context.peer())
+            stream = Stream(context, context.peer(), takes_requests=is_client)
+            if is_client:
+                if len(self._clients) >= self._max_clients:
+                    cause = describe_full(self._broker.config, self._endpoint.listener)
+                    logger.warning("Refusing a call from %s: %s", stream.peer, cause)
+                    await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)
+                self._clients.add(stream)
             stream.send(0, hello)
             conversation = asyncio.ensure_future(converse(stream))
             self._conversations.add(conversation)
@@ -116,35 +143,53 @@ class GrpcListener:
                     raise
             finally:
                 self._conversations.discard(conversation)
+                self._clients.discard(stream)
 
         return serve
 
 
-async def _answer(handle: Callable[[Any], Awaitable[object]], stream: Stream) -> None:
-    tasks = Tasks()
-    room = asyncio.Semaphore(_MAX_IN_FLIGHT)
+async def _answer(broker: Broker, stream: Stream, *, is_client: bool) -> None:
+    handle = broker.handle if is_client else broker.handle_peer
+    tasks, answered = Tasks(), asyncio.Event()
+    in_flight = in_flight_bytes = 0
 
-    async def answer(call_id: int, request: object) -> None:
+    async def answer(call_id: int, request: Any, size_bytes: int) -> None:
+        nonlocal in_flight, in_flight_bytes
         try:
-            body = await handle(request)
+            if is_client and type(request) is FetchRequest:
+                # Many may be waiting for the same records, on behalf of a client that does not read.
+                body: object = await broker.fetch(request, await_room=stream.await_room)
+            else:
+                body = await handle(request)
         except KafkaliteError as error:
             body = error
         except ReplyLost as lost:  # what a broken stream gives its client: the outcome is unknown
             body = UnavailableError(str(lost), ErrorCode.NETWORK_EXCEPTION)
-        room.release()
+        in_flight -= 1
+        in_flight_bytes -= size_bytes
+        answered.set()
         if call_id:
             stream.send(call_id, body)
 
     try:
         while True:
-            for call_id, request in await stream.receive():
-                if isinstance(request, JoinGroupRequest):
+            for index, (call_id, request) in enumerate(await stream.receive()):
+                if index and type(request) is not ProduceRequest:
+                    await asyncio.sleep(0)  # or a frame of costly requests would keep others waiting for all
+                while in_flight >= _MAX_IN_FLIGHT or in_flight_bytes >= _MAX_IN_FLIGHT_BYTES:
+                    answered.clear()
+                    await answered.wait()
+                if stream.unsent_bytes > MAX_UNSENT_BYTES:
+                    await stream.await_room()
+                size_bytes = 0
+                if type(request) is ProduceRequest:
+                    size_bytes = sum([len(batch.records) for batch in request.batches])
+                elif type(request) is JoinGroupRequest:
                     request = dataclasses.replace(request, client_host=_host(stream.peer))
-                await room.acquire()
-                tasks.start(answer(call_id, request))
+                in_flight += 1
+                in_flight_bytes += size_bytes
+                tasks.start(answer(call_id, request, size_bytes))
             request = None  # it may be all that keeps a large frame in memory
-            if stream.unsent_bytes > _MAX_UNSENT_BYTES:
-                await stream.drained()
     finally:
         # Each task takes its first step before this runs, so a write that is followed by a close is stored.
         asyncio.get_running_loop().call_soon(tasks.cancel)

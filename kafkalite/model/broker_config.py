@@ -98,7 +98,19 @@ def _directory(text: str) -> str:
     return text
 
 
-def _is_loopback(host: str) -> bool:
+def _metrics_endpoint(text: str) -> Endpoint | None:
+    match = re.fullmatch(r"\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
+    if text and (not match or int(match[2]) > 65535):
+        raise ValueError("host:port, or empty for no metrics")
+    return Endpoint("METRICS", "HTTP", match[1] or "0.0.0.0", int(match[2])) if match else None
+
+
+def _metrics_address(text: str) -> str:
+    _metrics_endpoint(text)
+    return text
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -136,6 +148,11 @@ class BrokerConfig:
         False,
         boolean,
         "Allow a listener that does not authenticate beyond loopback. Anyone who reaches it has all data.",
+    )
+    metrics_address: str = setting(
+        "127.0.0.1:0",
+        _metrics_address,
+        "`host:port` of the [metrics](monitoring.md). Port 0 takes a free one; empty serves none.",
     )
     # A setting never holds a secret, only the name of its file. So settings may be listed and logged.
     ssl_keystore_location: str = setting("", str, "A file with this broker's key and certificate chain.")
@@ -184,6 +201,11 @@ class BrokerConfig:
     log_cleaner_backoff_ms: int = setting(15_000, integer(1), "How often the cleaner looks for work.")
     producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
     socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
+    max_connections: int = setting(
+        10_000, integer(1, INT32), "The most clients on each listener, if [open files](limits.md) allow."
+    )
+    max_partitions: int = setting(50_000, integer(1, INT32), "The most in all of users' topics together.")
+    max_groups: int = setting(100_000, integer(1, INT32), "The most groups that one broker coordinates.")
     offsets_topic_num_partitions: int = setting(
         50, integer(1, MAX_PARTITIONS), "Of `__consumer_offsets`, when it is created."
     )
@@ -222,7 +244,17 @@ class BrokerConfig:
         config = cls(
             **parse_settings(cls, own), topic_defaults=_topic_defaults(properties), properties=properties
         )
+        metrics = config.metrics_endpoint
+        if metrics and not (is_loopback(metrics.host) or config.allow_unauthenticated_network):
+            raise ConfigError(
+                f"metrics.address {metrics.address} would show the names of topics and groups to anyone on "
+                "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
+            )
         return config._with_listeners_resolved()
+
+    @property
+    def metrics_endpoint(self) -> Endpoint | None:
+        return _metrics_endpoint(self.metrics_address)
 
     @property
     def inter_broker_listener(self) -> Endpoint:
@@ -286,7 +318,7 @@ class BrokerConfig:
         for name, is_needed in needs.items():
             if is_needed and not getattr(self, name.replace(".", "_")):
                 raise ConfigError(f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set")
-        if not (_is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
+        if not (is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
             raise ConfigError(
                 f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
                 "write all data. Listen on 127.0.0.1, make it authenticate (SASL or mutual TLS), "

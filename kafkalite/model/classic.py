@@ -71,7 +71,6 @@ UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
     "host.name": (_OLD_ADDRESS, ("",)),
     "log.cleaner.enable": ("compacted topics are always cleaned", ("true",)),
     "max.connection.creation.rate": (_NO_LIMIT, ("2147483647",)),
-    "max.connections": (_NO_LIMIT, ("2147483647",)),
     "max.connections.per.ip": (_NO_LIMIT, ("2147483647",)),
     "max.connections.per.ip.overrides": (_NO_LIMIT, ("",)),
     "port": (_OLD_ADDRESS, ("9092",)),

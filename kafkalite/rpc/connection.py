@@ -59,7 +59,7 @@ async def dial(
         try:
             channel = await stack.enter_async_context(_channel(address, security))
             call: Any = channel.stream_stream(method)(metadata=security.metadata() if security else None)
-            stream = Stream(call, address)
+            stream = Stream(call, address, sends_requests=method == CLIENT_EXCHANGE)
             hello = await _greeting(stream, security)
         except (AuthenticationError, ConfigError) as error:
             if method == CLIENT_EXCHANGE:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from kafkalite.model import admin, control, data, groups, metadata, replication, transactions
 from kafkalite.model.errors import InvalidRequestError, KafkaliteError
 from kafkalite.model.ids import Records
+from kafkalite.rpc.bounds import ALWAYS_WITHIN_BYTES, check_elements, check_size
 from kafkalite.rpc.convert import decoder, encoder
 
 # A pool of our own, so that users can load stubs generated from the same protos, with any protobuf.
@@ -68,14 +69,25 @@ def join_frame(calls: Iterable[EncodedCall]) -> bytes:
     return b"".join([prefix, *records, *[call.call for call in calls]])
 
 
-def split_frame(frame: bytes) -> list[tuple[int, Any]]:
+def check_bounds(call: EncodedCall) -> None:
+    if len(call.call) > ALWAYS_WITHIN_BYTES:
+        check_size(len(call.call))
+        check_elements(_Frame.FromString(call.call))
+
+
+def split_frame(frame: bytes, *, is_bounded: bool = False) -> list[tuple[int, Any]]:
     """Each call's id and body. Their records are views of the frame."""
     view = memoryview(frame)
     position, end = _leading_records(frame)
+    needs_checks = is_bounded and len(frame) - end > ALWAYS_WITHIN_BYTES
+    if needs_checks:
+        check_size(len(frame) - end)
     try:
         message = _Frame.FromString(view[end:])
     except DecodeError as error:
         raise InvalidRequestError(f"Not a Frame: {error}") from error
+    if needs_checks:
+        check_elements(message)
     if elsewhere := message.records:  # protobuf allows a writer any order of fields
         view, position, end = memoryview(elsewhere), 0, len(elsewhere)
 

@@ -10,13 +10,14 @@ import grpc
 
 from kafkalite.model.errors import AuthenticationError, ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.topic_config import MAX_BATCH_BYTES
-from kafkalite.rpc.frames import EncodedCall, encode_call, join_frame, split_frame
+from kafkalite.rpc.frames import EncodedCall, check_bounds, encode_call, join_frame, split_frame
 
 CLIENT_EXCHANGE = "/kafkalite.v1.Client/Exchange"
 PEER_CONTROL = "/kafkalite.v1.Peer/Control"
 PEER_REPLICATE = "/kafkalite.v1.Peer/Replicate"
 
 MAX_FRAME_BYTES = 2 * MAX_BATCH_BYTES
+MAX_UNSENT_BYTES = 16 << 20
 _COALESCE_BYTES = 256 << 10  # the cost is per message, but beyond this a frame only leaves the CPU's cache
 
 _REFUSALS = {
@@ -47,7 +48,11 @@ def recycle_large_buffers() -> None:
 class Stream:
     """Whoever owns it runs `send_forever`, and calls `receive` from one task."""
 
-    def __init__(self, call: Any, peer: str) -> None:
+    def __init__(
+        self, call: Any, peer: str, *, sends_requests: bool = False, takes_requests: bool = False
+    ) -> None:
+        """The flags are for a client's requests, which have bounds."""
+        self._sends_requests, self._takes_requests = sends_requests, takes_requests
         self.peer = peer
         self.unsent_bytes = 0
         self._call = call
@@ -59,6 +64,8 @@ class Stream:
 
     def send(self, call_id: int, body: object) -> None:
         call = encode_call(call_id, body)
+        if self._sends_requests:
+            check_bounds(call)
         self._outbox.append(call)
         self.unsent_bytes += call.size_bytes
         self._has_calls.set()
@@ -68,6 +75,16 @@ class Stream:
     async def drained(self) -> None:
         await self._is_drained.wait()
 
+    async def await_room(self) -> bool:
+        """Waits while too much is unsent. Tells whether it had to."""
+        has_waited = False
+        while self.unsent_bytes > MAX_UNSENT_BYTES:
+            if self._has_ended:
+                raise self._broken(None)
+            await self._is_drained.wait()
+            has_waited = True
+        return has_waited
+
     async def receive(self) -> list[tuple[int, Any]]:
         try:
             frame = await self._call.read()
@@ -75,7 +92,7 @@ class Stream:
             raise self._broken(error) from None
         if frame is grpc.aio.EOF:
             raise self._broken(None)
-        return split_frame(frame)
+        return split_frame(frame, is_bounded=self._takes_requests)
 
     async def send_forever(self) -> None:
         """Returns when the stream breaks, which `receive` reports."""

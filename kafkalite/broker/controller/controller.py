@@ -14,6 +14,7 @@ from typing import TypeVar
 from kafkalite.broker import nodes
 from kafkalite.broker.controller.publisher import Publisher
 from kafkalite.broker.controller.store import Store
+from kafkalite.broker.controller.story import log_brokers, log_changes
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.tasks import Tasks
@@ -125,8 +126,7 @@ class Controller:
         changes = await self.store.save(to_save)
         if changes:
             self.publisher.publish(changes)
-        for old, change in zip(before, changes, strict=True):
-            _log_change(old, change)
+        log_changes(zip(before, changes, strict=True))
 
     async def save_states(self, states: States) -> None:
         by_topic: dict[str, dict[int, PartitionState]] = defaultdict(dict)
@@ -191,8 +191,8 @@ class Controller:
         if await self._evict(evictions):
             return  # the watch that this fires brings the news
         if live != self.roster.live:
-            self.roster.known = [int(id) for id in await self.session.children(nodes.GUARDS)]
-            _log_brokers(self.roster.live, live)
+            self.roster.known = nodes.broker_ids(await self.session.children(nodes.GUARDS))
+            log_brokers(self.roster.live, live)
             self.roster.on_brokers(live)
             if not self._is_loaded.is_set():
                 await self.store.load(self.roster)
@@ -243,27 +243,3 @@ class Controller:
             for state in topic.partitions
         )
         return topic if states == topic.partitions else replace(topic, partitions=states)
-
-
-def _log_brokers(old: Mapping[int, Registration], new: Mapping[int, Registration]) -> None:
-    lost = [id for id in old if new.get(id) != old[id]]
-    logger.info("Live brokers: %s%s", sorted(new), f", after the end of {lost}" if lost else "")
-
-
-def _log_change(old: Topic | None, change: Topic) -> None:
-    if old is None:
-        logger.info("Created %s, with %d partitions", change.name, len(change.partitions))
-        return
-    groups = defaultdict(list)
-    for state in change.partitions:
-        if (
-            state.index < len(old.partitions)
-            and (was := old.partitions[state.index]).version != state.version
-        ):
-            groups[was.leader, state.leader, state.unclean, tuple(sorted(state.isr))].append(state.index)
-    for (was_leader, leader, unclean, isr), indexes in groups.items():
-        leads = f"leader {leader}" if was_leader == leader else f"leader {was_leader} -> {leader}"
-        which = indexes if len(indexes) <= 8 else f"({len(indexes)} partitions)"
-        logger.info(
-            "%s %s: %s%s, ISR %s", change.name, which, leads, " (unclean)" if unclean else "", list(isr)
-        )

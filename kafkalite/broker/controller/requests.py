@@ -37,6 +37,7 @@ async def create_topic(controller: Controller, request: CreateTopicRequest) -> C
         if request.id in controller.store.deleted_ids:
             raise InvalidRequestError(f"Topic {request.name!r} was created, and has been deleted since")
         topic = topics.create(request, controller.config, controller.roster)
+        _check_room(controller, len(topic.partitions))
         await controller.store.check_is_new(topic)
         if not request.validate_only:
             await controller.save_topics([topic])
@@ -60,6 +61,7 @@ async def delete_topic(controller: Controller, request: DeleteTopicRequest) -> D
 
 async def add_partitions(controller: Controller, request: AddPartitionsRequest) -> Done:
     topic = topics.add_partitions(controller.topic(request.topic), request, controller.roster)
+    _check_room(controller, len(topic.partitions) - len(controller.topic(request.topic).partitions))
     if not request.validate_only:
         await controller.save_topics([topic])
     return Done()
@@ -136,6 +138,16 @@ async def hand_over(controller: Controller, request: HandOverRequest) -> Done:
     controller.roster.stopping.add(request.broker_epoch)
     await controller.reconcile()
     return Done()
+
+
+def _check_room(controller: Controller, added: int) -> None:
+    own = (topic for topic in controller.store.topics.values() if topic.name not in INTERNAL_TOPICS)
+    total, limit = added + sum(len(topic.partitions) for topic in own), controller.config.max_partitions
+    if added and total > limit:
+        raise error_for(
+            ErrorCode.POLICY_VIOLATION,
+            f"The cluster would have {total} partitions, and max.partitions is {limit}",
+        )
 
 
 async def _for_each(

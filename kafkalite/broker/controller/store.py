@@ -40,8 +40,7 @@ class Store:
             try:
                 found[name] = _decode_topic(assigned, configured)
             except nodes.UNREADABLE as error:
-                logger.error("Topic %s is ignored, because its nodes cannot be read: %r", name, error)
-                self.ignored.add(name)
+                self._ignore(name, "its nodes", error)
         paths = [
             nodes.state_path(name, i)
             for name, (each, _) in found.items()
@@ -51,16 +50,26 @@ class Store:
 
         for name, (assignment, config) in found.items():
             stored, missing = [], []
-            for index in range(len(assignment["partitions"])):
-                if node := state_nodes[nodes.state_path(name, index)]:
-                    stored.append(nodes.decode_state(index, assignment, node))
-                else:
-                    missing.append(first_state(index, tuple(assignment["partitions"][str(index)]), roster))
+            try:
+                for index in range(len(assignment["partitions"])):
+                    if node := state_nodes[nodes.state_path(name, index)]:
+                        stored.append(nodes.decode_state(index, assignment, node))
+                    else:
+                        replicas = tuple(assignment["partitions"][str(index)])
+                        missing.append(first_state(index, replicas, roster))
+            except nodes.UNREADABLE as error:
+                # Only that node says who holds what was committed, so any leader would be a guess.
+                self._ignore(name, nodes.state_path(name, index), error)
+                continue
             topic = self.topics[name] = Topic(name, assignment["topic_id"], config, tuple(stored))
             if topic.id in self.deleted_ids:
                 await self.delete(topic)
             elif missing:
                 await self.save([replace(topic, partitions=(*stored, *missing))])
+
+    def _ignore(self, name: str, what: str, error: Exception) -> None:
+        logger.error("Topic %s is ignored, because %s cannot be read: %r", name, what, error)
+        self.ignored.add(name)
 
     async def check_is_new(self, topic: Topic) -> None:
         for other in self.topics.values():

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kafkalite.broker.coordinator.runtime import Runtime
+from kafkalite.broker.coordinator.shard import Shard
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.transactions.participant import Append, Participant
@@ -28,6 +29,7 @@ class GroupCoordinator:
         self, config: BrokerConfig, view: View, replicas: Replicas, participant: Participant
     ) -> None:
         self._participant = participant
+        self._max_groups = config.max_groups
         participant.marker_writers[OFFSETS_TOPIC] = self._write_marker
         self._runtime = Runtime(
             OFFSETS_TOPIC,
@@ -45,7 +47,7 @@ class GroupCoordinator:
             groups.LeaveGroupRequest: self._ask,
             groups.FetchOffsetsRequest: self._ask,
             groups.DescribeGroupRequest: self._ask,
-            groups.CommitOffsetsRequest: self._write,
+            groups.CommitOffsetsRequest: self._commit,
             CommitTransactionOffsetsRequest: self._commit_in_transaction,
             groups.DeleteOffsetsRequest: self._write,
             groups.DeleteGroupRequest: self._write,
@@ -75,9 +77,24 @@ class GroupCoordinator:
     def _write(self, request: Any) -> Awaitable[Any]:
         return self._runtime.shard(request.group_id).ask(request, writes=True)
 
+    def _commit(self, request: groups.CommitOffsetsRequest) -> Awaitable[PartitionOutcomes]:
+        return self._shard_with_room(request.group_id).ask(request, writes=True)
+
+    def _shard_with_room(self, group_id: str) -> Shard[Groups]:
+        """For a request that may create the group. One that a failover brought here is never refused."""
+        shard = self._runtime.shard(group_id)
+        if shard.is_serving and group_id not in shard.machine.groups:
+            count = sum(len(each.machine.groups) for each in self._runtime.shards.values())
+            if count >= self._max_groups:
+                raise error_for(
+                    ErrorCode.POLICY_VIOLATION,
+                    f"The coordinator has {count} groups, and max.groups is {self._max_groups}",
+                )
+        return shard
+
     def _join(self, request: groups.JoinGroupRequest) -> Awaitable[groups.Joined]:
         """It counts as a write: a rebalance that cannot be stored would only stop the other members."""
-        return self._runtime.shard(request.group_id).ask(Join(request, random_id()), writes=True)
+        return self._shard_with_room(request.group_id).ask(Join(request, random_id()), writes=True)
 
     async def _list(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
         parts, error = await self._runtime.ask_each(request)
@@ -85,7 +102,7 @@ class GroupCoordinator:
 
     async def _commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
         check_named(request.group_id)
-        shard = self._runtime.shard(request.group_id)
+        shard = self._shard_with_room(request.group_id)
         try:
             await self._participant.confirm(request.transaction, [shard.partition])
         except UnavailableError as error:

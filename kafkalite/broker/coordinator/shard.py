@@ -48,12 +48,12 @@ class Shard(Generic[M]):
     ) -> None:
         assert partition.leader
         self.partition, self._leader = partition, partition.leader
-        self._machine = machine
+        self.machine = machine
         self._worker = worker
         self._tasks = Tasks()
         self._journal = Journal(partition, write_timeout_ms, machine.replay, self._on_written)
         self._loop = asyncio.get_running_loop()
-        self._is_serving = False
+        self.is_serving = False
         self._callers: set[asyncio.Future[Any]] = set()
         self._early: dict[asyncio.Future[Any], tuple[Request[Any], bool]] = {}  # in order of arrival
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
@@ -66,7 +66,7 @@ class Shard(Generic[M]):
         caller: asyncio.Future[R | KafkaliteError] = self._loop.create_future()
         self._callers.add(caller)
         try:
-            if self._is_serving:
+            if self.is_serving:
                 self._decide(request, caller, writes)
             else:
                 self._early[caller] = (request, writes)
@@ -80,13 +80,13 @@ class Shard(Generic[M]):
 
     def tell(self, event: Callable[[M, Now], list[Effect]]) -> None:
         """A machine that is still loading misses it, and looks at the world when it has loaded."""
-        if self._is_serving:
-            self._perform(event(self._machine, _now()))
+        if self.is_serving:
+            self._perform(event(self.machine, _now()))
 
     def write_marker(
         self, ended: Ended, append: Callable[[], asyncio.Future[Appended]]
     ) -> asyncio.Future[Appended]:
-        if not self._is_serving:
+        if not self.is_serving:
             raise error_for(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, f"{self.partition.id} is being loaded")
         return self._journal.write_marker(ended, append)
 
@@ -129,11 +129,11 @@ class Shard(Generic[M]):
         for (producer_id, is_control), run in itertools.groupby(batches(data), kind):
             if producer_id is not None and is_control:
                 for marker in filter(None, (read_marker(batch) for _, batch in run)):
-                    self._machine.load_marker(Ended(producer_id, marker.commit))
+                    self.machine.load_marker(Ended(producer_id, marker.commit))
             else:
                 records = read_records(b"".join(batch for _, batch in run), *self.partition.id, offset)
                 for record in {record.key: record for record in records}.values():
-                    self._machine.load(record.key, record.value, record.headers, producer_id)
+                    self.machine.load(record.key, record.value, record.headers, producer_id)
 
     async def _work(self, work: Work) -> None:
         assert self._worker
@@ -143,11 +143,11 @@ class Shard(Generic[M]):
     def _on_commit(self) -> None:
         if self.partition.leader is not self._leader:
             return
-        if self._is_serving:
+        if self.is_serving:
             self._journal.on_commit()
         elif self._loading is None and self._leader.knows_watermark:
-            self._is_serving = True
-            self._perform(self._machine.on_loaded(_now()))
+            self.is_serving = True
+            self._perform(self.machine.on_loaded(_now()))
             early, self._early = self._early, {}
             for caller, (request, writes) in early.items():
                 self._decide(request, caller, writes)
@@ -162,14 +162,14 @@ class Shard(Generic[M]):
         if writes and (shortage := self._journal.shortage()):
             _answer(caller, shortage)
         else:
-            self._perform(self._machine.on_request(request, caller, _now()))
+            self._perform(self.machine.on_request(request, caller, _now()))
 
     def _on_written(self, sequel: Sequel, error: KafkaliteError | None) -> None:
-        self._perform(self._machine.on_written(sequel, error, _now()))
+        self._perform(self.machine.on_written(sequel, error, _now()))
 
     def _on_wake(self, key: Hashable) -> None:
         del self._timers[key]
-        self._perform(self._machine.on_wake(key, _now()))
+        self._perform(self.machine.on_wake(key, _now()))
 
     def _perform(self, effects: list[Effect]) -> None:
         for effect in effects:

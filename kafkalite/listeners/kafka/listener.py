@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import resource
 import socket
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
+from kafkalite.listeners.capacity import describe_full, max_connections
 from kafkalite.listeners.kafka.connection import Connection
 from kafkalite.model.metadata import Endpoint
 
@@ -23,10 +23,8 @@ class KafkaListener:
         self._socket = listening
         self._connections: set[Connection] = set()
         self._tasks = Tasks()
-        # Clients get half of the descriptors. A log that could not open its file would go offline.
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        sharing = sum(not each.speaks_grpc for each in broker.config.listeners)
-        self._max_connections = (1 << 20 if allowed == resource.RLIM_INFINITY else allowed) // 2 // sharing
+        self._max_connections = max_connections(broker.config)
+        broker.connections[self._name] = self._connections
         self._gate = None
         if endpoint.uses_tls or endpoint.uses_sasl:
             from kafkalite.listeners.kafka.secured.gate import Gate
@@ -68,6 +66,6 @@ class KafkaListener:
         elif room > 0:
             connections.add(Connection(self._broker, self._name, accepted, address, connections.discard))
         else:
-            cause = f"listener {self._name} has {len(connections)} already; raise `ulimit -n` for more"
+            cause = describe_full(self._broker.config, self._name)
             logger.warning("Closing the connection from %s:%d: %s", *address, cause)
             accepted.close()

@@ -11,7 +11,7 @@ from kafkalite.log.log import LogSlice
 
 # Below this, a read that shares one write with its neighbours costs less CPU than a sendfile of its own.
 SENDFILE_MIN_BYTES = 256 << 10
-_MAX_OPEN_RANGES = 128  # in the process, so that slow readers cannot use up its descriptors
+_MAX_OPEN_RANGES = 80  # in the process, so that slow readers cannot use up its descriptors
 _MAX_BUFFERS_PER_WRITE = 512
 _MORE_FOLLOWS = getattr(socket, "MSG_MORE", 0)  # only Linux has it
 

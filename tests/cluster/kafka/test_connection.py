@@ -210,7 +210,7 @@ def test_connections_cannot_use_up_the_descriptors_that_logs_need(start_cluster)
     resource.prlimit(psutil.Process(broker.pid).ppid(), resource.RLIMIT_NOFILE, (300, 300))
     broker.restart()
     with contextlib.ExitStack() as stack:
-        clients = [stack.enter_context(Client(broker.kafka_address)) for _ in range(151)]
-        assert clients[150].receive() is None
-        clients[149].ask("CreateTopics", **creating("t"))
+        clients = [stack.enter_context(Client(broker.kafka_address)) for _ in range(76)]
+        assert clients[75].receive() is None
+        clients[74].ask("CreateTopics", **creating("t"))
         assert clients[0].produce("t", batch(b"a")).error_code == 0

@@ -11,14 +11,10 @@ from typing import TypeVar
 from kafkalite.listeners.kafka.wire.schema import Member, Struct, WireType, layout
 from kafkalite.listeners.kafka.wire.source import FIXED_WIDTH, MAX_STRING_BYTES, Source, runs
 from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.request import MAX_ELEMENTS
 
 S = TypeVar("S", bound=Struct)
 Reader = Callable[[memoryview, int], tuple[S, int]]
-
-# Array elements and tagged fields in one message, at all depths together. An element of two bytes becomes
-# an object of a hundred, so the frame's size is not bound enough. Serving this many holds the loop for
-# about a second; ten times as many would cost the broker its ZooKeeper session.
-MAX_ELEMENTS = 50_000
 
 
 class _MalformedError(Exception):

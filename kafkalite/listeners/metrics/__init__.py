@@ -1,0 +1,1 @@
+"""Metrics for Prometheus. A broker loads only `listener` until it is first scraped."""

@@ -21,8 +21,9 @@ RUN touch README.md && pip install --no-cache-dir . && kafkalite --version | gre
 
 
 FROM python:3.11-slim-bookworm
-# Java runs ZooKeeper and Spark, whose launcher calls ps.
-RUN apt-get update \
+# Java runs ZooKeeper and Spark, whose launcher calls ps. Its package links manuals into man1.
+RUN mkdir -p /usr/share/man/man1 \
+    && apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-17-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home kafkalite && install -d -o kafkalite -g kafkalite /data

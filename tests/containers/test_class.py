@@ -1,6 +1,7 @@
 """KafkaliteContainer on testcontainers' own code, with plain processes in place of an engine."""
 
 import json
+import re
 import subprocess
 import sys
 from unittest import mock
@@ -13,7 +14,7 @@ from kafkalite import ConfigError, StartError, UnavailableError
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.testing import KafkaliteContainer
 from tests.containers import stories
-from tests.containers.processes import HEALTH_CHECK
+from tests.containers.processes import HEALTH_CHECK, ROOT
 from tests.containers.stand_in import StandInClient
 
 
@@ -73,6 +74,14 @@ def test_a_call_reaches_no_private_member(container):
 def test_it_has_every_operation_and_fault_of_a_cluster():
     members = {name for name in dir(Disruptions) if not name.startswith("_")}
     assert members - set(dir(KafkaliteContainer)) == {"faults"}
+
+
+def test_the_example_in_the_docs_runs_on_an_image_that_it_builds():
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/containers.md").read_text(), re.DOTALL)
+    names = {}
+    with mock.patch("kafkalite.testing.container.build_image", return_value="kafkalite:built"):
+        exec(example, names)
+    assert names["kafka"].image == "kafkalite:built"
 
 
 def test_a_container_that_exits_gives_its_reason():

@@ -77,7 +77,7 @@ class _End:
         self._last_arrival = 0
         host.ends[self] = None
 
-    def send(self, call_id, body, **_):
+    def send(self, call_id, body):
         if self.is_broken or self._last_arrival is None:
             return
         world, other = self._world, self.other

@@ -68,6 +68,7 @@ class Nemesis:
             if (idle_s := time.monotonic() - workload.committed_s) > PATIENCE_S:
                 raise Failure(f"No transaction has committed for {PATIENCE_S} s")
             has_room = len(self._active) < min(count - self.fired.total(), _MOST_AT_ONCE)
+            has_room = has_room and not workload.crashes
             if has_room and idle_s < _STARVED_S and time.monotonic() >= next_s and self._begin():
                 next_s = time.monotonic() + self.chance.uniform(*_GAP_S)
             time.sleep(0.03)

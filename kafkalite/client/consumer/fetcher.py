@@ -174,6 +174,10 @@ class Fetcher:
         if not queries:
             return
         found = await self._router.ask(leader, EpochEndRequest(tuple(queries.values())), lane=_LANE)
+        if any(feed.leader_epoch != query.epoch for feed, query in queries.items()):
+            # A retired route has meanwhile brought records of a later epoch, which lie past this answer.
+            await self._check_epochs(route, leader)
+            return
         for feed, answer in zip(queries, found.partitions, strict=True):
             if answer.error:
                 self._fail_on(route, feed, answer.error)

@@ -8,6 +8,7 @@ from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
 
 def refused(error: KafkaliteError) -> asyncio.Future[Appended]:
     outcome: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
+    error.__cause__ = error.__context__ = None  # their frames would keep all that was decompressed
     outcome.set_result(Appended(error=error.with_traceback(None)))
     return outcome
 

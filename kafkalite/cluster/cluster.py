@@ -267,15 +267,17 @@ class Cluster(Disruptions):
         id, host = len(self.brokers), self._host
         own = {name: to_text(value) for name, value in self._broker_config(id).items()}
         _refuse_chosen(own.keys() - {"listeners"})
+        is_open = (self._properties | own).get("allow.unauthenticated.network", "").lower() == "true"
+        metrics_host = host if is_open else HOST
         kafka_port, grpc_port, metrics_port = (
-            self._reserve_port(host, first and first + id) for first in self._first_ports
+            self._reserve_port(where, first and first + id)
+            for where, first in zip((host, host, metrics_host), self._first_ports, strict=True)
         )
         secrets = self._secrets
         kafka, grpc = (secrets.kafka_protocol, secrets.grpc_protocol) if secrets else ("PLAINTEXT", "GRPC")
         listeners = [f"{kafka}://{host}:{kafka_port}", f"{grpc}://{host}:{grpc_port}", own.get("listeners")]
-        is_open = (self._properties | own).get("allow.unauthenticated.network", "").lower() == "true"
         properties = (
-            {"metrics.address": f"{host if is_open else HOST}:{metrics_port}"}
+            {"metrics.address": f"{metrics_host}:{metrics_port}"}
             | self._properties
             | own
             | {

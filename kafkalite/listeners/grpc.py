@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -35,6 +36,9 @@ logger = logging.getLogger(__name__)
 # Past either, a stream is not read until it has been answered, which holds its client back.
 _MAX_IN_FLIGHT = 1024
 _MAX_IN_FLIGHT_BYTES = 64 << 20
+_REQUESTS_PER_TURN = (
+    8  # of one frame, or others would wait for thousands of small requests with large answers
+)
 
 _SERVER_OPTIONS = [
     *OPTIONS,
@@ -173,9 +177,10 @@ async def _answer(broker: Broker, stream: Stream, *, is_client: bool) -> None:
 
     try:
         while True:
-            for index, (call_id, request) in enumerate(await stream.receive()):
-                if index and type(request) is not ProduceRequest:
-                    await asyncio.sleep(0)  # or a frame of costly requests would keep others waiting for all
+            started = itertools.count(1)
+            for call_id, request in await stream.receive():
+                if type(request) is not ProduceRequest and not next(started) % _REQUESTS_PER_TURN:
+                    await asyncio.sleep(0)
                 while in_flight >= _MAX_IN_FLIGHT or in_flight_bytes >= _MAX_IN_FLIGHT_BYTES:
                     answered.clear()
                     await answered.wait()

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from kafkalite.model.errors import InvalidRequestError
 from kafkalite.model.request import MAX_ELEMENTS
 
-MAX_CALLS_BYTES = 8 << 20
+MAX_CALLS_BYTES = 4 << 20
 ALWAYS_WITHIN_BYTES = MAX_ELEMENTS  # an element takes a byte at least
 
 

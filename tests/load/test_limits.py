@@ -1,9 +1,12 @@
+import asyncio
 import contextlib
+import weakref
 
 import grpc
 import pytest
 
 from kafkalite import Admin, Cluster, KafkaliteError
+from kafkalite.broker.acknowledgements import refused
 from kafkalite.model.errors import ErrorCode, InvalidRequestError
 from kafkalite.model.groups import DescribeGroupRequest
 from kafkalite.model.metadata import MetadataRequest
@@ -40,9 +43,9 @@ def broker(limited):
 
 def test_a_kafka_connection_past_the_limit_is_closed_and_the_log_says_why(broker):
     with contextlib.ExitStack() as stack:
-        *taken, refused = (stack.enter_context(Client(broker.kafka_address)) for _ in range(9))
+        *taken, last = (stack.enter_context(Client(broker.kafka_address)) for _ in range(9))
 
-        assert refused.receive() is None
+        assert last.receive() is None
         assert all(each.ask("ApiVersions") for each in taken)
     assert "limit of 8 connections; raise max.connections" in broker.log_file.read_text()
 
@@ -132,3 +135,27 @@ def test_clients_that_stop_in_the_middle_of_a_frame_hold_up_nobody(broker):
         native.sendall(HTTP2_START[:-1])
 
         check_is_served(broker, "served")
+
+
+def test_a_refusal_does_not_keep_what_was_decompressed():
+    class Room:
+        pass
+
+    def decompress(room):
+        raise ValueError
+
+    async def refuse():
+        try:
+            try:
+                decompress(rooms.pop())
+            except ValueError as cause:
+                raise KafkaliteError("Too large") from cause
+        except KafkaliteError as error:
+            return await refused(error)
+
+    rooms = [Room()]
+    room = weakref.ref(rooms[0])
+
+    outcome = asyncio.run(refuse())
+
+    assert outcome.error and room() is None

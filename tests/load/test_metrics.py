@@ -1,5 +1,7 @@
 import re
 import socket
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -82,7 +84,6 @@ def test_metrics_and_a_few_lines_of_the_log_tell_of_a_failover(cluster, admin):
     assert values([heir], "leader_elections_total")[0] >= 1
     assert values([heir], "replica_lag_records", topic="orders", replica=str(victim.id)) == [1]
     story = controller.log_file.read_text()[told:]
-    print(story)
     assert f"Leader {victim.id} -> {heir.id}: orders [0]" in story
     assert re.search(r"WARNING Offline.*: lone \[0\]", story)
     assert len(story.splitlines()) <= 7
@@ -108,6 +109,12 @@ def test_scrapers_that_stall_hang_up_or_babble_do_no_harm(shared_cluster):
                 scraper.sendall(words)
 
         assert values([broker], "registered") == [1]
+
+
+def test_a_broker_loads_the_library_only_when_it_is_scraped():
+    check = "import sys, kafkalite.cluster.child; assert 'prometheus_client' not in sys.modules"
+
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 def test_metrics_beyond_loopback_need_the_opt_in():

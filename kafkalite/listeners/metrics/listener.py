@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import importlib
+import logging
 import re
 import socket
 from http import HTTPStatus
 
 from kafkalite.broker.broker import Broker
 from kafkalite.model.broker_config import is_loopback
+
+logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 16
 _MAX_REQUEST_BYTES = 16 << 10
@@ -63,5 +66,9 @@ class MetricsListener:
         if not re.match(r"GET /metrics[ ?]", request):
             return HTTPStatus.NOT_FOUND, b"There is only GET /metrics\n"
         async with self._turn:
-            scrape = await asyncio.to_thread(importlib.import_module, f"{__package__}.scrape")
-            return HTTPStatus.OK, await scrape.scrape(self._broker)
+            try:
+                scrape = await asyncio.to_thread(importlib.import_module, f"{__package__}.scrape")
+                return HTTPStatus.OK, await scrape.scrape(self._broker)
+            except Exception:  # a scrape changes nothing, so its failure is no reason to stop the broker
+                logger.exception("A scrape failed")
+                return HTTPStatus.INTERNAL_SERVER_ERROR, b"The broker's log has the cause\n"

@@ -1,0 +1,82 @@
+"""A request past each limit of size, under the same cap on memory as the loads."""
+
+import contextlib
+import time
+
+import cramjam
+import crc32c
+import grpc
+
+from kafkalite.model.metadata import MetadataRequest
+from kafkalite.records.batch import HEADER
+from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, Compression
+from kafkalite.rpc.stream import MAX_FRAME_BYTES
+from tests.cluster.kafka.client import Client, batch
+from tests.load.gauges import MB
+from tests.load.peers import GrpcClient, frame, produce_request
+from tests.load.trials import trial
+
+ALLOWED_S = 10
+
+
+def timed(attempt, cause):
+    start = time.monotonic()
+    said = attempt()
+    taken_s = time.monotonic() - start
+    assert cause in said and taken_s < ALLOWED_S, f"After {taken_s:.2f} s: {said}"
+    return f"{said[:150]!r} in {taken_s:.2f} s"
+
+
+def closed_by(broker, data):
+    with Client(broker.kafka_address) as client:
+        with contextlib.suppress(ConnectionError):
+            client.socket.sendall(data)
+        assert client.receive() is None
+    return broker.log_file.read_text().splitlines()[-1].split(": ", 1)[1]
+
+
+def answer_to(broker, data):
+    with GrpcClient(broker.grpc_address) as client:
+        client.receive()
+        client.send(data)
+        try:
+            return str(client.receive())
+        except grpc.RpcError as error:
+            return error.details()
+
+
+@trial(allowed_mb=10)
+def kafka_frame_size(broker, _):
+    return timed(lambda: closed_by(broker, (101 * MB).to_bytes(4) + bytes(MB)), "outside the limits")
+
+
+@trial(allowed_mb=300)
+def grpc_frame_size(broker, _):
+    return timed(lambda: answer_to(broker, bytes(MAX_FRAME_BYTES + 1)), "larger than max")
+
+
+@trial(allowed_mb=30)
+def kafka_array_length(broker, stack):
+    client = stack.enter_context(Client(broker.kafka_address))
+    request = client.frame("Metadata", topics=[{"name": "t"}] * 200_000)
+    return timed(lambda: closed_by(broker, request), "50000")
+
+
+@trial(allowed_mb=300)
+def grpc_array_length(broker, _):
+    one = frame(MetadataRequest(("t",) * 1_000_000))
+    empty_calls = b"\x12\x00" * 2_000_000
+    requests = [(one, "50000"), (empty_calls, "50000"), (empty_calls * 10, "besides its records")]
+    return ", ".join(timed(lambda data=data: answer_to(broker, data), cause) for data, cause in requests)
+
+
+@trial(allowed_mb=300)
+def decompressed_size(broker, stack):
+    header = bytearray(batch(b"")[: HEADER.size])
+    records = header + bytes(cramjam.zstd.compress(bytes(2 * MAX_UNCOMPRESSED_BYTES)))
+    records[8:12] = (len(records) - 12).to_bytes(4)
+    records[22] = Compression.ZSTD
+    records[17:21] = crc32c.crc32c(records[21:]).to_bytes(4)
+    client = stack.enter_context(Client(broker.kafka_address))
+    timed(lambda: answer_to(broker, frame(*[produce_request("load", records)] * 5)), "256 MiB")
+    return timed(lambda: client.produce("load", bytes(records)).error_message, "256 MiB")

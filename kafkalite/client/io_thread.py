@@ -4,6 +4,7 @@ It keeps sending, fetching and heartbeating whatever the caller's own thread or 
 """
 
 import asyncio
+import atexit
 import functools
 import os
 import threading
@@ -29,6 +30,21 @@ def io_loop() -> asyncio.AbstractEventLoop:
 @functools.cache
 def _start(pid: int) -> asyncio.AbstractEventLoop:
     recycle_large_buffers()
-    loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="kafkalite-io", daemon=True).start()
-    return loop
+    running = _Running()
+    # atexit lets go of its arguments after the last handler has run, so users' handlers still have the loop.
+    atexit.register(id, running)
+    return running.loop
+
+
+class _Running:
+    """Stops the loop when it is let go of. A timer that fired after Python ended would crash it."""
+
+    def __init__(self) -> None:
+        self.loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name="kafkalite-io", daemon=True)
+        self._thread.start()
+
+    def __del__(self) -> None:
+        if self._thread.is_alive():  # in a forked child it is not
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self._thread.join()

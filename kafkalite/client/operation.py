@@ -9,6 +9,7 @@ import concurrent.futures
 import functools
 import inspect
 import queue
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -72,6 +73,9 @@ class Blocking(Client):
         return future.result()
 
     async def _run(self, work: Coroutine[Any, Any, R]) -> R:
+        if sys.is_finalizing():
+            work.close()
+            raise InvalidRequestError(f"Python is exiting, so this {type(self).__name__} can do no more")
         # Not through a concurrent Future: a Ctrl-C can leave its lock held, which would stop the I/O thread.
         started: list[asyncio.Task[R]] = []
         ended: queue.SimpleQueue[asyncio.Task[R]] = queue.SimpleQueue()

@@ -137,7 +137,8 @@ class Feed:
             notify(cursor.partition.on_commit)  # the offset that every replica has passed may have moved
 
     def _on_trimmed(self, cursor: Cursor, start_offset: int) -> None:
-        cursor.leader.followers[self.follower.broker_id].start_offset = start_offset
+        follower = cursor.leader.followers[self.follower.broker_id]
+        follower.start_offset = max(follower.start_offset, start_offset)  # a broken stream's may come late
         notify(cursor.partition.on_commit)
 
     def _current(self, slot: int) -> Cursor | None:

@@ -1,4 +1,4 @@
-"""A request past each limit of size, under the same cap on memory as the loads."""
+"""A request past each limit, under the same cap on memory as the loads."""
 
 import contextlib
 import time
@@ -7,14 +7,19 @@ import cramjam
 import crc32c
 import grpc
 
+from kafkalite import Admin, KafkaliteError
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.groups import CommitOffsetsRequest, CommittedOffset
+from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import MetadataRequest
 from kafkalite.records.batch import HEADER
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, Compression
 from kafkalite.rpc.stream import MAX_FRAME_BYTES
-from tests.cluster.kafka.client import Client, batch
-from tests.load.gauges import MB
-from tests.load.peers import GrpcClient, frame, produce_request
-from tests.load.trials import trial
+from tests.cluster.kafka.client import Client, batch, creating
+from tests.load.gauges import MB, descriptors
+from tests.load.peers import GrpcClient, fetch_request, frame, produce_request
+from tests.load.trials import scrape_beside_requests, trial
+from tests.waiting import eventually
 
 ALLOWED_S = 10
 
@@ -80,3 +85,58 @@ def decompressed_size(broker, stack):
     client = stack.enter_context(Client(broker.kafka_address))
     timed(lambda: answer_to(broker, frame(*[produce_request("load", records)] * 5)), "256 MiB")
     return timed(lambda: client.produce("load", bytes(records)).error_message, "256 MiB")
+
+
+@trial(allowed_mb=50, config={"max.connections": 200})
+def connection_count(broker, _):
+    def native():
+        try:
+            with Admin(broker.grpc_address, timeout=2) as admin:
+                return str(admin.list_topics())
+        except KafkaliteError as error:
+            return str(error)
+
+    idle = descriptors(broker)
+    with contextlib.ExitStack() as held:
+        for _ in range(200):
+            held.enter_context(Client(broker.kafka_address))
+            held.enter_context(GrpcClient(broker.grpc_address)).receive()
+        seen = [timed(each, "max.connections") for each in (lambda: closed_by(broker, b""), native)]
+    eventually(lambda: descriptors(broker) < idle + 50)
+    return ", ".join(seen)
+
+
+@trial(allowed_mb=30)
+def requests_in_flight(broker, stack):
+    client = stack.enter_context(GrpcClient(broker.grpc_address))
+    for _ in range(100):
+        client.send(frame(*[fetch_request("load", max_wait_ms=600_000)] * 1000))
+    time.sleep(2)
+    return "100,000 fetches that wait"
+
+
+@trial(allowed_mb=30, config={"max.partitions": 1000})
+def partition_count(broker, stack):
+    def create(count):
+        return client.ask("CreateTopics", **creating("wide", count)).topics[0].error_message
+
+    client = stack.enter_context(Client(broker.kafka_address))
+    return f"{timed(lambda: create(2**31 - 1), '10000')}, {timed(lambda: create(10_000), 'max.partitions')}"
+
+
+@trial(allowed_mb=400)
+def group_count(broker, stack):
+    def commits(numbers):
+        offsets = (CommittedOffset(TopicPartition("load", 0), 0),)
+        return frame(*[CommitOffsetsRequest(f"group-{number}", None, offsets) for number in numbers])
+
+    client, limit = stack.enter_context(GrpcClient(broker.grpc_address)), BrokerConfig().max_groups
+    client.receive()
+    for start in range(0, limit, 1000):
+        client.send(commits(range(start, start + 1000)))
+        answers = []
+        while len(answers) < 1000:
+            answers += client.receive()
+        assert not any(each.partitions[0].error for each in answers)
+    refusal = timed(lambda: answer_to(broker, commits([limit])), "max.groups")
+    return f"{refusal}; {scrape_beside_requests(broker, 'group-0')}"

@@ -88,7 +88,10 @@ class Server:
             for listener in grpc_listeners:
                 await listener.plain.stop()  # subscriptions commit and leave while their coordinator serves
             await broker.stop(hand_over=self.hand_over)
-        self.directory.close()
+        try:
+            self.directory.close()
+        except OSError as error:
+            logger.error("Could not close the logs, so the next start will recover them: %s", error)
         logger.info("Broker %d has stopped", config.broker_id)
 
     def _on_unhandled(self, _: object, context: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ import confluent_kafka
 
 from kafkalite import Admin, Cluster, Consumer, Producer
 from tests.cluster.kafka import stock
+from tests.conftest import print_logs
 from tests.load.gauges import cpu_s, descriptors, memory_mb
 from tests.waiting import eventually
 
@@ -92,8 +93,12 @@ def soak(minutes):
         samples, start, start_cpu_s, printed = [], time.monotonic(), cpu_s(pids), -1
         print("seconds  turns  MB of each broker     descriptors")
         for turn in itertools.count():
-            for errand in ERRANDS:
-                errand(cluster, turn)
+            try:
+                for errand in ERRANDS:
+                    errand(cluster, turn)
+            except Exception:
+                print_logs(cluster)
+                raise
             used_s = cpu_s(pids) - start_cpu_s
             time.sleep(max(0.2, used_s / CORE_SHARE - (time.monotonic() - start)))
             elapsed_s = time.monotonic() - start

@@ -159,3 +159,13 @@ def test_a_refusal_does_not_keep_what_was_decompressed():
     outcome = asyncio.run(refuse())
 
     assert outcome.error and room() is None
+
+
+def test_a_broker_on_a_full_disk_stops_without_a_traceback(limited, broker):
+    check_is_served(broker, "served")
+    with broker.fill_disk():
+        broker.stop()
+    broker.start()
+
+    assert "Could not close the logs" in broker.log_file.read_text()
+    assert "Traceback" not in broker.log_file.read_text()

@@ -127,6 +127,7 @@ def test_a_stream_is_answered_in_order_and_stops_at_its_first_failure(caller, to
         ({"records": [{}, {"partition": -1}]}, "NOT_FOUND", "Record 1"),
         ({"records": [{}, {"timestamp_ms": -2}]}, "INVALID_ARGUMENT", "1970"),
         ({"records": [{}] * 50_001}, "RESOURCE_EXHAUSTED", "50000 records"),
+        ({"records": [{"headers": [{}] * 50_001}] * 2}, "RESOURCE_EXHAUSTED", "100000 headers"),
         ({"records": [{"value": bytes(9 << 20)}]}, "RESOURCE_EXHAUSTED", "8388608 bytes"),
         ({"topic": "é" * 5000}, "INVALID_ARGUMENT", "not a legal topic name"),
         *[({"topic": name}, "INVALID_ARGUMENT", "Only brokers") for name in INTERNAL_TOPICS],
@@ -156,3 +157,8 @@ def test_a_topic_that_is_made_again_takes_records_at_once_but_not_its_old_token(
 
     with refused("NOT_FOUND", "made again"):
         caller.publish(topic, [{}], token=token, sequence=1)
+
+
+def test_a_request_at_the_limits_is_taken_even_if_its_values_look_like_records(caller, topic):
+    record = {"value": b"\x12\x00\x1a\x00", "timestamp_ms": 2**40, "headers": [{}, {}]}
+    assert len(caller.publish(topic, [record] * 50_000).offsets) == 50_000

@@ -1,6 +1,11 @@
+import asyncio
 import contextlib
 
+import pytest
+
 from kafkalite import Admin, Producer
+from kafkalite.listeners.plain.reader import Reader
+from kafkalite.listeners.plain.status import Refusal
 from tests.plain.caller import numbered, refused
 from tests.plain.stubs import records
 
@@ -62,3 +67,32 @@ def test_no_message_passes_a_clients_default_limit_however_well_it_was_compresse
         for _ in range(24):
             producer.send(topic, bytes(500_000))
     assert [record.offset for record in caller.read(topic)] == list(range(24))
+
+
+def test_a_log_that_expands_is_read_whole_and_in_small_messages(shared_cluster, caller, topic):
+    values = [b"%d" % number * 400_000 for number in range(20)]
+    with Producer(shared_cluster.grpc_servers, compression="zstd") as producer:
+        for value in values:
+            producer.send(topic, value).result()
+
+    responses = list(caller.records.Read(records.ReadRequest(topic=topic)))
+    assert [record.value for each in responses for record in each.records] == values
+    assert max(each.ByteSize() for each in responses) < 2 << 20
+
+
+def test_a_reader_is_refused_while_others_hold_too_much_and_loses_nothing(shared_cluster, caller, topic):
+    caller.publish(topic, numbered(3))
+    held = {"another": 128 << 20}
+
+    async def read():
+        async with Reader(servers=shared_cluster.grpc_servers, held_bytes=held) as reader:
+            await reader.assign([(topic, 0)])
+            await reader.seek((topic, 0), 0)
+            with pytest.raises(Refusal, match="yet to read"):
+                await reader.poll_some(30, 10)
+            held.clear()
+            assert len(await reader.poll_some(30, 10)) == 3
+            assert held[reader] > 0
+
+    asyncio.run(read())
+    assert held == {}

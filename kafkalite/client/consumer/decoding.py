@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.inbox import Chunk
 from kafkalite.model.errors import InvalidRecordError
-from kafkalite.records.batch import HEADER, read_header
+from kafkalite.records.batch import COMPRESSION_MASK, HEADER, BatchHeader, read_header
 from kafkalite.records.reader import Record, read_records
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # A poll stops at the chunk that passes these. Objects are made fastest while they fit the CPU's cache.
 _RECORDS_BYTES = 1 << 20
 _TABLE_BYTES = 8 << 20
+_OBJECT_BYTES = 64  # about what a record or a header costs beside its content
 
 _OFFSET = operator.attrgetter("offset")
 
@@ -30,13 +31,14 @@ class Step(NamedTuple):
 
 
 def take_records(
-    chunks: Iterable[Chunk], max_records: int | None, config: ConsumerConfig
+    chunks: Iterable[Chunk], max_records: int | None, config: ConsumerConfig, max_bytes: int | None = None
 ) -> tuple[list[Record], list[Step]]:
+    """With `max_bytes`, it stops at the batch that passes that many once decompressed."""
     taken: list[Record] = []
     steps = []
     for chunk in _first(chunks, _RECORDS_BYTES):
         # Deserializing changes records in place, so an interrupted poll must not leave them for the next.
-        decoded, chunk.decoded = chunk.decoded or _decode(chunk), None
+        decoded, chunk.decoded = chunk.decoded or _decode(chunk, max_bytes), None
         start = bisect.bisect_left(decoded, chunk.offset, key=_OFFSET)
         stop = len(decoded) if max_records is None else min(len(decoded), start + max_records - len(taken))
         part = decoded if stop - start == len(decoded) else decoded[start:stop]
@@ -50,8 +52,13 @@ def take_records(
         if stop < len(decoded) and decoded[stop].offset < chunk.next_offset:
             steps.append(Step(chunk, decoded[stop - 1].offset + 1, decoded))
             break
+        if max_bytes is not None:
+            max_bytes -= chunk.decoded_bytes
+            if decoded and decoded[-1].offset + 1 < chunk.next_offset:  # the next piece may have more
+                steps.append(Step(chunk, decoded[-1].offset + 1))
+                break
         steps.append(Step(chunk, chunk.next_offset))
-        if len(taken) == max_records or chunk.error:
+        if len(taken) == max_records or chunk.error or (max_bytes is not None and max_bytes <= 0):
             break
     return taken, steps
 
@@ -89,13 +96,44 @@ def _first(chunks: Iterable[Chunk], size_bytes: int) -> list[Chunk]:
     return chosen
 
 
-def _decode(chunk: Chunk) -> list[Record]:
+def _decode(chunk: Chunk, max_bytes: int | None) -> list[Record]:
     try:
+        if max_bytes is not None:
+            return _decode_piece(chunk, max_bytes)
         return read_records(chunk.records, *chunk.feed.partition, chunk.offset, chunk.next_offset)
     except InvalidRecordError:
         if not _cut_at_damage(chunk):
             raise
-        return _decode(chunk)
+        return _decode(chunk, max_bytes)
+
+
+def _decode_piece(chunk: Chunk, max_bytes: int) -> list[Record]:
+    """Empty only if the chunk has no more records."""
+    records, position, chunk.decoded_bytes = memoryview(chunk.records), 0, 0
+    piece: list[Record] = []
+    while position < len(records) and chunk.decoded_bytes < max_bytes:
+        header, size = _batch_at(records, position)
+        batch = records[position : position + size]
+        position += size
+        if found := read_records(batch, *chunk.feed.partition, chunk.offset, chunk.next_offset):
+            is_compressed = header and header.attributes & COMPRESSION_MASK
+            chunk.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
+            piece += found
+    return piece
+
+
+def size_of(record: Record) -> int:
+    """Of one that is not deserialized. No less than it takes as a protobuf message."""
+    size = _OBJECT_BYTES + len(record.key or b"") + len(record.value or b"")
+    for name, value in record.headers:
+        size += _OBJECT_BYTES + len(name.encode()) + len(value or b"")
+    return size
+
+
+def _batch_at(records: memoryview, position: int) -> tuple[BatchHeader | None, int]:
+    """Its header and size, which moves on even where the batch is damaged."""
+    header = read_header(records, position) if len(records) - position >= HEADER.size else None
+    return header, max(HEADER.size, header.size_bytes if header else 0)
 
 
 def _cut_at_damage(chunk: Chunk) -> bool:
@@ -103,8 +141,7 @@ def _cut_at_damage(chunk: Chunk) -> bool:
     records = memoryview(chunk.records)
     position, offset = 0, chunk.offset
     while position < len(records):
-        header = read_header(records, position) if len(records) - position >= HEADER.size else None
-        size = max(HEADER.size, header.size_bytes if header else 0)
+        header, size = _batch_at(records, position)
         try:
             read_records(records[position : position + size], "", 0, chunk.offset, chunk.next_offset)
         except InvalidRecordError as damage:

@@ -85,6 +85,7 @@ class Chunk:
     next_offset: int = 0
     error: KafkaliteError | None = None
     decoded: list[Record] | None = None  # kept while a poll with max_records has taken only a part
+    decoded_bytes: int = 0  # of the last piece, where it is decoded in pieces
 
 
 class Inbox:

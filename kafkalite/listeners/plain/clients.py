@@ -29,8 +29,9 @@ class Clients:
         self._admin, self._storer = Admin(**arguments), Storer(**arguments)
         self.topics = Topics(self._admin)
         self.publishing = Publishing(self._storer, view)
-        self.read = functools.partial(read, _CONSUMER | dict(arguments))
-        self.subscribe = functools.partial(subscribe, _CONSUMER | dict(arguments))
+        of_readers = {**_CONSUMER, **arguments, "held_bytes": {}}
+        self.read = functools.partial(read, of_readers)
+        self.subscribe = functools.partial(subscribe, of_readers)
 
     async def close(self) -> None:
         await self._admin.close()

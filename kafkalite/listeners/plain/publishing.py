@@ -33,7 +33,6 @@ from kafkalite.records.builder import BatchBuilder, stamp_producer
 _Created = message("CreateTokenResponse")
 _Published = message("PublishResponse")
 
-_MAX_RECORDS = 50_000  # in a request, whose encoding holds up the broker's loop
 _MAX_HELD_BYTES = 64 << 20
 
 _Placed = tuple[list[int], dict[int, list[BatchBuilder]]]
@@ -147,11 +146,6 @@ class Publishing:
 
 def _checked_token(request: Any) -> Token | None:
     writable(request.topic)
-    if len(request.records) > _MAX_RECORDS:
-        raise Refusal(
-            StatusCode.RESOURCE_EXHAUSTED,
-            f"A request may have {_MAX_RECORDS} records, and this one has {len(request.records)}",
-        )
     if bool(request.token) != bool(request.sequence):
         raise InvalidRequestError("A token and a sequence go together, and sequences count from 1")
     return Token.parse(request.token) if request.token else None

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kafkalite.aio import Consumer
-from kafkalite.listeners.plain.encoding import MAX_POLL_RECORDS, messages_of
+from kafkalite.listeners.plain.encoding import messages_of
 from kafkalite.listeners.plain.lifetime import closing
+from kafkalite.listeners.plain.reader import Reader
 from kafkalite.listeners.plain.schema import message
 from kafkalite.listeners.plain.stream import Stream
 from kafkalite.model.errors import InvalidRequestError, OffsetOutOfRangeError
@@ -19,15 +19,17 @@ async def read(arguments: Mapping[str, Any], stream: Stream) -> None:
     if request.max_records < 0:
         raise InvalidRequestError(f"max_records cannot be {request.max_records}")
     left = request.max_records or 2**63
-    async with closing(consumer := Consumer(**arguments)):
+    async with closing(consumer := Reader(**arguments)):
         await _seek(consumer, request)
-        while left and (records := await consumer.poll(None, min(left, MAX_POLL_RECORDS))):
+        while left and (records := await consumer.poll_some(None, left)):
             left -= len(records)
             for data in messages_of(records, _empty):
                 await stream.send(data)
+            records.clear()  # or a stream that follows would keep them
+            consumer.on_all_sent()
 
 
-async def _seek(consumer: Consumer, request: Any) -> None:
+async def _seek(consumer: Reader, request: Any) -> None:
     partition = TopicPartition(request.topic, request.partition)
     await consumer.assign([partition])
     end = (await consumer.end_offsets())[partition]

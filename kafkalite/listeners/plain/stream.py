@@ -5,6 +5,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from kafkalite.listeners.plain.counting import check_counts
 from kafkalite.listeners.plain.status import Refusal
 from kafkalite.model.errors import InvalidRequestError
 
@@ -23,6 +24,8 @@ class Requests:
                 grpc.StatusCode.RESOURCE_EXHAUSTED,
                 f"A {name} may have {self._max_bytes} bytes, and this one has {len(data)}",
             )
+        if name == "PublishRequest":
+            check_counts(data)
         try:
             return self._kind.FromString(data)
         except DecodeError as error:

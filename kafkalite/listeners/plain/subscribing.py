@@ -12,10 +12,10 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kafkalite.aio import Consumer
 from kafkalite.client.consumer.core import exclusive
-from kafkalite.listeners.plain.encoding import MAX_POLL_RECORDS, messages_of
+from kafkalite.listeners.plain.encoding import messages_of
 from kafkalite.listeners.plain.lifetime import closing, uninterrupted
+from kafkalite.listeners.plain.reader import MAX_POLL_RECORDS, Reader
 from kafkalite.listeners.plain.schema import message
 from kafkalite.listeners.plain.status import Refusal
 from kafkalite.listeners.plain.stream import Stream
@@ -45,7 +45,7 @@ _PARTITION = operator.attrgetter("topic", "partition")
 _OFFSET = operator.attrgetter("offset")
 
 
-class _Member(Consumer):
+class _Member(Reader):
     @exclusive
     async def positions(self) -> dict[TopicPartition, int]:
         """Those that are known, without waiting for the others."""
@@ -152,6 +152,7 @@ class _Subscription:
                 for data in self._unsent[0]:
                     await self._stream.send(data)
                 self._unsent.popleft()
+            self._consumer.on_all_sent()
             self._has_unsent.clear()
             self._may_have_room.set()
 
@@ -171,7 +172,7 @@ class _Subscription:
                 timeout_s = _IDLE_POLL_S
             else:
                 timeout_s = _COMMIT_INTERVAL_S
-            self._deliver(await consumer.poll(timeout_s, min(max(room, 1), MAX_POLL_RECORDS)))
+            self._deliver(await consumer.poll_some(timeout_s, max(room, 1)))
 
     async def _wait_for_room(self, until_s: float) -> int:
         """How many records may be delivered."""

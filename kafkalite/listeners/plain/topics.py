@@ -3,6 +3,7 @@
 from typing import Any
 
 from kafkalite.aio import Admin
+from kafkalite.client.topic_changes import calls_to_change
 from kafkalite.listeners.plain.schema import given, message
 from kafkalite.model.errors import ErrorCode, InvalidRequestError
 from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
@@ -44,18 +45,12 @@ class Topics:
 
     async def update(self, request: Any) -> Any:
         name, total = writable(request.name), given(request, "partitions")
-        count = len((await self._admin.describe_topic(name)).partitions)
-        if total is not None and total < count:
-            raise InvalidRequestError(
-                f"Topic {name!r} has {count} partitions, and cannot shrink to {total}",
-                ErrorCode.INVALID_PARTITIONS,
-            )
+        topic = await self._admin.describe_topic(name)
         if both := set(request.set_config).intersection(request.reset_config):
             raise InvalidRequestError(f"{min(both)!r} cannot be both set and reset")
-        if changes := {**request.set_config, **dict.fromkeys(request.reset_config)}:
-            await self._admin.alter_topic_config(name, changes)
-        if total is not None and total > count:
-            await self._admin.add_partitions(name, total)
+        changes = {**request.set_config, **dict.fromkeys(request.reset_config)}
+        for call in calls_to_change(self._admin, topic, total, changes):
+            await call()
         return await self.get(request)
 
     async def delete(self, request: Any) -> Any:

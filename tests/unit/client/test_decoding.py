@@ -5,6 +5,7 @@ from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.decoding import take_records, take_table
 from kafkalite.client.consumer.inbox import Chunk, Feed
 from kafkalite.records.batch import MAGIC, BatchHeader, assemble
+from kafkalite.records.compression import Compression, compress
 
 RECORD = bytes.fromhex("0e 00 00 00 01 02 78 00")  # a null key, and the value "x"
 
@@ -44,3 +45,18 @@ def test_the_position_passes_gaps_and_stops_before_an_error(take):
     feed = Feed(TopicPartition("t", 0))
     found, steps = take([Chunk(feed, batch(0) + batch(5), 0, 9), Chunk(feed, error=ValueError())])
     assert (found, [step.offset for step in steps]) == ([0, 5], [9])
+
+
+@pytest.mark.parametrize("max_records", [None, 2])
+def test_compressed_batches_are_decoded_a_few_at_a_time_and_none_is_skipped(max_records):
+    body = compress(Compression.ZSTD, RECORD)
+    headers = [BatchHeader(n, 0, 0, MAGIC, 0, Compression.ZSTD, 0, 0, 0, -1, -1, -1, 1) for n in range(10)]
+    chunk = Chunk(Feed(TopicPartition("t", 0)), b"".join(assemble(each, body) for each in headers), 0, 12)
+    found = []
+    while chunk.offset < 12:
+        records, [(_, chunk.offset, chunk.decoded)] = take_records(
+            [chunk], max_records, ConsumerConfig(), 150
+        )
+        assert len(chunk.decoded or records) <= 3
+        found += [record.offset for record in records]
+    assert found == list(range(10))

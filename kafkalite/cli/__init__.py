@@ -18,6 +18,10 @@ from kafkalite.cli.terminal import FAILED, MISUSED, report
 from kafkalite.model.errors import KafkaliteError, StartError
 
 
+class _Signalled(KeyboardInterrupt):
+    """Of this kind so that a producer does not wait out a cluster that is down. It holds the signal."""
+
+
 class _Root(Group):
     """Takes the endings for which click has its own words and exit codes."""
 
@@ -28,8 +32,8 @@ class _Root(Group):
         except BrokenPipeError:
             _discard_output()
             sys.exit(128 + signal.SIGPIPE)
-        except KeyboardInterrupt:  # pyspark replaces the command's handler with Python's
-            sys.exit(128 + signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            sys.exit(_code_after(interrupt))
 
 
 def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
@@ -87,8 +91,13 @@ def app(context: click.Context) -> None:
 
 
 def _leave(number: int, _: object) -> NoReturn:
-    """Unwinds the command, so that what it started is stopped. The code is the shell's for that signal."""
-    raise SystemExit(128 + number)
+    """Unwinds the command, so that what it started is stopped."""
+    raise _Signalled(number)
+
+
+def _code_after(interrupt: BaseException | None) -> int:
+    """The shell's for that signal. Not every interrupt is ours: pyspark puts Python's handler back."""
+    return 128 + int(interrupt.args[0] if isinstance(interrupt, _Signalled) else signal.SIGINT)
 
 
 def _discard_output() -> None:
@@ -98,11 +107,19 @@ def _discard_output() -> None:
 
 def main() -> NoReturn:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC notes every peer that closes a connection
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _leave)
+    if sys.stdout is None:
+        report("Standard output is closed: to discard it, send it to /dev/null")
+        sys.exit(FAILED)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    code = run(sys.argv[1:])
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _leave)
+        code = run(sys.argv[1:])
+    except KeyboardInterrupt as interrupt:
+        code = _code_after(interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM):  # nothing is left to catch an interrupt
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     gc.freeze()  # or Python's exit takes its modules apart, which is much of a short command's time
     sys.exit(code)
 
@@ -111,6 +128,8 @@ def run(arguments: list[str]) -> int:
     """Gives the exit code."""
     try:
         return app.main(arguments, prog_name="kafkalite", standalone_mode=False) or 0
+    except click.Abort as abort:  # interrupted while the arguments were read
+        return _code_after(abort.__context__)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "kafkalite"
         message = " ".join(error.format_message().split())

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ def dump(path: Path, *, with_records: bool, as_json: bool) -> None:
             f"{path} is neither a segment, such as orders-0/{0:020}.log, nor a folder that has any"
         )
     for segment in segments:
+        if not stat.S_ISREG(segment.stat().st_mode):
+            raise InvalidRequestError(f"{segment} is not a regular file: save the segment to one first")
         if not as_json:
             say(str(segment))
             _show_row(headings(_WIDTHS))

@@ -31,15 +31,12 @@ def send_lines(producer: Producer, topic: str, file: BinaryIO, encoder: LineEnco
     """Closes the producer, and returns only if every record was acknowledged."""
     try:
         with producer:
-            try:
-                problem = _Sending(producer, topic, file, encoder).run()
-                producer.flush()
-            except SystemExit as leaving:  # for which the producer would wait out a cluster that is down
-                raise KeyboardInterrupt from leaving
+            problem = _Sending(producer, topic, file, encoder).run()
+            producer.flush()
     except KeyboardInterrupt as interrupt:
         for note in getattr(interrupt, "__notes__", ()):
             report(note)
-        raise interrupt.__cause__ or interrupt from None
+        raise
     if problem:
         count = encoder.record_count
         sent = f"The {counted(count, 'record')} before it {'was' if count == 1 else 'were'} sent"

@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
+from kafkalite.model.unsafe_text import BEYOND_C0
+
 FAILED = 1
 MISUSED = 2
 UNHEALTHY = 3
 
-# What a terminal would obey, or what reorders or breaks a line. A lone surrogate is a byte that is not UTF-8.
-_BEYOND_C0 = r"\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_BEYOND_C0 = rf"{BEYOND_C0}\ud800-\udfff"  # a lone surrogate is a byte that is not UTF-8
 _UNSAFE = re.compile(rf"[\x00-\x08\x0a-\x1f{_BEYOND_C0}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_C0}]")
 

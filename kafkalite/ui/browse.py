@@ -8,6 +8,7 @@ from typing import Any
 from kafkalite.client.consumer import AsyncConsumer
 from kafkalite.model.errors import InvalidRequestError, TimedOutError, UnavailableError, UnknownTopicError
 from kafkalite.model.ids import TopicPartition
+from kafkalite.model.unsafe_text import BEYOND_C0
 from kafkalite.records.reader import Record
 from kafkalite_zk.session import Denied, Disconnected, Session
 
@@ -17,8 +18,7 @@ _SHOWN_BYTES = 4096
 _SHOWN_HEADERS = 20
 _TIMEOUT_S = 5
 
-# Controls, and what reorders or hides the text around it.
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
+_UNSEEN = re.compile(rf"[\x00-\x08\x0b-\x1f{BEYOND_C0}\u200b\ufeff]")  # the last two have no width
 
 
 def visible(text: str) -> str:

@@ -22,7 +22,7 @@ def test_a_topic_is_created_changed_listed_and_deleted(run, shared_admin, fresh_
     assert not run("topics", "create", name, "--if-missing", "--json").json["created"]
 
     assert "segment.ms" in run("topics", "alter", name, "-p", 9, "--set", "segment.m=1").refusal()
-    assert "cannot lose" in run("topics", "alter", name, "-p", 1).refusal()
+    assert "cannot shrink" in run("topics", "alter", name, "-p", 1).refusal()
     run("topics", "alter", name, "-p", 3, "--unset", "retention.ms", "--set", "segment.ms=90000")
     described = run("topics", "--json", "describe", name).json
     assert (described["config"], len(described["partitions"])) == ({"segment.ms": "90000"}, 3)
@@ -89,3 +89,10 @@ def test_a_cluster_that_cannot_be_used_is_named(run, shared_cluster, free_port):
 
     assert address in run("status", "--servers", address, "--timeout", 1).refusal()
     assert "Kafka's protocol" in run("topics", "--servers", shared_cluster.bootstrap_servers).refusal()
+
+
+def test_a_reset_says_when_it_creates_the_group_or_takes_another_offset(run, topic):
+    first = run("groups", "reset", topic, topic, "--to", 1500).err
+    assert f"no group {topic!r}, so this has created it" in first
+    assert f"{topic}-1 ends at offset 5, which is taken in place of 1500" in first
+    assert run("groups", "reset", topic, topic, "--to", 5).err == ""

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -89,3 +90,22 @@ def test_bash_completes_commands_options_and_topics(shared_cluster, shared_admin
     offered = subprocess.check_output(["bash", "-c", script], env=environment, text=True).splitlines()
 
     assert offered == ["stop start", "--follow", f"complete-{fresh_name}"]
+
+
+@pytest.mark.parametrize("command", [["topics", "delete", "x"], ["broker", "kill", "0"], ["ui"]])
+def test_empty_servers_do_not_mean_the_running_cluster(capfdbinary, monkeypatch, tmp_path, command):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # where there is none to find
+    assert "--servers is empty" in run_here([*command, "--servers", ""], capfdbinary).refusal(2)
+    monkeypatch.setenv("KAFKALITE_SERVERS", "")
+    assert "KAFKALITE_SERVERS is empty" in run_here(command, capfdbinary).refusal(2)
+
+
+def test_a_pipe_is_not_dumped(capfdbinary, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert "not a regular file" in run_here(["dump", pipe], capfdbinary).refusal()
+
+
+@pytest.mark.parametrize(("command", "descriptor", "code"), [("produce", 0, 2), ("consume", 1, 1)])
+def test_a_closed_stream_is_refused_in_one_line(kafkalite, environment, command, descriptor, code):
+    started = kafkalite(command, "orders", env=environment, preexec_fn=lambda: os.close(descriptor))
+    assert "is closed" in started.refusal(code)

@@ -1,7 +1,9 @@
 """The options and kinds of argument that commands share."""
 
 import functools
+import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -28,6 +30,7 @@ POSITIONS = (
 )
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COMPLETION_TIMEOUT_S = 1
+_SERVERS_VARIABLE = "KAFKALITE_SERVERS"
 
 
 class Group(click.Group):
@@ -72,10 +75,22 @@ class Target:
         )
 
 
+def _refuse_empty_servers(_: object, __: object, servers: str | None) -> str | None:
+    """Or a shell variable that is unset would aim the command at the running kafkalite up."""
+    given = os.environ.get(_SERVERS_VARIABLE) if servers is None else servers  # click ignores an empty one
+    if given is not None and not given.strip():
+        name = _SERVERS_VARIABLE if servers is None else "--servers"
+        raise click.UsageError(
+            f"{name} is empty: give addresses, or leave it out for the running kafkalite up"
+        )
+    return servers
+
+
 servers_option = click.option(
     "--servers",
     metavar="HOSTS",
-    envvar="KAFKALITE_SERVERS",
+    envvar=_SERVERS_VARIABLE,
+    callback=_refuse_empty_servers,
     help="The brokers' gRPC addresses. Default: KAFKALITE_SERVERS, or else the running kafkalite up.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -115,6 +130,13 @@ class Whole(_ParamType):
         if not re.fullmatch(r"-?[0-9]{1,19}", str(value)) or not self._minimum <= int(value) <= self._maximum:
             self.fail(f"{value!r} is not a whole number from {self._minimum} to {self._maximum}", param, ctx)
         return int(value)
+
+
+class InputFile(click.File):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-" and sys.stdin is None:
+            raise click.UsageError("Standard input is closed: give a file", ctx)
+        return super().convert(value, param, ctx)
 
 
 class PositionType(_ParamType):

@@ -114,6 +114,7 @@ def reset(
 
         offsets = offsets_at(consumer, chosen_partitions(consumer, topic, partitions), position)
         before = admin.group_offsets(group)
+        is_new = not before and group not in admin.list_groups()
         if not dry_run:
             admin.reset_offsets(group, topic, {p.partition: offset for p, offset in offsets.items()})
     rows = [
@@ -124,6 +125,12 @@ def reset(
         show_json(rows)
     else:
         show_table(rows, "topic partition old_offset new_offset")
+    if is_new:
+        report(f"There was no group {group!r}, so this {'would create' if dry_run else 'has created'} it")
+    for partition, offset in sorted(offsets.items()):
+        if isinstance(position, int) and position >= 0 and offset != position:
+            edge = "ends" if offset < position else "starts"
+            report(f"{partition} {edge} at offset {offset}, which is taken in place of {position}")
     if dry_run:
         report("This was a dry run: nothing has changed")
 

@@ -11,6 +11,7 @@ import click
 import kafkalite
 from kafkalite.cli.commands.arguments import (
     POSITIONS,
+    InputFile,
     Position,
     PositionType,
     Target,
@@ -50,7 +51,7 @@ def _collect_rarely() -> None:
     )
 )
 @topic_argument
-@click.argument("file", type=click.File("rb"), default="-")
+@click.argument("file", type=InputFile("rb"), default="-")
 @click.option(
     "-K",
     "--key-separator",

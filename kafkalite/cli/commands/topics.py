@@ -16,7 +16,7 @@ from kafkalite.cli.commands.arguments import (
     topic_argument,
 )
 from kafkalite.cli.terminal import counted, show_facts, show_json, show_result, show_table
-from kafkalite.model.errors import InvalidRequestError, TopicExistsError
+from kafkalite.model.errors import TopicExistsError
 from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
 
 if TYPE_CHECKING:
@@ -135,12 +135,10 @@ def alter(
     if not changes and not partitions:
         raise click.UsageError("Give --partitions, --set or --unset")
     with target.admin() as admin:
-        if partitions and partitions < (count := len(admin.describe_topic(topic).partitions)):
-            raise InvalidRequestError(f"{topic} has {count} partitions, and a topic cannot lose any")
-        if changes:  # before the partitions, which cannot be taken back if a setting is refused
-            admin.alter_topic_config(topic, changes)
-        if partitions and partitions > count:
-            admin.add_partitions(topic, partitions)
+        from kafkalite.client.topic_changes import calls_to_change
+
+        for call in calls_to_change(admin, admin.describe_topic(topic), partitions, changes):
+            call()
         row = summary(admin.describe_topic(topic)) | {"config": admin.topic_config(topic, defaults=False)}
     show_result(row, f"Changed {topic}.", as_json=as_json)
 

@@ -119,7 +119,7 @@ class Stage:
             with Producer(self.cluster.grpc_servers, **settings) as producer:
                 try:
                     yield producer
-                except (Exception, SystemExit) as leaving:  # only an interrupt ends the closing flush early
+                except Exception as leaving:  # only an interrupt ends the closing flush early
                     raise KeyboardInterrupt from leaving
         except KeyboardInterrupt as interrupt:
             raise interrupt.__cause__ or interrupt from None

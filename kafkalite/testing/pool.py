@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kafkalite.cluster.cluster import Cluster
+from kafkalite.model.admin import DescribeConfigRequest
 from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.ids import INTERNAL_TOPICS
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +22,10 @@ _NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "metrics_port
 
 
 class Loan:
-    def __init__(self, cluster: Cluster, shape: str | None) -> None:
+    def __init__(self, cluster: Cluster, shape: str | None, lasting: object) -> None:
         self.cluster = cluster
         self.shape = shape  # None if no other test may have it
+        self.lasting = lasting  # as it was when the cluster was new
         self.has_failed = False  # then pytest's traceback keeps the test's clients running
         self.size = len(cluster.brokers)
         self._log_starts = {each.id: each.log_file.stat().st_size for each in cluster.brokers}
@@ -46,8 +49,12 @@ class Pool:
         shape = None if any(map(arguments.get, _NOT_SHARED)) else repr(sorted(arguments.items()))
         for idle in [each for each in self._idle if each.shape == shape]:
             self._idle.remove(idle)
-            return Loan(idle.cluster, shape)
-        return Loan(Cluster(**arguments), shape)
+            return Loan(idle.cluster, shape, idle.lasting)
+        with contextlib.ExitStack() as unless_lent:
+            cluster = unless_lent.enter_context(Cluster(**arguments))
+            loan = Loan(cluster, shape, shape and _lasting_state(cluster))
+            unless_lent.pop_all()
+        return loan
 
     def take_back(self, loan: Loan) -> None:
         with contextlib.ExitStack() as unless_kept:
@@ -72,10 +79,17 @@ def _reset(loan: Loan) -> bool:
     try:
         cluster.heal(_RESET_TIMEOUT_S)
         cluster.empty(_RESET_TIMEOUT_S)
-    except KafkaliteError as error:
+        return _lasting_state(cluster) == loan.lasting
+    except (KafkaliteError, OSError) as error:
         logger.warning("The next test gets a new cluster, because this one could not be reset: %s", error)
         return False
-    return True
+
+
+def _lasting_state(cluster: Cluster) -> object:
+    """What a test can change, and neither healing nor emptying puts back."""
+    controller = cluster.broker(cluster.controller())
+    settings = {topic: controller.ask(DescribeConfigRequest(topic)) for topic in INTERNAL_TOPICS}
+    return settings, {path: path.read_bytes() for path in cluster.data_dir.glob("security/*")}
 
 
 def _tail(path: Path, start: int) -> str:

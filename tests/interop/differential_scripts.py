@@ -506,3 +506,13 @@ def delete_groups(s):
     s.note("again", groups_names=[group])
     s.note("with members", groups_names=[stable(s)[0]])
     s.note("then a fetch", "OffsetFetch", group_id=group, topics=None)
+
+
+@script("SaslHandshake")
+def sasl_handshake(s):
+    s.note("on an open listener", mechanism="PLAIN")
+
+
+@script("SaslAuthenticate")
+def sasl_authenticate(s):
+    s.note("on an open listener", auth_bytes=b"\0user\0password")

@@ -138,7 +138,10 @@ class Partition:
                 leader.on_append(end_offset=end_offset, stored_offset=log.stored_offset, now_ms=steady_ms())
             )
         appended = Appended(
-            offset, timestamp_ms if header.attributes & LOG_APPEND_TIME else None, log.start_offset
+            offset,
+            timestamp_ms if header.attributes & LOG_APPEND_TIME else None,
+            log.start_offset,
+            is_repeat=bool(earlier),
         )
         return self.when_committed(end_offset if acks == ACKS_ALL else 0, appended)
 

@@ -27,6 +27,7 @@ class Appended:
     log_append_time_ms: int | None = None
     log_start_offset: int | None = None
     error: KafkaliteError | None = None
+    is_repeat: bool = False  # the leader had a batch of these numbers already, and stored nothing
 
 
 @dataclass(frozen=True, slots=True)

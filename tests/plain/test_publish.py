@@ -1,6 +1,6 @@
 import pytest
 
-from kafkalite import Consumer, Producer
+from kafkalite import Admin, Consumer, Producer
 from kafkalite.listeners.plain.tokens import WINDOW, Token
 from kafkalite.model.ids import INTERNAL_TOPICS
 from tests.plain.caller import numbered, refused
@@ -69,6 +69,9 @@ def test_a_retry_that_is_too_old_or_differs_is_refused_and_not_stored(caller, to
         caller.publish(topic, [{}], token=token, sequence=1)
     with refused("FAILED_PRECONDITION", "other records"):
         caller.publish(topic, [{}, {}], token=token, sequence=2)
+    for other in ({"key": b""}, {"value": b"new"}, {"headers": [{}]}):
+        with refused("FAILED_PRECONDITION", "other records"):
+            caller.publish(topic, [other], token=token, sequence=2)
     assert len(caller.read(topic)) == 3
 
 
@@ -162,3 +165,11 @@ def test_a_topic_that_is_made_again_takes_records_at_once_but_not_its_old_token(
 def test_a_request_at_the_limits_is_taken_even_if_its_values_look_like_records(caller, topic):
     record = {"value": b"\x12\x00\x1a\x00", "timestamp_ms": 2**40, "headers": [{}, {}]}
     assert len(caller.publish(topic, [record] * 50_000).offsets) == 50_000
+
+
+def test_a_retry_is_answered_after_its_records_were_deleted(shared_cluster, caller, topic):
+    token = caller.token(topic)
+    first = [caller.publish(topic, numbered(2), token=token, sequence=n) for n in (1, 2)]
+    with Admin(shared_cluster.grpc_servers) as admin:
+        admin.delete_records({(topic, 0): 3})
+    assert [caller.publish(topic, numbered(2), token=token, sequence=n) for n in (1, 2)] == first

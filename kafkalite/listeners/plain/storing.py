@@ -6,10 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from kafkalite.client.operation import Awaiting
-from kafkalite.model.data import ACKS_ALL, ProduceBatch, ProduceRequest
-from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
+from kafkalite.model.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch, ProduceRequest
+from kafkalite.model.errors import (
+    ErrorCode,
+    KafkaliteError,
+    OffsetOutOfRangeError,
+    UnavailableError,
+    UnknownTopicError,
+    error_for,
+)
 from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.model.metadata import TopicMetadata
+from kafkalite.records.reader import read_records
 from kafkalite.rpc.retry import retry
 
 _TIMEOUT_S = 30.0
@@ -73,6 +81,9 @@ class Storer(Awaiting):
         request = ProduceRequest(tuple(batches), ACKS_ALL, _REQUEST_TIMEOUT_MS * 9 // 10)
         try:
             response = await self._router.ask(leader, request, lane="produce")
+            for batch, outcome in zip(batches, response.batches, strict=True):
+                if outcome.is_repeat and outcome.offset is not None:
+                    await self._check_is_stored(leader, batch, outcome.offset)
         except KafkaliteError as error:
             return error
         failure: KafkaliteError | None = None
@@ -85,3 +96,20 @@ class Storer(Awaiting):
             else:
                 failure = outcome.error
         return failure
+
+    async def _check_is_stored(self, leader: int, batch: ProduceBatch, offset: int) -> None:
+        """A leader knows a retry by its numbers alone, which a publisher that restarts may use again."""
+        request = FetchRequest((FetchPosition(batch.partition, offset, 1),), 0, 1)
+        [fetched] = (await self._router.ask(leader, request, lane="produce")).partitions
+        if isinstance(fetched.error, OffsetOutOfRangeError):  # retention has left nothing to compare
+            return
+        if fetched.error or (fetched.next_offset or 0) <= offset:
+            raise UnavailableError(f"{batch.partition} cannot be read yet, to check a retry")
+        sent = read_records(batch.records, *batch.partition, 0)
+        for stored in read_records(fetched.records, *batch.partition, offset, offset + len(sent)):
+            twin = sent[stored.offset - offset]  # compaction may have removed others
+            if (twin.key, twin.value, twin.headers) != (stored.key, stored.value, stored.headers):
+                raise error_for(
+                    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+                    f"{batch.partition} has another record at offset {stored.offset}",
+                )

@@ -19,7 +19,7 @@ from kafkalite.model.data import (
 )
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, UnavailableError, error_for
 from kafkalite.model.ids import INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
-from kafkalite.model.metadata import Metadata, TopicMetadata
+from kafkalite.model.metadata import Metadata, PartitionMetadata, TopicMetadata
 from kafkalite.model.request import Request
 from kafkalite.model.settings import to_text
 from kafkalite.random_id import random_id
@@ -174,7 +174,11 @@ class AdminOperations(Client):
     @operation
     async def reassignments(self) -> dict[TopicPartition, tuple[int, ...]]:
         """The target replicas of each partition that is still moving."""
-        return await self._reassignments()
+        metadata = await self._retrying(lambda: self._router.refresh(None), "listing reassignments")
+        return {
+            partition: tuple(id for id in each.replicas if id not in each.removing_replicas)
+            for partition, each in _moving(metadata).items()
+        }
 
     @operation
     async def drain_broker(self, broker_id: int, *, wait: bool = True) -> None:
@@ -355,19 +359,20 @@ class AdminOperations(Client):
             )
         )
         _raise_first(await self._ask_any(request, "reassigning partitions"))
-        while wait and moves.keys() & await self._reassignments():
-            await self._run(asyncio.sleep(0.05))
 
-    async def _reassignments(self) -> dict[TopicPartition, tuple[int, ...]]:
-        metadata = await self._retrying(lambda: self._router.refresh(None), "listing reassignments")
-        return {
-            TopicPartition(topic.name, each.partition): tuple(
-                id for id in each.replicas if id not in each.removing_replicas
-            )
-            for topic in metadata.topics
-            for each in topic.partitions
-            if each.adding_replicas or each.removing_replicas
-        }
+        async def is_moving() -> bool:
+            """Copying may take any time, but a broker that is away is waited for like any other failure."""
+            metadata = await self._router.refresh(None)
+            moving = [each for partition, each in _moving(metadata).items() if partition in moves]
+            joining = {
+                id for each in moving for id in each.adding_replicas if id not in each.removing_replicas
+            }
+            for id in joining - {broker.id for broker in metadata.brokers}:
+                raise UnavailableError(f"broker {id} is not running. The move goes on when it returns")
+            return bool(moving)
+
+        while wait and await self._retrying(is_moving, "waiting for a reassignment"):
+            await self._run(asyncio.sleep(0.05))
 
 
 class Admin(AdminOperations, Blocking):
@@ -376,6 +381,15 @@ class Admin(AdminOperations, Blocking):
 
 class AsyncAdmin(AdminOperations, Awaiting):
     """Admin, for asyncio."""
+
+
+def _moving(metadata: Metadata) -> dict[TopicPartition, PartitionMetadata]:
+    return {
+        TopicPartition(topic.name, each.partition): each
+        for topic in metadata.topics
+        for each in topic.partitions
+        if each.adding_replicas or each.removing_replicas
+    }
 
 
 def _replicas(assignment: Sequence[Sequence[int]]) -> tuple[admin.Replicas, ...]:

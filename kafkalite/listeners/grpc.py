@@ -36,9 +36,8 @@ logger = logging.getLogger(__name__)
 # Past either, a stream is not read until it has been answered, which holds its client back.
 _MAX_IN_FLIGHT = 1024
 _MAX_IN_FLIGHT_BYTES = 64 << 20
-_REQUESTS_PER_TURN = (
-    8  # of one frame, or others would wait for thousands of small requests with large answers
-)
+# Of one frame, or others would wait for thousands of small requests with large answers.
+_REQUESTS_PER_TURN = 16
 
 _SERVER_OPTIONS = [
     *OPTIONS,

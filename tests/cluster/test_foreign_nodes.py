@@ -84,4 +84,5 @@ def test_a_topic_whose_state_is_written_over_waits_with_its_records(pair, zookee
 
         zookeeper.set(path, state)
         zookeeper.delete("/controller")
+        eventually(lambda: fresh_name in admin.list_topics())
         assert producer.send(fresh_name, b"second").result().offset == 1

@@ -214,8 +214,15 @@ def test_draining_a_broker_under_load_loses_nothing_and_shows_the_client_no_erro
             eventually(lambda: admin.describe_logs(0) == {})
             cluster.broker(0).stop()
         assert all(len(each.isr) == 3 for each in admin.describe_topic("t").partitions)
+        eventually(lambda: len(admin.describe_cluster().brokers) == 3)
         with pytest.raises(InvalidRequestError, match="No live broker is free"):
             admin.drain_broker(1)
+
+    with (
+        Admin(cluster.grpc_servers, timeout=3) as admin,
+        pytest.raises(TimedOutError, match="broker 0 is not"),
+    ):
+        admin.reassign({("t", 0): [0, 1, 2]}, wait=True)
 
 
 def test_a_commit_for_a_topic_that_has_been_made_again_is_refused(shared_cluster, shared_admin, fresh_name):

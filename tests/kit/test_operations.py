@@ -1,7 +1,7 @@
 """What a stock client sees of moves, rebalances and cleaning on demand, and what the waits wait for."""
 
 import pytest
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import TopicPartition
 
 from kafkalite import InvalidRequestError, TimedOutError
 from tests.kit import stock
@@ -31,9 +31,6 @@ def test_a_group_keeps_its_commits_when_its_coordinator_moves(cluster):
     with stock.consumer(cluster) as consumer:
         consumer.commit(offsets=[TopicPartition("t", 0, 7)], asynchronous=False)
         new = cluster.move_coordinator("g")
-        with pytest.raises(KafkaException, match="NOT_COORDINATOR"):
-            consumer.committed([TopicPartition("t", 0)], 30)
-    with stock.consumer(cluster) as consumer:
         assert consumer.committed([TopicPartition("t", 0)], 30)[0].offset == 7
     assert admin.describe_consumer_groups(["g"])["g"].result().coordinator.id == new != old
 

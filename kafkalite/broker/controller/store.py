@@ -78,7 +78,9 @@ class Store:
         paths = [f"{folder}/{topic.name}" for folder in (nodes.TOPICS, nodes.TOPIC_CONFIGS)]
         for path, node in zip(paths, await self._session.read(paths), strict=True):
             if node:
-                raise InvalidRequestError(f"ZooKeeper has a node {path} that no topic owns: delete it first")
+                raise InvalidRequestError(
+                    f"ZooKeeper has a node {path} that no topic owns: mend or delete it"
+                )
 
     async def save(self, topics: Sequence[Topic]) -> list[Topic]:
         """Writes each state that is not the very one stored. Returns the topics with only those states."""

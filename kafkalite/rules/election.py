@@ -77,8 +77,9 @@ def min_isr(state: PartitionState, config: TopicConfig) -> int:
 def first_state(index: int, replicas: tuple[int, ...], roster: Roster) -> PartitionState:
     staying = roster.staying()
     isr = {replica: staying[replica] for replica in replicas if replica in staying}
-    # With nothing committed, a replica that is away lacks nothing.
-    eligible = {} if isr else dict.fromkeys(replicas, 2**63 - 1)
+    # With nothing committed, a replica that is away lacks nothing. A lone member might lose its disk.
+    away = [replica for replica in replicas if replica not in isr]
+    eligible = {} if len(isr) > 1 else dict.fromkeys(away, 2**63 - 1)
     return PartitionState(
         index=index,
         replicas=replicas,

@@ -157,6 +157,10 @@ class Checker:
                     partition.leader and partition.last_stable_offset == partition.log.end_offset
                 ):
                     return f"broker {host.id} does not serve all of {id}"
+            for host in hosts.values():
+                partition = host.broker and host.broker.replicas.partitions.get(id)
+                if host.id != state.leader and partition and partition.leader:
+                    return f"broker {host.id} has yet to hear that it no longer leads {id}"
         for host in hosts.values():
             if stray := [id for id in host.disk.files if id not in self.states]:
                 return f"broker {host.id} keeps {stray[0]}, which has been deleted"

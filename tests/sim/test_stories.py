@@ -79,3 +79,20 @@ def test_a_late_fetch_from_a_broken_stream_does_not_keep_its_follower_out_of_the
         await asyncio.sleep(2)
 
     tell(story)
+
+
+def test_a_topic_made_on_one_live_broker_outlasts_the_loss_of_its_disk():
+    async def story(world):
+        alone, *others = world.hosts.values()
+        for host in others:
+            host.kill()
+        await asyncio.sleep(5)
+        await clients.create_topic(world, *world.hosts)
+
+        alone.kill()
+        alone.replace_disk()
+        world.checker.on_data_lost(alone)
+        for host in world.hosts.values():
+            host.start()
+
+    tell(story)

@@ -36,7 +36,7 @@ PEER_READ |= {"kafka.receive.buffer.bytes": -1, "kafka.isolation.level": "read_c
 SETTINGS = {"spark": SESSION, "peer_write": PEER_WRITE, "peer_read": PEER_READ, "parquet": CODEC}
 # Cheap for Spark to make, so that the sink is what is timed. No two values are alike.
 KEY = f"concat('key-', id * 7919 % {workloads.KEY_COUNT})"
-VALUE = "substring(repeat(string(xxhash64(id)), 10), 1, 100)"
+VALUE = "substring(binary(repeat(string(xxhash64(id)), 10)), 1, 100)"  # cutting text would walk it
 
 
 class Jobs:
@@ -51,7 +51,7 @@ class Jobs:
 
     def rows(self, count: int) -> "DataFrame":
         ids = self._spark.range(count, numPartitions=PARTITIONS)
-        return ids.selectExpr(f"binary({KEY}) AS key", f"binary({VALUE}) AS value")
+        return ids.selectExpr(f"binary({KEY}) AS key", f"{VALUE} AS value")
 
     def write(self, topic: str, count: int) -> None:
         options = {"kafka.bootstrap.servers": self._servers, **({} if self._is_ours else PEER_WRITE)}

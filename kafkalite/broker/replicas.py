@@ -111,6 +111,8 @@ class Replicas:
             self._reopen(partition)
         for id in list(self.unopened) if self.broker_epoch is not None else ():
             self._apply_state(self._view.topic(id.topic), self._view.state(id))
+        if self.unopened or any(each.problem for each in self.partitions.values()):
+            self.has_reports.set()  # the last report may have gone to a controller that had been deposed
 
     def _reopen(self, partition: Partition) -> None:
         """Only once nothing counts on it."""

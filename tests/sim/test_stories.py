@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from kafkalite.rules.election import Roster
 from tests.sim import clients, sabotage
 from tests.sim.faults import Focus
 from tests.sim.loop import Violation
@@ -94,5 +95,24 @@ def test_a_topic_made_on_one_live_broker_outlasts_the_loss_of_its_disk():
         world.checker.on_data_lost(alone)
         for host in world.hosts.values():
             host.start()
+
+    tell(story)
+
+
+def test_a_failed_leader_is_replaced_though_its_first_reports_went_unheeded(monkeypatch):
+    def unheeding(roster, epoch, heed=Roster.on_report, **_):
+        return heed(roster, epoch, failed=set(), damaged=set())
+
+    async def story(world):
+        await clients.create_topic(world, *world.hosts)
+        leader, producer = next(iter(world.hosts.values())), clients.Producer(world)
+        with monkeypatch.context() as patch:  # as if they had gone to a controller that was deposed
+            patch.setattr(Roster, "on_report", unheeding)
+            leader.disk.is_failing = True
+            producer.poke()
+            await asyncio.sleep(2)
+            assert leader.broker.replicas.partitions[world.partitions[0]].failure
+        leader.disk.is_failing = False
+        return [producer]
 
     tell(story)

@@ -29,14 +29,12 @@ def spark_schema(include_headers: bool) -> types.StructType:
     return schema
 
 
-def spark_batches(
-    table: "pa.Table", include_headers: bool, max_rows: int | None = None
-) -> Iterator["pa.RecordBatch"]:
+def spark_batches(table: "pa.Table", include_headers: bool) -> Iterator["pa.RecordBatch"]:
     """Keys and values are not copied."""
     import pyarrow as pa
 
     schema = _arrow_schema(include_headers)
-    for batch in table.to_batches(max_rows):
+    for batch in table.to_batches():
         columns = {name: batch[name] for name in ("key", "value", "topic", "partition", "offset")}
         try:
             columns["timestamp"] = batch["timestamp"].cast(schema.field("timestamp").type)

@@ -16,8 +16,6 @@ from pyspark_kafkalite.worker import freeze_imports
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_BATCH_ROWS = 8192  # the JVM reads larger batches more slowly, and smaller ones cost more here
-
 
 class BatchReader(DataSourceReader):
     """Spark pickles it from process to process, so it holds no connection."""
@@ -41,7 +39,7 @@ def tasks_of(options: ReadOptions, ranges: list[OffsetRange]) -> list[InputParti
 def read_task(options: ReadOptions, task: InputPartition) -> Iterator["pa.RecordBatch"]:
     if task.value is not None:  # Spark makes up one such task for a plan that has none
         for table in read_range(options, task.value):
-            yield from spark_batches(table, options.include_headers, _BATCH_ROWS)
+            yield from spark_batches(table, options.include_headers)
     freeze_imports()
 
 

@@ -86,7 +86,7 @@ class AdminOperations(Client):
 
     @operation
     async def list_topics(self, *, include_internal: bool = False) -> list[str]:
-        metadata = await self._retrying(lambda: self._router.refresh(None), "listing topics")
+        metadata = await self._all_metadata("listing topics")
         return sorted(t.name for t in metadata.topics if include_internal or t.name not in INTERNAL_TOPICS)
 
     @operation
@@ -96,7 +96,7 @@ class AdminOperations(Client):
     @operation
     async def describe_topics(self) -> list[TopicMetadata]:
         """Every topic by name, the internal ones too."""
-        metadata = await self._retrying(lambda: self._router.refresh(None), "listing topics")
+        metadata = await self._all_metadata("listing topics")
         return sorted(metadata.topics, key=lambda topic: topic.name)
 
     @operation
@@ -174,7 +174,7 @@ class AdminOperations(Client):
     @operation
     async def reassignments(self) -> dict[TopicPartition, tuple[int, ...]]:
         """The target replicas of each partition that is still moving."""
-        metadata = await self._retrying(lambda: self._router.refresh(None), "listing reassignments")
+        metadata = await self._all_metadata("listing reassignments")
         return {
             partition: tuple(id for id in each.replicas if id not in each.removing_replicas)
             for partition, each in _moving(metadata).items()
@@ -183,7 +183,7 @@ class AdminOperations(Client):
     @operation
     async def drain_broker(self, broker_id: int, *, wait: bool = True) -> None:
         """Moves each of a broker's replicas to the live broker that has fewest, so that it can be retired."""
-        metadata = await self._retrying(lambda: self._router.refresh(None), "listing topics")
+        metadata = await self._all_metadata("listing topics")
         held = {
             (topic.name, each.partition): [id for id in each.replicas if id not in each.removing_replicas]
             for topic in metadata.topics
@@ -302,6 +302,9 @@ class AdminOperations(Client):
 
     async def _retrying(self, attempt: Callable[[], Awaitable[R]], doing: str) -> R:
         return await self._run(retry(attempt, self._timeout_s, doing))
+
+    async def _all_metadata(self, doing: str) -> Metadata:
+        return await self._retrying(lambda: self._router.refresh(None), doing)
 
     async def _ask_any(self, request: Request[R], doing: str) -> R:
         return await self._retrying(lambda: self._router.ask_any(request), doing)

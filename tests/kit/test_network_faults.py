@@ -3,7 +3,17 @@
 import pytest
 
 from kafkalite import Admin, StartError, TimedOutError
-from tests.cluster.probe import await_isr, broker_epoch, create_t, replica, state, stored_values
+from kafkalite.model.metadata import MetadataRequest
+from tests.cluster.probe import (
+    await_isr,
+    broker_epoch,
+    commit,
+    create_t,
+    replica,
+    state,
+    stored_values,
+    submit,
+)
 from tests.kit import stock
 from tests.waiting import eventually
 
@@ -19,9 +29,9 @@ def cluster(kafkalite_cluster_factory):
     return kafkalite_cluster_factory(config=IMPATIENT)
 
 
-def only(broker, **more):
-    """A producer that knows the cluster only as this broker describes it."""
-    return stock.Producer({"bootstrap.servers": broker.kafka_address, **stock.QUICK, **more})
+def leader_according_to(broker):
+    """A stock client cannot tell: it asks for metadata of any broker that it has heard of."""
+    return submit(broker, MetadataRequest(("t",))).result().topics[0].partitions[0].leader
 
 
 @pytest.mark.parametrize("how", ["cut_link", "hold_follower"])
@@ -42,7 +52,8 @@ def test_a_follower_that_hears_nothing_leaves_the_isr_and_writes_go_on(cluster, 
 def test_an_isolated_leader_is_replaced_and_what_it_alone_acknowledged_is_lost(cluster):
     a, b, _ = create_t(cluster)
     assert stock.send(stock.producer(cluster), "t", b"before").error() is None
-    careless, careful = only(a, acks=1), only(a, **{"request.timeout.ms": 300, "retries": 0})
+    careless = stock.producer(cluster, acks=1)
+    careful = stock.producer(cluster, request_timeout_ms=300, retries=0)
     for producer in (careless, careful):
         stock.described(producer, "t")
     cluster.isolate(a.id)
@@ -51,7 +62,7 @@ def test_an_isolated_leader_is_replaced_and_what_it_alone_acknowledged_is_lost(c
     assert stock.error_name(stock.send(careful, "t", b"acks=all")) == "REQUEST_TIMED_OUT"
 
     assert cluster.leader("t", 0) == b.id
-    assert stock.send(only(b), "t", b"after").offset() == 1
+    assert commit(b, b"after") == 1
     cluster.heal()
     assert not a.is_isolated
     assert stock.read(cluster, "t") == stored_values(a) == [b"before", b"after"]
@@ -78,7 +89,7 @@ def test_a_leader_that_loses_zookeeper_is_replaced_when_its_session_ends(cluster
         assert stock.send(producer, "t", b"during").error() is None
         await_isr(cluster, b, c)
         assert not a.is_isolated and not broker_epoch(cluster, a)
-        assert stock.described(only(b), "t").leader == cluster.leader("t", 0) == b.id
+        assert cluster.leader("t", 0) == b.id == leader_according_to(b)
     assert stock.send(producer, "t", b"after").error() is None
     cluster.wait_for_full_isr()
     assert fault.fired and stock.read(cluster, "t") == [b"during", b"after"]
@@ -104,7 +115,7 @@ def test_a_broker_cut_from_the_controller_hears_no_news(cluster):
     with cluster.cut_link(b.id, c.id):
         a.kill()
         eventually(lambda: state(cluster)["leader"] == b.id)
-        assert stock.described(only(b), "t").leader == a.id
+        assert leader_according_to(b) == a.id
         with pytest.raises(StartError, match="cut off from the controller"):
             b.restart()
-    eventually(lambda: stock.described(only(b), "t").leader == b.id)
+    eventually(lambda: leader_according_to(b) == b.id)

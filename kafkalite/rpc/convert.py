@@ -1,7 +1,10 @@
-"""Model values to protobuf messages and back. A value and its message use the same names."""
+"""Model values to protobuf messages and back. A value and its message use the same names.
+
+As `dataclasses` does, this writes one function for each type from its declared fields: walking them for every
+message is a third slower. No byte from the network reaches that source.
+"""
 
 import functools
-import operator
 import types
 import typing
 from collections.abc import Callable
@@ -10,77 +13,82 @@ from typing import Any
 from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.model.ids import Records
 
-TakeRecords = Callable[[int], Records]
-Encoder = Callable[[Any, list[Records]], Any]  # adds the records that it meets to the list
-Decoder = Callable[[Any, TakeRecords], Any]
+Encoder = Callable[[Any, list[Records]], dict[str, Any]]  # adds the records that it meets to the list
+Decoder = Callable[[Any, Callable[[int], Records]], Any]  # takes so many bytes of records, in turn
 
 _SCALARS = (int, str, bytes, bool)
 
 
 @functools.cache
-def encoder(kind: Any) -> Encoder | None:
-    """Makes what a message's constructor takes. None if it takes the value as it is."""
-    if kind == Records:
-        return _set_records_aside
-    if kind is KafkaliteError:
+def encoder(kind: type) -> Encoder:
+    """Makes what a message's constructor takes, to which None is a field that is not set."""
+    if issubclass(kind, KafkaliteError):
         return lambda error, _: {"code": error.code, "message": str(error)}
-    if kind in _SCALARS or typing.get_origin(kind) is dict:
-        return None
-    if typing.get_origin(kind) is types.UnionType:
-        return encoder(typing.get_args(kind)[0])
-    if typing.get_origin(kind) is tuple:
-        each = encoder(typing.get_args(kind)[0])
-        return each and (lambda items, records: [each(item, records) for item in items])
-    fields = [(name, _wire_name(name), encoder(hint)) for name, hint in kind.__annotations__.items()]
-
-    def encode(value: Any, records: list[Records]) -> dict[str, Any]:
-        arguments = {}
-        for name, wire_name, nested in fields:
-            if (item := getattr(value, name)) is not None:
-                arguments[wire_name] = nested(item, records) if nested else item
-        return arguments
-
+    scope: dict[str, Any] = {}
+    entries = ", ".join(
+        f"{_wire_name(name)!r}: {_encoding(hint, f'value.{name}', scope)}"
+        for name, hint in kind.__annotations__.items()
+    )
+    encode: Encoder = eval(f"lambda value, records: {{{entries}}}", scope)
     return encode
 
 
+def _encoding(hint: Any, value: str, scope: dict[str, Any]) -> str:
+    origin = typing.get_origin(hint)
+    if hint == Records:
+        return f"records.append({value}) or len({value})"
+    if hint in _SCALARS:
+        return value
+    if origin is dict:
+        return f"{value} or None"
+    if origin is types.UnionType:
+        return f"None if {value} is None else {_encoding(typing.get_args(hint)[0], value, scope)}"
+    if origin is tuple:
+        return (
+            f"[{_encoding(typing.get_args(hint)[0], 'each', scope)} for each in {value}] if {value} else None"
+        )
+    scope[hint.__name__] = encoder(hint)
+    return f"{hint.__name__}({value}, records)"
+
+
 @functools.cache
-def decoder(kind: Any) -> Decoder | None:
-    """Makes the value that a message or field stands for. None if it is that value already."""
-    if kind == Records:
-        return lambda size, take: take(size)
+def decoder(kind: type) -> Decoder:
     if kind is KafkaliteError:
         return lambda error, _: error_for(ErrorCode(error.code), error.message)
-    if kind in _SCALARS:
-        return None
-    if typing.get_origin(kind) is dict:
-        return lambda entries, _: dict(entries)
-    if typing.get_origin(kind) is types.UnionType:
-        return decoder(typing.get_args(kind)[0])
-    if typing.get_origin(kind) is tuple:
-        if each := decoder(typing.get_args(kind)[0]):
-            return lambda items, take: tuple([each(item, take) for item in items])
-        return lambda items, _: tuple(items)
-    fields = [
-        (name, operator.attrgetter(_wire_name(name)), types.NoneType in typing.get_args(hint), decoder(hint))
-        for name, hint in kind.__annotations__.items()
-    ]
-
-    def decode(message: Any, take: TakeRecords) -> Any:
-        arguments: dict[str, Any] = {}
-        for name, get, optional, nested in fields:
-            if optional and not message.HasField(name):
-                arguments[name] = None
-            else:
-                arguments[name] = nested(get(message), take) if nested else get(message)
-        return kind(**arguments)
-
+    scope: dict[str, Any] = {"kind": kind}
+    by_position = getattr(kind, "__match_args__", ())  # all but those that are keyword-only
+    arguments = []
+    for name, hint in kind.__annotations__.items():
+        argument = _decoding(hint, f"message.{_wire_name(name)}", scope)
+        if types.NoneType in typing.get_args(hint):
+            argument = f"{argument} if message.HasField({name!r}) else None"
+        arguments.append(argument if name in by_position else f"{name}={argument}")
+    decode: Decoder = eval(f"lambda message, take: kind({', '.join(arguments)})", scope)
     return decode
+
+
+def _decoding(hint: Any, field: str, scope: dict[str, Any]) -> str:
+    origin = typing.get_origin(hint)
+    if hint == Records:
+        return f"take({field})"
+    if hint in _SCALARS:
+        return field
+    if origin is dict:
+        scope["to_dict"] = _to_dict
+        return f"to_dict({field})"
+    if origin is types.UnionType:
+        return _decoding(typing.get_args(hint)[0], field, scope)
+    if origin is tuple:
+        # A slice is one call, where an iteration ends with an IndexError.
+        each = _decoding(typing.get_args(hint)[0], "each", scope)
+        return f"tuple({field}[:])" if each == "each" else f"tuple([{each} for each in {field}[:]])"
+    scope[hint.__name__] = decoder(hint)
+    return f"{hint.__name__}({field}, take)"
+
+
+def _to_dict(entries: Any) -> dict[Any, Any]:
+    return {key: entries[key] for key in entries} if entries else {}
 
 
 def _wire_name(name: str) -> str:
     return "records_size" if name == "records" else name
-
-
-def _set_records_aside(value: Records, records: list[Records]) -> int:
-    records.append(value)
-    return len(value)

@@ -1,8 +1,9 @@
 """Calls to the bytes of a Frame and back, copying records once on the way out and never on the way in."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
@@ -21,7 +22,7 @@ for _file in descriptor_pb2.FileDescriptorSet.FromString(
     POOL.Add(_file)
 
 _Frame: Any = message_factory.GetMessageClass(POOL.FindMessageTypeByName("kafkalite.v1.Frame"))
-_RECORDS_TAG = 0x0A
+_RECORDS_TAG = b"\x0a"
 
 _VALUES = {"Error": KafkaliteError} | {
     name: value
@@ -36,21 +37,19 @@ BODIES: dict[str, type] = {
 _FIELD_OF_BODY = {kind: name for name, kind in BODIES.items()}
 
 
-class EncodedCall(NamedTuple):
+@dataclass(slots=True)
+class EncodedCall:
     call: bytes  # a Frame that holds just this call: protobuf merges messages that are laid end to end
     records: list[Records]
     size_bytes: int
 
 
 def encode_call(call_id: int, body: object) -> EncodedCall:
-    kind: Any = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
-    encode = encoder(kind)
-    assert encode
+    kind: type = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
     records: list[Records] = []
     try:
-        call = _Frame(
-            calls=[{"id": call_id, _FIELD_OF_BODY[kind]: encode(body, records)}]
-        ).SerializeToString()
+        fields = {"id": call_id, _FIELD_OF_BODY[kind]: encoder(kind)(body, records)}
+        call = _Frame(calls=[fields]).SerializeToString()
     except (TypeError, ValueError) as error:
         raise InvalidRequestError(
             f"A value in {kind.__name__} has the wrong type or size: {error}"
@@ -58,10 +57,12 @@ def encode_call(call_id: int, body: object) -> EncodedCall:
     return EncodedCall(call, records, len(call) + sum(map(len, records)))
 
 
-def join_frame(calls: Iterable[EncodedCall]) -> bytes:
+def join_frame(calls: Sequence[EncodedCall]) -> bytes:
+    if len(calls) == 1 and not calls[0].records:
+        return calls[0].call
     records = [piece for call in calls for piece in call.records]
     size = sum(map(len, records))
-    prefix = bytearray([_RECORDS_TAG])
+    prefix = bytearray(_RECORDS_TAG)
     while size > 0x7F:
         prefix.append(size & 0x7F | 0x80)
         size >>= 7
@@ -78,7 +79,7 @@ def check_bounds(call: EncodedCall) -> None:
 def split_frame(frame: bytes, *, is_bounded: bool = False) -> list[tuple[int, Any]]:
     """Each call's id and body. Their records are views of the frame."""
     view = memoryview(frame)
-    position, end = _leading_records(frame)
+    position, end = _leading_records(frame) if frame[:1] == _RECORDS_TAG else (0, 0)
     needs_checks = is_bounded and len(frame) - end > ALWAYS_WITHIN_BYTES
     if needs_checks:
         check_size(len(frame) - end)
@@ -99,21 +100,18 @@ def split_frame(frame: bytes, *, is_bounded: bool = False) -> list[tuple[int, An
         return view[position - size : position]
 
     calls = []
-    for call in message.calls:
+    for call in message.calls[:]:
         if (name := call.WhichOneof("body")) is None:
             raise InvalidRequestError("A Call has no body that this version knows")
-        decode = decoder(BODIES[name])
-        assert decode
-        calls.append((call.id, decode(getattr(call, name), take)))
+        calls.append((call.id, decoder(BODIES[name])(getattr(call, name), take)))
     return calls
 
 
 def _leading_records(frame: bytes) -> tuple[int, int]:
-    """Where the records start and end, if they are the frame's first field."""
-    if frame and frame[0] == _RECORDS_TAG:
-        size = 0
-        for index, byte in enumerate(frame[1:6]):
-            size |= (byte & 0x7F) << 7 * index
-            if byte < 0x80:
-                return index + 2, index + 2 + size
+    """Where the records start and end, in a frame whose first field they are."""
+    size = 0
+    for index, byte in enumerate(frame[1:6]):
+        size |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return index + 2, index + 2 + size
     return 0, 0

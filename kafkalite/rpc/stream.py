@@ -58,7 +58,7 @@ class Stream:
         self._call = call
         self._has_ended = False  # nothing more will leave
         self._outbox: deque[EncodedCall] = deque()
-        self._has_calls = asyncio.Event()
+        self._idle: asyncio.Future[None] | None = None  # what `send_forever` waits on, while it has nothing
         self._is_drained = asyncio.Event()
         self._is_drained.set()
 
@@ -68,7 +68,8 @@ class Stream:
             check_bounds(call)
         self._outbox.append(call)
         self.unsent_bytes += call.size_bytes
-        self._has_calls.set()
+        if (idle := self._idle) and not idle.done():
+            idle.set_result(None)
         if not self._has_ended:
             self._is_drained.clear()
 
@@ -96,22 +97,21 @@ class Stream:
 
     async def send_forever(self) -> None:
         """Returns when the stream breaks, which `receive` reports."""
-        outbox = self._outbox
+        outbox, loop = self._outbox, asyncio.get_running_loop()
         try:
             while True:
-                await self._has_calls.wait()
+                if not outbox:
+                    self._is_drained.set()
+                    self._idle = loop.create_future()
+                    await self._idle
                 calls = [outbox.popleft()]
                 size = calls[0].size_bytes
                 while outbox and size + outbox[0].size_bytes <= _COALESCE_BYTES:
                     size += outbox[0].size_bytes
                     calls.append(outbox.popleft())
-                if not outbox:
-                    self._has_calls.clear()
                 await self._call.write(join_frame(calls))
                 calls.clear()
                 self.unsent_bytes -= size
-                if not outbox:
-                    self._is_drained.set()
         except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
             return
         finally:

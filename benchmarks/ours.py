@@ -38,7 +38,8 @@ class NativeReader:
 
     def assign(self, topic: str, offset: int, partitions: int = PARTITIONS) -> None:
         assigned = [(topic, index) for index in range(partitions)]
-        self._consumer.assign(assigned)
+        if assigned != self._consumer.assignment():
+            self._consumer.assign(assigned)
         for partition in assigned:
             self._consumer.seek(partition, offset)
 

@@ -7,10 +7,8 @@ import os
 import resource
 import time
 
-from kafkalite.rpc.stream import recycle_large_buffers
-
 _OPEN_FILES = 10_240  # the most that macOS grants everywhere
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _IDLE_CHECK_S = 0.25
 
 _libc = ctypes.CDLL(None)
@@ -26,9 +24,11 @@ def prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     # gRPC's event engine hands each message to another thread, which adds a fifth to a small write's cost.
     os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
-    recycle_large_buffers()
     if _IS_GLIBC:
         _libc.mallopt(_M_ARENA_MAX, 1)  # or each of gRPC's threads keeps its own pool of freed frames
+        # Memory that is given back under load has to be mapped again, a page at a time.
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 async def return_memory_when_idle() -> None:

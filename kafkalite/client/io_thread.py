@@ -11,8 +11,6 @@ import threading
 
 import uvloop
 
-from kafkalite.rpc.stream import recycle_large_buffers
-
 _starting = threading.Lock()
 _adopted: dict[int, asyncio.AbstractEventLoop] = {}  # by process id
 
@@ -29,7 +27,7 @@ def io_loop() -> asyncio.AbstractEventLoop:
 
 @functools.cache
 def _start(pid: int) -> asyncio.AbstractEventLoop:
-    recycle_large_buffers()
+    bytes(24 << 20)  # once it is freed, glibc reuses blocks up to its size, and does not map each frame anew
     running = _Running()
     # atexit lets go of its arguments after the last handler has run, so users' handlers still have the loop.
     atexit.register(id, running)

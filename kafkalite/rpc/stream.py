@@ -40,11 +40,6 @@ OPTIONS = [
 ]
 
 
-def recycle_large_buffers() -> None:
-    """Freeing one large block makes glibc reuse blocks up to that size, and not map each frame anew."""
-    bytes(12 << 20)
-
-
 class Stream:
     """Whoever owns it runs `send_forever`, and calls `receive` from one task."""
 

@@ -33,6 +33,8 @@ from kafkalite.records.transactions import drop_aborted
 _LANE = "fetch"
 _MAX_WAIT_MS = 500
 _MIN_SHARE_BYTES = 1 << 20  # of a fetch, for one partition: more partitions than that allows take turns
+# A route's fetches grow from this, so that a seek's first record need not wait for megabytes behind it.
+_FIRST_FETCH_BYTES = 128 << 10
 _UNKNOWN_TOPIC_GRACE_S = 0.5  # a broker may be that late to learn of a new topic
 
 
@@ -49,6 +51,7 @@ class _Route:
     leader: int | None  # None for the group's coordinator, which knows where they start
     epochs: dict[Feed, int]  # the leader epoch of each, with the longest unserved first
     is_current: bool = True  # else it ends with the answer that it is waiting for
+    fetched_bytes: int = 0
 
 
 class Fetcher:
@@ -194,7 +197,7 @@ class Fetcher:
         if self._inbox.is_full:
             await self._wait_for_room(route.epochs)
             return True
-        max_bytes = self._config.fetch_max_bytes
+        max_bytes = min(self._config.fetch_max_bytes, max(_FIRST_FETCH_BYTES, route.fetched_bytes))
         share_bytes = min(max_bytes, max(_MIN_SHARE_BYTES, max_bytes // (len(route.epochs) or 1)))
         route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed.needs_broker}
         asked = {
@@ -211,6 +214,7 @@ class Fetcher:
         )
         response = await self._router.ask(leader, request, lane=_LANE, held_s=_MAX_WAIT_MS / 1000)
         for (feed, position), fetched in zip(asked.items(), response.partitions, strict=True):
+            route.fetched_bytes += len(fetched.records)
             # A route and its successor may both ask for an offset. The first answer counts.
             if feed.fetch_offset == position.offset and not feed.error:
                 self._accept(route, feed, position, fetched)

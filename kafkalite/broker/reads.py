@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
+from kafkalite.log.by_time import offset_for_time, offset_of_max_timestamp
 from kafkalite.log.log import LogSlice
 from kafkalite.model.data import (
     EARLIEST,
@@ -146,9 +147,9 @@ class Reads:
             )
             with partition.touching_disk():
                 if query.timestamp_ms == MAX_TIMESTAMP and leader.knows_watermark:
-                    found = log.offset_of_max_timestamp(end_offset)
+                    found = offset_of_max_timestamp(log, end_offset)
                 elif query.timestamp_ms not in (LATEST, MAX_TIMESTAMP):
-                    found = log.offset_for_time(query.timestamp_ms, end_offset)
+                    found = offset_for_time(log, query.timestamp_ms, end_offset)
             if found:
                 return FoundOffset(*found, log.epoch_at(found[0]))
             if not leader.knows_watermark:

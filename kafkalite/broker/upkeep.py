@@ -10,6 +10,7 @@ from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
+from kafkalite.log.retention import apply_retention
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import UnavailableError
 
@@ -51,15 +52,18 @@ class Upkeep:
                 logger.warning("Could not save the high watermarks: %s", error)
 
     async def apply_retention(self, topic: str | None = None) -> None:
+        pause_at_ms = 0
         for partition in self._in_use(topic):
             log, start_offset = partition.log, partition.log.start_offset
             with contextlib.suppress(UnavailableError), partition.touching_disk():
-                log.apply_retention(
-                    partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
+                apply_retention(
+                    log, partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
                 )
             if log.start_offset > start_offset:
                 notify(partition.on_commit)
-            await asyncio.sleep(0)
+            if steady_ms() >= pause_at_ms:  # a turn of the loop costs more than a log with nothing to drop
+                await asyncio.sleep(0)
+                pause_at_ms = steady_ms() + 1
 
     async def compact(self, topic: str | None = None, *, force: bool = False) -> None:
         """`force` takes in the active segment too, and does not wait for the dirty ratio."""

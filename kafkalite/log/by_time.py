@@ -1,9 +1,10 @@
-"""Finding a segment's records by timestamp, among the offsets from `start_offset` up to `end_offset`."""
+"""Finding a log's records by timestamp, from its start up to `end_offset`."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 
 from kafkalite.log.epochs import Epochs
+from kafkalite.log.log import Log
 from kafkalite.log.segment import Segment
 from kafkalite.records.batch import BatchHeader, batches
 from kafkalite.records.search import first_at_or_after
@@ -11,10 +12,24 @@ from kafkalite.records.search import first_at_or_after
 _READ_BYTES = 16 << 10
 
 
-def first_from(
+def offset_for_time(log: Log, timestamp_ms: int, end_offset: int) -> tuple[int, int] | None:
+    """The offset and timestamp of the first record that is not older than the time."""
+    for segment in log.segments_from(log.start_offset):
+        if found := log.search(segment, _first_from, timestamp_ms, log.start_offset, end_offset):
+            return found
+    return None
+
+
+def offset_of_max_timestamp(log: Log, end_offset: int) -> tuple[int, int] | None:
+    """The offset and timestamp of the first record with the largest timestamp."""
+    segments = log.segments_from(log.start_offset)
+    peak = max((log.search(each, _peak, log.start_offset, end_offset) for each in segments), default=-1)
+    return offset_for_time(log, peak, end_offset) if peak >= 0 else None
+
+
+def _first_from(
     segment: Segment, timestamp_ms: int, start_offset: int, end_offset: int, epochs: Epochs
 ) -> tuple[int, int] | None:
-    """The offset and timestamp of the first record that is not older than the time."""
     if segment.max_timestamp < timestamp_ms or segment.base_offset >= end_offset:
         return None
     offset = max(start_offset, segment.offset_before_time(timestamp_ms))
@@ -26,7 +41,7 @@ def first_from(
     return None
 
 
-def peak(segment: Segment, start_offset: int, end_offset: int, epochs: Epochs) -> int:
+def _peak(segment: Segment, start_offset: int, end_offset: int, epochs: Epochs) -> int:
     """The largest timestamp, or -1."""
     largest, offset = -1, start_offset
     if segment.base_offset >= start_offset:

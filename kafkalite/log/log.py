@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NoReturn, TypeVar
 
-from kafkalite.log import by_time
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, replicated_headers
@@ -17,7 +16,7 @@ from kafkalite.log.state import Renames
 from kafkalite.model.data import AbortedRange
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import Records
-from kafkalite.model.topic_config import DAY_MS, TopicConfig
+from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.batch import CONTROL, HEADER, LENGTH_END, BatchHeader, read_header
 
 __all__ = ["Log", "LogDamagedError", "LogSlice", "SyncJob"]
@@ -63,9 +62,8 @@ class Log:
         self.end_offset = self.state.end_offset
         self.last_epoch = self.state.epochs.last
         self.size_bytes = sum(segment.size_bytes for segment in segments)
-        self._active = (
-            segments[-1] if segments and not self.damage else None
-        )  # None sends appends the slow way
+        # None sends appends the slow way.
+        self._active = segments[-1] if segments and not self.damage else None
 
     # Appending
 
@@ -107,12 +105,8 @@ class Log:
                 end_offset, grown = header.end_offset, size_bytes + LENGTH_END + header.length
                 if last > first and not self._fits(segment, grown, end_offset):
                     break
-                last, size_bytes, offset, gaps = (
-                    last + 1,
-                    grown,
-                    end_offset,
-                    gaps or header.base_offset > offset,
-                )
+                gaps |= header.base_offset > offset
+                last, size_bytes, offset = last + 1, grown, end_offset
             if gaps and not segment.has_gaps:
                 segment.has_gaps = True
                 self._checkpoint()  # or recovery would take the gap for damage
@@ -215,7 +209,7 @@ class Log:
             return None
         segment = self._active
         if segment is None or offset < segment.base_offset or not segment.size_bytes:
-            segment = next(self._segments_from(offset), None)
+            segment = next(self.segments_from(offset), None)
             if segment is None:
                 return None
         try:
@@ -240,7 +234,7 @@ class Log:
         except FlawError as flaw:
             self.report_damage(piece.segment, flaw)
 
-    def _segments_from(self, offset: int) -> Iterator[Segment]:
+    def segments_from(self, offset: int) -> Iterator[Segment]:
         if self.folder.closed:
             self.folder.check_usable()
         segments = self.state.segments
@@ -248,7 +242,8 @@ class Log:
             if segments[slot].size_bytes and segments[slot].end_offset > offset:
                 yield segments[slot]
 
-    def _search(self, segment: Segment, search: Callable[..., _Found], *arguments: object) -> _Found:
+    def search(self, segment: Segment, search: Callable[..., _Found], *arguments: object) -> _Found:
+        """Calls `search(segment, *arguments, epochs)`. A flaw that it meets is the log's damage."""
         try:
             return search(segment, *arguments, self.state.epochs)
         except FlawError as flaw:
@@ -258,7 +253,7 @@ class Log:
         """Below it, every transaction has ended with a marker that is itself below the watermark."""
         offset, outcomes = self.producers.first_open_offset, self.state.outcomes
         if high_watermark <= outcomes.last_marker_offset:
-            ending = outcomes.unstable_offset(high_watermark, self._segments_from(high_watermark))
+            ending = outcomes.unstable_offset(high_watermark, self.segments_from(high_watermark))
             offset = offset if ending is None else ending
         if offset is None or offset > high_watermark:
             offset = high_watermark
@@ -269,7 +264,7 @@ class Log:
         start_offset, outcomes = max(start_offset, self.start_offset), self.state.outcomes
         if start_offset > outcomes.last_abort_offset or start_offset >= end_offset:
             return ()
-        return tuple(outcomes.aborted(start_offset, end_offset, self._segments_from(start_offset)))
+        return tuple(outcomes.aborted(start_offset, end_offset, self.segments_from(start_offset)))
 
     def end_of_epoch(self, epoch: int) -> tuple[int, int] | None:
         """The largest epoch up to `epoch` that wrote batches, and the offset at which it ends."""
@@ -278,24 +273,6 @@ class Log:
     def epoch_at(self, offset: int) -> int | None:
         """The end offset counts as part of the last epoch."""
         return self.state.epochs.at(offset) if offset <= self.end_offset else None
-
-    def offset_for_time(self, timestamp_ms: int, end_offset: int) -> tuple[int, int] | None:
-        """The offset and timestamp of the first record below `end_offset` that is not older than the time."""
-        for segment in self._segments_from(self.start_offset):
-            if found := self._search(
-                segment, by_time.first_from, timestamp_ms, self.start_offset, end_offset
-            ):
-                return found
-        return None
-
-    def offset_of_max_timestamp(self, end_offset: int) -> tuple[int, int] | None:
-        """The offset and timestamp of the first record with the largest timestamp below `end_offset`."""
-        peaks = (
-            self._search(segment, by_time.peak, self.start_offset, end_offset)
-            for segment in self._segments_from(self.start_offset)
-        )
-        peak = max(peaks, default=-1)
-        return self.offset_for_time(peak, end_offset) if peak >= 0 else None
 
     # Removing
 
@@ -310,7 +287,7 @@ class Log:
             return
         segment = self.state.segments[count - 1]
         with self.folder.changing():
-            self._search(segment, Segment.truncate, offset)
+            self.search(segment, Segment.truncate, offset)
             self.state.drop_after(segment)
         self.commit()
 
@@ -344,29 +321,6 @@ class Log:
         count = bisect_right(segments, offset, key=_base_offset) - 1
         self.state.start_offset = offset
         self.replace(segments[:count], [], [])
-
-    def apply_retention(self, high_watermark: int, now_ms: int, producer_expiry_ms: int = DAY_MS) -> None:
-        if self._active is None:
-            return
-        config = self.config
-        self.expire_producers(now_ms - producer_expiry_ms)
-        start_offset, size_bytes = self.start_offset, self.size_bytes
-        stable_offset = min(high_watermark, self.last_stable_offset(high_watermark))
-        for segment in self.state.segments if config.deletes else ():
-            size_bytes -= segment.size_bytes
-            age_ms = now_ms - max(segment.max_timestamp, segment.last_append_ms)
-            too_old = config.retention_ms is not None and age_ms > config.retention_ms
-            too_much = config.retention_bytes is not None and size_bytes >= config.retention_bytes
-            if segment.end_offset > stable_offset or not (too_old or too_much):
-                break
-            start_offset = segment.end_offset
-        self.advance_start(start_offset)
-        if self._active.size_bytes and now_ms - self._active.first_append_ms >= config.segment_ms:
-            self.roll()
-
-    def expire_producers(self, before_ms: int) -> None:
-        """Forget the producers whose last append was before the time, unless a transaction is open."""
-        self.producers.expire(before_ms)
 
     def replace(self, old: list[Segment], new: list[Segment], renames: Renames) -> None:
         """Durably put `new`, whose files get their names by `renames`, in place of the first segments."""

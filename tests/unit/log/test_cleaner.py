@@ -3,6 +3,7 @@
 import pytest
 
 from kafkalite.log.log import LogDamagedError
+from kafkalite.log.retention import apply_retention
 from kafkalite.records.batch import batches
 from tests.unit.log.disk import COMPACT, ORDERS, flip
 
@@ -104,9 +105,9 @@ def test_cleaning_does_not_restart_the_retention_clock(new_disk):
     disk = new_disk(cleanup_policy=("compact", "delete"), retention_ms=100)
     write(disk, "aa", now_ms=1000)
     disk.clean(now_ms=1090)
-    disk.restart().apply_retention(2, 1100)
+    apply_retention(disk.restart(), 2, 1100)
     assert disk.offsets() == [1]
-    disk.log.apply_retention(2, 1101)
+    apply_retention(disk.log, 2, 1101)
     assert disk.offsets() == []
 
 

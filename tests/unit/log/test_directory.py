@@ -6,6 +6,7 @@ import pytest
 
 from kafkalite.log import directory as directory_module
 from kafkalite.log.directory import LogDirectory
+from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import StartError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import read_header
@@ -79,7 +80,7 @@ def test_an_empty_partition_has_no_files(new_disk):
     disk = new_disk()
     disk.log.truncate(0)
     disk.log.reset(0)
-    disk.log.apply_retention(0, 2**50)
+    apply_retention(disk.log, 0, 2**50)
     disk.restart()
     assert (disk.folder.exists(), disk.directory.stored()) == (False, {})
 

@@ -7,6 +7,7 @@ import struct
 import pytest
 
 from kafkalite.log import folder
+from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import InvalidRecordError
 from kafkalite.records.batch import batches
 from tests.unit.log.disk import batch_of
@@ -156,7 +157,7 @@ def test_a_segment_rolls_by_age_on_append_and_when_idle(new_disk):
     disk = new_disk(segment_ms=100)
     for now_ms in (0, 99, 100):
         disk.append(now_ms=now_ms)
-    disk.restart().apply_retention(3, 200)
+    apply_retention(disk.restart(), 3, 200)
     assert [int(path.stem) for path in disk.files()] == [0, 2, 3]
 
 
@@ -166,7 +167,7 @@ def test_retention_counts_from_the_later_of_timestamp_and_append_even_after_a_re
     disk.append(timestamp_ms=2000, now_ms=1000)
     starts = []
     for now_ms in (1100, 1101, 2100, 2101):
-        disk.restart().apply_retention(2, now_ms)
+        apply_retention(disk.restart(), 2, now_ms)
         starts.append(disk.log.start_offset)
 
     assert starts == [0, 1, 1, 2]
@@ -178,9 +179,9 @@ def test_retention_by_size_stops_at_the_high_watermark_and_follows_a_live_change
     disk.fill(10)
     disk.log.config = dataclasses.replace(disk.config, retention_bytes=disk.log.size_bytes // 5)
 
-    disk.log.apply_retention(3, 1)
+    apply_retention(disk.log, 3, 1)
     assert disk.log.start_offset == 3
-    disk.log.apply_retention(10, 1)
+    apply_retention(disk.log, 10, 1)
     assert (disk.offsets(), len(disk.files())) == ([8, 9], 2)
 
 

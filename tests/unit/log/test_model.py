@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from kafkalite.log.by_time import offset_for_time, offset_of_max_timestamp
+from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.records.batch import batches
 from kafkalite.records.reader import read_records
@@ -88,7 +90,7 @@ class History:
 
     def retain(self):
         high_watermark = self.random.randint(self.start, self.end)
-        self.log.apply_retention(high_watermark, self.now)
+        apply_retention(self.log, high_watermark, self.now)
         assert self.start <= self.log.start_offset <= high_watermark
         self.start = self.log.start_offset
 
@@ -171,8 +173,8 @@ class History:
         end = self.random.choice([self.end, *(batch.end for batch in self.batches)])
         times = [(o, b.timestamp) for b in self.batches for o in b.records if self.start <= o < end]
         asked = self.random.randrange(self.now + 50)
-        assert self.log.offset_for_time(asked, end) == next((t for t in times if t[1] >= asked), None)
-        assert self.log.offset_of_max_timestamp(end) == max(times, key=lambda t: t[1], default=None)
+        assert offset_for_time(self.log, asked, end) == next((t for t in times if t[1] >= asked), None)
+        assert offset_of_max_timestamp(self.log, end) == max(times, key=lambda t: t[1], default=None)
 
     def check_slice(self):
         offset, end = sorted(self.random.randint(self.start, self.end) for _ in range(2))

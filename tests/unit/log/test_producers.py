@@ -68,7 +68,7 @@ def test_a_truncation_brings_back_the_earlier_batches_and_epoch(new_disk):
 def test_a_producer_expires_by_its_last_append_and_not_by_its_timestamps(new_disk):
     disk = new_disk()
     write(disk, [0], timestamp_ms=1, now_ms=500)
-    disk.restart().expire_producers(500)
+    disk.restart().producers.expire(500)
     assert 7 in disk.log.producers
-    disk.log.expire_producers(501)
+    disk.log.producers.expire(501)
     assert 7 not in disk.log.producers

@@ -10,6 +10,7 @@ import pytest
 
 from kafkalite.log import log as log_module
 from kafkalite.log import recovery
+from kafkalite.log.by_time import offset_for_time
 from kafkalite.log.log import LogDamagedError
 from tests.unit.log.disk import batch_of, flip
 
@@ -156,7 +157,7 @@ def test_what_is_derived_from_the_batches_is_rebuilt(new_disk, pattern, harm):
         harm(path)
 
     log = disk.open()
-    assert [log.offset_for_time(time, 40) for time in range(40)] == [(n, n) for n in range(40)]
+    assert [offset_for_time(log, time, 40) for time in range(40)] == [(n, n) for n in range(40)]
     assert (log.damage, log.end_of_epoch(0), 7 in log.producers) == (None, (0, 30), True)
     disk.stop()
     assert disk.contents("*index") == indexes

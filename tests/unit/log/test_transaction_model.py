@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from kafkalite.log.retention import apply_retention
 from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import read_marker
@@ -117,7 +118,7 @@ class History:
         )
 
     def retain(self):
-        self.leader.log.apply_retention(self.watermark, self.now)
+        apply_retention(self.leader.log, self.watermark, self.now)
 
     def delete_records(self):
         self.leader.log.advance_start(min(self.watermark, self.leader.log.start_offset + 5))

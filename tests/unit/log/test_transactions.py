@@ -2,6 +2,7 @@
 
 import pytest
 
+from kafkalite.log.retention import apply_retention
 from kafkalite.model.data import AbortedRange, ProducerId
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.transactions import ActiveProducer
@@ -103,10 +104,10 @@ def test_an_open_transaction_holds_back_expiry_retention_and_compaction(new_disk
     disk = new_disk(cleanup_policy=("compact", "delete"), retention_ms=1)
     write(disk, 7)
     disk.log.roll()
-    disk.log.apply_retention(1, 10**12)
+    apply_retention(disk.log, 1, 10**12)
     assert (disk.offsets(), disk.log.producers.has_open(7, 0), disk.plan(force=True)) == ([0], True, None)
     disk.end(7, commit=False)
-    disk.log.apply_retention(2, 10**12)
+    apply_retention(disk.log, 2, 10**12)
     assert (disk.offsets(), disk.log.aborted_between(0, 9), disk.files("*.markers")) == ([], (), [])
 
 

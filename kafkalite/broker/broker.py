@@ -67,7 +67,7 @@ class Broker:
         self.counters = self.replicas.counters
         self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
         self.membership = Membership(config, directory, self._tasks, self.faults, self.replicas.drop_roles)
-        self.reads = Reads(self.replicas)
+        self._reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
         transactions = TransactionCoordinator(
@@ -81,9 +81,9 @@ class Broker:
         self._for_clients: dict[type, Handler] = {
             data.ProduceRequest: writes.produce,
             data.DeleteRecordsRequest: writes.delete_records,
-            data.FetchRequest: self.reads.fetch,
-            data.ListOffsetsRequest: self.reads.list_offsets,
-            data.EpochEndRequest: self.reads.epoch_ends,
+            data.FetchRequest: self._reads.fetch,
+            data.ListOffsetsRequest: self._reads.list_offsets,
+            data.EpochEndRequest: self._reads.epoch_ends,
             data.InitProducerIdRequest: self._producer_ids.take,
             MetadataRequest: describing.metadata,
             admin.DescribeConfigRequest: describing.config,
@@ -97,7 +97,7 @@ class Broker:
             ClusterUpdate: self._take_update,
             ConfirmTransactionRequest: transactions.change,
             WriteMarkersRequest: participant.write_markers,
-            data.ListOffsetsRequest: self.reads.list_offsets,
+            data.ListOffsetsRequest: self._reads.list_offsets,
             admin.DescribeLogsRequest: describing.logs,
             **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
         }
@@ -119,27 +119,41 @@ class Broker:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.membership.session.close(), 1)
 
-    async def handle(self, request: Request[R]) -> R:
+    async def handle(self, request: Request[R], handler: Handler | None = None) -> R:
         """A client's request. Those that start in order take effect in order.
 
         Once it is ready, a Produce or a Fetch may run outside any task, where `asyncio.timeout` fails.
         """
         if not self.ready.is_set():
             await self._await_start()
-        return await self._handle(self._for_clients, request)
+        kind, faults, start_s = type(request), self.faults, perf_counter()
+        handler = handler or _handler_of(request, self._for_clients)
+        answer: R
+        try:
+            if faults.armed:
+                await faults.passing(kind.__name__)
+                answer = await self._request_faults.serve(request, handler)
+            else:
+                answer = await handler(request)
+                if faults.armed:  # since the request came
+                    answer = await self._request_faults.reply(request, answer)
+            if faults.armed:
+                await faults.passing(f"{kind.__name__}.reply")
+        except KafkaliteError as error:
+            self.counters.errors[kind, error.code] += 1
+            raise
+        finally:
+            self.counters.requests[kind].add(perf_counter() - start_s)
+        return answer
 
-    async def fetch(
+    def fetch(
         self,
         request: data.FetchRequest,
         load: Callable[[LogSlice], Records] = LogSlice.read,
         await_room: Callable[[], Awaitable[bool]] | None = None,
-    ) -> data.FetchResponse:
+    ) -> Awaitable[data.FetchResponse]:
         """For a listener that has its own way, or its own time, to take the records from a file."""
-        if not self.ready.is_set():
-            await self._await_start()
-        return await self._handle(
-            {data.FetchRequest: lambda _: self.reads.fetch(request, load, await_room)}, request
-        )
+        return self.handle(request, lambda _: self._reads.fetch(request, load, await_room))
 
     async def await_failover(self) -> None:
         """Waits, for a moment at most, while the view still shows a broker that has just been lost.
@@ -156,7 +170,11 @@ class Broker:
         return answer
 
     async def handle_peer(self, request: Request[R]) -> R:
-        return await self._handle(self._for_peers, request)
+        handler = _handler_of(request, self._for_peers)
+        await self.faults.passing(type(request).__name__)
+        answer: R = await handler(request)
+        await self.faults.passing(f"{type(request).__name__}.reply")
+        return answer
 
     @contextlib.contextmanager
     def feeding(self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]) -> Iterator[Feed]:
@@ -167,30 +185,6 @@ class Broker:
         finally:
             self.replicas.feeds.discard(feed)
             feed.close()
-
-    async def _handle(self, handlers: dict[type, Handler], request: Request[R]) -> R:
-        if (handler := handlers.get(type(request))) is None:
-            raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
-        answer: R
-        is_peer, start_s = handlers is self._for_peers, perf_counter()
-        try:
-            if self.faults.armed:
-                await self.faults.passing(type(request).__name__)
-                answer = await (handler(request) if is_peer else self._request_faults.serve(request, handler))
-            else:
-                answer = await handler(request)
-                if self.faults.armed and not is_peer:
-                    answer = await self._request_faults.reply(request, answer)
-            if self.faults.armed:
-                await self.faults.passing(f"{type(request).__name__}.reply")
-        except KafkaliteError as error:
-            if not is_peer:
-                self.counters.errors[type(request), error.code] += 1
-            raise
-        finally:
-            if not is_peer:
-                self.counters.requests[type(request)].add(perf_counter() - start_s)
-        return answer
 
     async def _await_start(self) -> None:
         try:
@@ -234,3 +228,9 @@ class Broker:
             self.upkeep.start(self._tasks)
             self.ready.set()
         return Done()
+
+
+def _handler_of(request: Request[Any], handlers: dict[type, Handler]) -> Handler:
+    if (handler := handlers.get(type(request))) is None:
+        raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
+    return handler

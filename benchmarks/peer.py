@@ -37,6 +37,7 @@ CONFIG = {
     "log.initial.task.delay.ms": "500",
 }
 SETUP_CONFIG = {
+    Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"},
     # The cleaner's map alone takes 128 MB by default.
     Setup.SMALL_HEAP: {"log.cleaner.dedupe.buffer.size": str(2 << 20)},
     Setup.SHORT_TIMEOUTS: {

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from benchmarks.harness import Part
 from benchmarks.rows import (
+    awaited,
     clients,
     compaction,
     consume,
@@ -34,12 +35,12 @@ ROWS: dict[str, Sequence[Part]] = {
     "memory": memory.PARTS,
     "produce": produce.PARTS,
     "consume": consume.PARTS,
-    "records": records.PARTS,
+    "records": [*records.PARTS, awaited.RECORDS],
     "durable": durable.PARTS,
     "kafka-tools": kafka_tools.PARTS,
     "groups": groups.PARTS,
     "transactions": transactions.PARTS,
-    "latency": latency.PARTS,
+    "latency": [*latency.PARTS, awaited.LATENCY],
     "clients": clients.PARTS,
     "shapes": shapes.PARTS,
     "lines": lines.PARTS,

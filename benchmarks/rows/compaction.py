@@ -1,27 +1,21 @@
-"""The cleaner's speed, and what it does to the p99 of acknowledgements on another topic. It has no peer."""
+"""The cleaner's speed, and what it does to the p99 of acknowledgements on another topic."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
+from contextlib import suppress
 from statistics import quantiles
 from time import perf_counter
+
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from benchmarks import workloads
 from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
-from benchmarks.sides import PARTITIONS, Setup, Tuning
-from kafkalite.log.cleaner import plan_cleaning
-from kafkalite.log.directory import LogDirectory
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.topic_config import TopicConfig
-from kafkalite.records.batch import read_header
-from kafkalite.records.builder import build_batch
-from kafkalite.records.reader import read_records
+from benchmarks.sides import BROKERS, PARTITIONS, WAIT_SECONDS, Deployment, Setup, Tuning, wait_until
 
 CHURN = {"segment.bytes": str(1 << 20), "min.cleanable.dirty.ratio": "0.01"}
 BURSTS = 10
-BATCH_RECORDS = 500
+SEGMENT_BYTES = 16 << 20
+CLEAN_BYTES = SEGMENT_BYTES + workloads.KEY_COUNT * 150  # the active segment, and a record for each key
 
 
 def p99_ms(turn: Turn, policy: str) -> float:
@@ -53,37 +47,46 @@ def p99_ms(turn: Turn, policy: str) -> float:
     return quantiles(delays, n=100, method="inclusive")[98]
 
 
-def cleaner_rate(count: int) -> float:
-    """Megabytes of log cleaned in a second, in this process."""
-    table = workloads.synthetic(count, 100)
-    pairs = workloads.to_pairs(table)
-    config = TopicConfig(cleanup_policy=("compact",), segment_bytes=16 << 20)
-    with tempfile.TemporaryDirectory() as path, closing(LogDirectory(Path(path), 0, sync=False)) as directory:
-        log = directory.open_log(TopicPartition("churned", 0), "A" * 22, config)
-        for first in range(0, count, BATCH_RECORDS):
-            batch = build_batch(pairs[first : first + BATCH_RECORDS], 1)
-            log.append(batch, read_header(batch), 0, now_ms=1)
-        log.roll()
-        dirty_bytes = log.size_bytes
+def largest_replica_bytes(cluster: Deployment, topic: str) -> int:
+    def size_bytes(broker: int) -> int:
+        while True:
+            with suppress(FileNotFoundError):  # the cleaner has just replaced it
+                return sum(path.stat().st_size for path in cluster.log_dir(broker).glob(f"{topic}-0/*.log"))
+
+    return max(map(size_bytes, range(BROKERS)))
+
+
+def cleaner_rate(cluster: Deployment, count: int) -> float:
+    """Megabytes of a partition in a second, from making it compacted until all three replicas are clean."""
+    table, admin = workloads.synthetic(count, 100), AdminClient(dict(cluster.stock_settings))
+    with cluster.topic(1, {"segment.bytes": str(SEGMENT_BYTES)}) as topic:
+        with cluster.writer(Tuning.THROUGHPUT) as writer:
+            writer.send_table(topic, table)
+            writer.flush()
+        dirty_bytes = largest_replica_bytes(cluster, topic)
+        compact = ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET)
+        change = ConfigResource("topic", topic, incremental_configs=[compact])
+        admin.list_topics(timeout=WAIT_SECONDS)
         began = perf_counter()
-        cleaning = plan_cleaning(log, high_watermark=count, replicated_offset=count, now_ms=2)
-        assert cleaning
-        cleaning.run()
-        cleaning.finish()
+        admin.incremental_alter_configs([change])[change].result(WAIT_SECONDS)
+        wait_until(lambda: largest_replica_bytes(cluster, topic) < CLEAN_BYTES, "the cleaner", 0.02)
         seconds = perf_counter() - began
-        kept, offset = [], 0
-        while found := log.slice(offset, end_offset=count, max_bytes=1 << 20):
-            kept += [(record.key, record.value) for record in read_records(found.read(), "", 0, offset)]
-            offset = found.end_offset
-    last = dict(pairs)
-    workloads.check(len(kept) == len(last) and dict(kept) == last, "Not each key's last value alone was kept")
+        last, kept = dict(workloads.to_pairs(table)), {}
+        with cluster.reader() as reader:
+            reader.assign(topic, 0, 1)
+            wait_until(
+                lambda: kept.update(reader.poll_pairs(1000)) or kept == last, "each key's last value", 0
+            )
     return dirty_bytes / 1e6 / seconds
 
 
 def measure(turn: Turn) -> Iterator[Figure]:
-    yield Figure("cleaner", cleaner_rate(turn.scaled(1_000_000)), "MB/s", target=None)
-    yield Figure("produce p99, no cleaning", p99_ms(turn, "delete"), "ms", target=None)
-    yield Figure("produce p99, while cleaning", p99_ms(turn, "compact"), "ms", target=None)
+    cluster, count = turn.cluster, turn.scaled(2_000_000)
+    cluster.warm_up(turn.warm_up_seconds)
+    cleaner_rate(cluster, count // 4 + 1)  # a rehearsal
+    yield Figure("cleaner", cleaner_rate(cluster, count), "MB/s", target=1)
+    yield Figure("produce p99, no cleaning", p99_ms(turn, "delete"), "ms", target=1)
+    yield Figure("produce p99, while cleaning", p99_ms(turn, "compact"), "ms", target=1)
 
 
-PARTS = [Part(measure, ours=Setup.EAGER_CLEANER, peer=None)]
+PARTS = [Part(measure, Setup.EAGER_CLEANER, Setup.EAGER_CLEANER)]

@@ -10,7 +10,7 @@ from kafkalite.aio import Consumer
 from kafkalite.client.consumer.arguments import as_seconds
 from kafkalite.client.consumer.core import exclusive
 from kafkalite.client.consumer.decoding import Step, take_records
-from kafkalite.client.consumer.inbox import Chunk
+from kafkalite.client.consumer.inbox import Portion
 from kafkalite.listeners.plain.status import Refusal
 from kafkalite.records.reader import Record
 
@@ -36,19 +36,19 @@ class Reader(Consumer):
         if not self._has_more_decoded:
             self._held_bytes.pop(self, None)
 
-    def _take(self, max_records: int, chunks: Iterable[Chunk]) -> tuple[list[Record], list[Step]]:
+    def _take(self, max_records: int, portions: Iterable[Portion]) -> tuple[list[Record], list[Step]]:
         """It refuses here, where no position has moved, so a subscription commits nothing unsent."""
-        if not (chunks := list(chunks)):
+        if not (portions := list(portions)):
             return [], []
         others = sum(self._held_bytes.values()) - self._held_bytes.get(self, 0)
-        if others >= _MAX_HELD_BYTES and not chunks[0].decoded:
+        if others >= _MAX_HELD_BYTES and not portions[0].decoded:
             raise Refusal(
                 StatusCode.RESOURCE_EXHAUSTED,
                 f"This broker holds {others} bytes that other streams are yet to read: try again later",
             )
-        records, steps = take_records(chunks, max_records, self._config, _POLL_BYTES)
+        records, steps = take_records(portions, max_records, self._config, _POLL_BYTES)
         if records:
-            self._held_bytes[self] = sum(step.chunk.decoded_bytes for step in steps)
+            self._held_bytes[self] = sum(step.portion.decoded_bytes for step in steps)
             self._has_more_decoded = steps[-1].decoded is not None
         return records, steps
 

@@ -25,7 +25,7 @@ from kafkalite.model.faults import LINK
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import peer_security
 from kafkalite_zk.election import CONTROLLER, Seat
-from kafkalite_zk.session import Conflict, Denied, Disconnected, Node, Session
+from kafkalite_zk.session import Conflict, Denied, Disconnected, ForeignData, Node, Session
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
@@ -101,6 +101,10 @@ class Membership:
                         f"ZooKeeper at {self._config.zookeeper_connect} refuses this broker access to the "
                         "cluster's nodes: zookeeper.credentials.file must hold those that they were made with"
                     ) from None
+                except ForeignData as error:
+                    if not self._registrar.has_registered:
+                        raise StartError(f"{error}. Restore it, or check zookeeper.connect") from None
+                    logger.error("%s. Control changes wait until it is restored", error)
                 except Disconnected:
                     logger.warning("ZooKeeper is unreachable; serving goes on, and control changes wait")
                 await self.session.changed.wait()

@@ -1,5 +1,6 @@
 """ZooKeeper's nodes: classic Kafka's paths and JSON, with a few fields and paths added."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from kafkalite.model.broker_config import INT32, BrokerConfig
 from kafkalite.model.control import PartitionState, Registration, Topic
 from kafkalite.model.metadata import Endpoint
-from kafkalite_zk.session import Node
+from kafkalite_zk.session import ForeignData, Node
 
 BROKER_IDS = "/brokers/ids"
 GUARDS = "/brokers/guards"  # each is bumped by its broker's every registration, and never deleted
@@ -67,6 +68,20 @@ def partition_path(topic: str, index: int) -> str:
 
 def state_path(topic: str, index: int) -> str:
     return f"{partition_path(topic, index)}/state"
+
+
+def decode_cluster_id(node: Node) -> str:
+    with contextlib.suppress(*UNREADABLE):
+        if isinstance(id := json.loads(node.data)["id"], str) and id and id.isprintable():
+            return id
+    raise ForeignData(CLUSTER_ID, node.data, 'JSON with the cluster\'s "id"')
+
+
+def decode_last_producer_id(node: Node) -> int:
+    with contextlib.suppress(*UNREADABLE):
+        if 0 <= (id := int(json.loads(node.data)["block_end"])) < 2**62:
+            return id
+    raise ForeignData(PRODUCER_ID_BLOCK, node.data, 'JSON with the last reserved id as "block_end"')
 
 
 def encode_registration(

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
-import json
+import logging
 from collections import deque
 
 from kafkalite.broker import nodes
 from kafkalite.model.data import InitProducerIdRequest, ProducerId
 from kafkalite.model.errors import ErrorCode, error_for
-from kafkalite_zk.session import Conflict, Create, Disconnected, Session, Set
+from kafkalite_zk.session import Conflict, Create, Disconnected, ForeignData, Session, Set
+
+logger = logging.getLogger(__name__)
 
 _BLOCK_SIZE = 1000
 
@@ -39,6 +41,7 @@ class ProducerIds:
 
     async def reserve_forever(self) -> None:
         """Reserves ahead, so that producers can start while ZooKeeper is away."""
+        reported = None
         while True:
             try:
                 self._free.extend(await self._reserve())
@@ -47,6 +50,13 @@ class ProducerIds:
             except Disconnected:
                 await asyncio.sleep(0.2)  # if the write did land, that block simply goes unused
                 continue
+            except ForeignData as error:  # a guess might give an id twice
+                if reported != str(error):
+                    logger.error("%s. No producer ids are reserved until it is restored", error)
+                reported = str(error)
+                await asyncio.sleep(0.2)
+                continue
+            reported = None
             self._has_free.set()
             self._is_low.clear()
             await self._is_low.wait()
@@ -54,7 +64,7 @@ class ProducerIds:
     async def _reserve(self) -> range:
         path = nodes.PRODUCER_ID_BLOCK
         [node] = await self._session.read([path])
-        start = int(json.loads(node.data)["block_end"]) + 1 if node else 0
+        start = nodes.decode_last_producer_id(node) + 1 if node else 0
         block = range(start, start + _BLOCK_SIZE)
         data = nodes.encode(
             version=1, broker=self._broker_id, block_start=str(block[0]), block_end=str(block[-1])

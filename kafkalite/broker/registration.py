@@ -24,6 +24,7 @@ def eviction(broker_id: int, node: Node) -> list[Operation]:
 class Registrar:
     def __init__(self, config: BrokerConfig, directory: LogDirectory, session: Session) -> None:
         self.incarnation = random_id()
+        self.has_registered = False  # ever, in this process
         self._config = config
         self._directory = directory
         self._session = session
@@ -55,10 +56,12 @@ class Registrar:
             now_ms=wall_ms(),
         )
         await self._session.commit([*operations, Create(path, data, ephemeral=True)])
+        self.has_registered = True
         self._contested_since_ms = None
 
     async def _join_cluster(self) -> None:
-        [node] = await self._session.read([nodes.CLUSTER_ID])
+        # A running broker that cannot read the node waits for it to be restored.
+        [node] = await self._session.read([nodes.CLUSTER_ID], watch=self.has_registered)
         if node is None:
             if self._directory.cluster_id is not None:
                 raise StartError(
@@ -72,7 +75,7 @@ class Registrar:
                     [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=random_id()))]
                 )
             return await self._join_cluster()
-        return self._directory.bind_cluster(json.loads(node.data)["id"])
+        return self._directory.bind_cluster(nodes.decode_cluster_id(node))
 
     async def _check_can_replace(self, node: Node, *, had_directory: bool) -> None:
         id = self._config.broker_id

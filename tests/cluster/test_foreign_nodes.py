@@ -1,12 +1,14 @@
 """What someone else writes into the cluster's nodes is survived, or refused with its cause."""
 
 import json
+import re
 
 import pytest
-from kazoo.client import KazooClient
 
-from kafkalite import Admin, Cluster, Producer
+from kafkalite import Admin, Cluster, ErrorCode, Producer
+from kafkalite.model.data import InitProducerIdRequest
 from kafkalite.model.errors import StartError
+from tests.cluster import probe
 from tests.waiting import eventually
 
 
@@ -19,11 +21,8 @@ def pair():
 @pytest.fixture
 def zookeeper(pair, fresh_name):
     """Afterwards both brokers are running, and take a write."""
-    client = KazooClient(pair.zookeeper)
-    client.start(30)
-    yield client
-    client.stop()
-    client.close()
+    with probe.zookeeper(pair.zookeeper) as client:
+        yield client
     pair.wait_for_full_isr()
     with Admin(pair.grpc_servers) as admin, Producer(pair.grpc_servers) as producer:
         admin.create_topic(f"{fresh_name}-after")
@@ -60,6 +59,55 @@ def test_a_broker_does_not_start_over_a_strangers_registration(pair, zookeeper):
     zookeeper.delete("/brokers/ids/1")
     pair.broker(1).log_file.write_text("")
     pair.broker(1).start()
+
+
+@pytest.mark.parametrize(
+    ("path", "data"),
+    [
+        ("/controller_epoch", b"seven"),
+        ("/controller_epoch", b"9999999999"),
+        ("/cluster/id", b"\xff"),
+        ("/cluster/id", b'{"id":7}'),
+    ],
+)
+def test_a_broker_does_not_start_on_a_node_that_cannot_be_guessed_and_names_it(pair, zookeeper, path, data):
+    broker = pair.broker(1 - pair.controller())
+    broker.stop()
+    original, _ = zookeeper.get(path)
+    zookeeper.set(path, data)
+
+    with pytest.raises(StartError, match=f"{path} in ZooKeeper should hold"):
+        broker.start()
+    assert zookeeper.get(path)[0] == data
+    zookeeper.set(path, original)
+    broker.log_file.write_text("")
+    broker.start()
+
+
+@pytest.mark.parametrize("path", ["/controller_epoch", "/cluster/id"])
+def test_a_running_broker_names_such_a_node_and_waits_for_it_to_be_restored(pair, zookeeper, path):
+    broker = pair.broker(1 - pair.controller())
+    original, _ = zookeeper.get(path)
+    zookeeper.set(path, b"spoiled")
+    zookeeper.delete(f"/brokers/ids/{broker.id}")
+
+    eventually(lambda: re.search(f"{path} in ZooKeeper .* holds 'spoiled'", broker.log_file.read_text()))
+    zookeeper.set(path, original)
+    eventually(lambda: zookeeper.exists(f"/brokers/ids/{broker.id}"))
+
+
+def test_no_producer_id_is_guessed_while_the_last_block_cannot_be_read(pair, zookeeper):
+    path, broker = "/latest_producer_id_block", pair.broker(1)
+    broker.stop()
+    zookeeper.set(path, b"[]")
+    broker.start()
+
+    eventually(lambda: f"{path} in ZooKeeper should hold" in broker.log_file.read_text())
+    refusal = probe.submit(broker, InitProducerIdRequest()).exception()
+    assert refusal.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
+    zookeeper.set(path, b'{"block_end":"999999"}')
+    eventually(lambda: json.loads(zookeeper.get(path)[0])["block_end"] != "999999")
+    assert probe.submit(broker, InitProducerIdRequest()).result().id >= 1_000_000
 
 
 @pytest.mark.parametrize("data", [b"nonsense", b'{"brokerid":[]}'])

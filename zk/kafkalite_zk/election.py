@@ -1,15 +1,17 @@
 """The controller's seat, and the fence that voids a deposed controller's writes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kafkalite_zk.session import Check, Create, Delete, Node, Operation, Session, Set
+from kafkalite_zk.session import Check, Create, Delete, ForeignData, Node, Operation, Session, Set
 
 CONTROLLER = "/controller"
 CONTROLLER_EPOCH = "/controller_epoch"
 
 _MAX_MULTI_BYTES = 400_000  # ZooKeeper drops the connection at 1 MB, for a request or for its answer
 _OPERATION_BYTES = 80
+_MAX_EPOCH = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,26 +44,31 @@ class Fence:
 class Seat:
     """The election as it stood at one moment."""
 
-    epoch: Node | None
+    epoch: int  # 0 before the first election
+    epoch_version: int | None  # of its node, if it has one
     holder: Node | None
 
     @staticmethod
     async def watch(session: Session) -> "Seat":
         # The epoch is read first: if the holder is newer than it, a claim made from this reading fails.
-        return Seat(*await session.read([CONTROLLER_EPOCH, CONTROLLER], watch=True))
+        epoch, holder = await session.read([CONTROLLER_EPOCH, CONTROLLER], watch=True)
+        if epoch is None:
+            return Seat(0, None, holder)
+        # Counting from 0 again would not do: brokers refuse a controller older than one they have heard.
+        if not re.fullmatch(rb"[0-9]{1,10}", epoch.data.strip()) or int(epoch.data) >= _MAX_EPOCH:
+            raise ForeignData(CONTROLLER_EPOCH, epoch.data, "the number of the latest controller epoch")
+        return Seat(int(epoch.data), epoch.version, holder)
 
     async def claim(self, session: Session, data: bytes, also: Sequence[Operation] = ()) -> Fence:
         """Takes the seat, from its holder if it has one. Conflict if anyone has claimed it since."""
-        epoch, version = (int(self.epoch.data) + 1, self.epoch.version + 1) if self.epoch else (1, 0)
+        epoch, version = self.epoch + 1, self.epoch_version
         text = str(epoch).encode()
         await session.commit(
             [
-                Set(CONTROLLER_EPOCH, text, self.epoch.version)
-                if self.epoch
-                else Create(CONTROLLER_EPOCH, text),
+                Create(CONTROLLER_EPOCH, text) if version is None else Set(CONTROLLER_EPOCH, text, version),
                 *([Delete(CONTROLLER)] if self.holder else []),
                 Create(CONTROLLER, data, ephemeral=True),
                 *also,
             ]
         )
-        return Fence(session, epoch, version)
+        return Fence(session, epoch, 0 if version is None else version + 1)

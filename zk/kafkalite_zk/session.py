@@ -31,6 +31,13 @@ class Conflict(Exception):
     """A transaction changed nothing, because a node was not as it expected."""
 
 
+class ForeignData(Exception):
+    """A node cannot be read, and what it should hold cannot safely be guessed."""
+
+    def __init__(self, path: str, data: bytes, expected: str) -> None:
+        super().__init__(f"{path} in ZooKeeper should hold {expected}, but holds {repr(data[:100])[1:]}")
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     data: bytes

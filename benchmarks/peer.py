@@ -49,7 +49,7 @@ SETUP_CONFIG = {
         "replica.fetch.backoff.ms": "50",
     },
 }
-SMALL_HEAP = "96M"
+SMALL_HEAP = "48M"  # with 32M a node runs out of memory as it starts
 
 
 class Peer(Deployment):

@@ -117,9 +117,25 @@ def test_partitions_of_one_leader_take_turns_in_bounded_memory(twin_topic):
     with twin_topic.reader(fetch_max_bytes=15_000, buffer_bytes=30_000) as consumer:
         records = read(consumer, 1)
         eventually(lambda: consumer._inbox.is_holding_up)
-        assert sum(len(chunk.records) for chunk in consumer._inbox.chunks) < 45_000
+        assert sum(len(portion.records) for portion in consumer._inbox.portions) < 45_000
         records += read(consumer, 19)
     assert Counter(record.partition for record in records[:10]) == {0: 5, 3: 5}
+
+
+def test_fetches_start_small_after_a_seek_and_grow_to_their_limit(topic):
+    def held_sizes():
+        return [len(portion.records) for portion in consumer._inbox.portions if portion.scan.is_live]
+
+    with Producer(topic.servers, batch_size=0) as producer:
+        for _ in range(200):
+            producer.send(topic.name, bytes(10_000))
+    with topic.reader(fetch_max_bytes=500_000) as consumer:
+        for _ in range(2):
+            consumer.seek(topic.partitions[0], 0)
+            read(consumer, 1)
+            eventually(lambda: sum(held_sizes()) > 200 * 10_000)
+            assert held_sizes()[0] <= 128 << 10
+            assert 490_000 < max(held_sizes()) <= 500_000
 
 
 def test_a_paused_partition_that_fills_the_buffer_makes_way_and_loses_nothing(twin_topic):

@@ -57,15 +57,21 @@ def test_an_outage_that_lasts_is_an_error_that_names_its_cause_and_reading_resum
         read(consumer, 2)
         cluster.broker(1).kill()
         topic.fill("b", [0])
-        assert [record.partition for record in read(consumer, 1)] == [0]
+        healthy, stranded = consumer._inbox.scans.values()
+        eventually(lambda: healthy.fetch_offset == 2 and "no leader" in stranded.outage.cause)
+        records = []  # they come before the error or after it, as the outage is young or old by now
         with pytest.raises(TimedOutError, match="orders-1 could not be read: it has no leader"):
-            consumer.poll(30)
+            while polled := consumer.poll(30):
+                records += polled
+        assert [record.partition for record in records or read(consumer, 1)] == [0]
 
         cluster.broker(1).start()
         topic.fill("c", [1])
-        eventually(lambda: all(feed.outage.since_s is None for feed in consumer._inbox.feeds.values()))
+        eventually(lambda: all(scan.outage.since_s is None for scan in consumer._inbox.scans.values()))
         assert [record.value for record in read(consumer, 1)] == [b"c"]
 
+        for broker in cluster.brokers:  # or the last to die could report that a partition has no leader
+            broker.pause()
         for broker in cluster.brokers:
             broker.kill()
         with pytest.raises(TimedOutError, match="No connection to"):

@@ -34,12 +34,12 @@ class Commits:
         """Leaves out those in a topic that is gone: they would skip records of its namesake."""
         topics = self._router.topics
         return {
-            partition: feed.position
-            for partition, feed in self._inbox.feeds.items()
-            if feed.position is not None
+            partition: scan.position
+            for partition, scan in self._inbox.scans.items()
+            if scan.position is not None
             and (
-                feed.topic_id is None
-                or ((topic := topics.get(partition.topic)) and topic.id == feed.topic_id)
+                scan.topic_id is None
+                or ((topic := topics.get(partition.topic)) and topic.id == scan.topic_id)
             )
         }
 

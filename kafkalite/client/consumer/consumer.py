@@ -52,10 +52,10 @@ class _Consumer(Core):
             if partition.partition >= (count := len(topics[partition.topic].partitions)):
                 raise UnknownTopicError(f"There is no {partition}: the topic has partitions 0 to {count - 1}")
         ids = {partition: topics[partition.topic].id for partition in wanted}
-        feeds = self._reading.feeds
-        await self._release([p for p, feed in feeds.items() if feed.topic_id != ids.get(p)])
+        scans = self._reading.scans
+        await self._release([p for p, scan in scans.items() if scan.topic_id != ids.get(p)])
         for partition in wanted:
-            if partition not in feeds:
+            if partition not in scans:
                 self._reading.add(partition, ids[partition])
 
     @exclusive
@@ -76,7 +76,7 @@ class _Consumer(Core):
         if self._config.group_id is None:
             raise InvalidRequestError("subscribe needs a consumer with a group_id. Without one, use assign")
         if self._group is None:
-            if self._reading.feeds:
+            if self._reading.scans:
                 raise InvalidRequestError("This consumer has an assignment: assign([]) before you subscribe")
             member = Member(self._router, self._inbox, self._watch, self._config)
             is_cooperative = all(assignor.is_cooperative for assignor in self._config.assignors)
@@ -92,14 +92,14 @@ class _Consumer(Core):
         if self._group:
             await self._leave(self._group, for_good=True)
         else:
-            await self._release(list(self._reading.feeds))
+            await self._release(list(self._reading.scans))
 
     @exclusive
     async def poll(self, timeout: float | None = 1.0, max_records: int | None = None) -> list[Record]:
         """The next records, as soon as there are any. Empty after `timeout` seconds; None is no limit."""
         limit = None if max_records is None else as_count(max_records, "max_records", 1)
         records, self._reading.returned = await self._poll(
-            as_seconds(timeout), lambda chunks: take_records(chunks, limit, self._config)
+            as_seconds(timeout), lambda portions: take_records(portions, limit, self._config)
         )
         return records
 
@@ -107,7 +107,7 @@ class _Consumer(Core):
     async def poll_arrow(self, timeout: float | None = 1.0, *, timestamp_type: bool = False) -> "pa.Table":
         """Like `poll`, as a table of raw bytes: no deserializer runs. `timestamp_type` adds a column."""
         table, self._reading.returned = await self._poll(
-            as_seconds(timeout), lambda chunks: take_table(chunks, timestamp_type)
+            as_seconds(timeout), lambda portions: take_table(portions, timestamp_type)
         )
         return table
 
@@ -207,10 +207,10 @@ class _Consumer(Core):
 
     @exclusive
     async def paused(self) -> list[TopicPartition]:
-        return sorted(partition for partition, feed in self._reading.feeds.items() if feed.is_paused)
+        return sorted(partition for partition, scan in self._reading.scans.items() if scan.is_paused)
 
     def _or_assigned(self, partitions: Iterable[Partition] | None) -> list[TopicPartition]:
-        return sorted(self._reading.feeds) if partitions is None else as_partitions(partitions)
+        return sorted(self._reading.scans) if partitions is None else as_partitions(partitions)
 
     async def _describe(self, names: set[str]) -> dict[str, TopicMetadata]:
         if not names:
@@ -223,7 +223,7 @@ class _Consumer(Core):
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     async def _seek_to(self, time_ms: int, partitions: Iterable[Partition] | None) -> None:
-        wanted = [self._reading.feed(partition).partition for partition in self._or_assigned(partitions)]
+        wanted = [self._reading.scan(partition).partition for partition in self._or_assigned(partitions)]
         # The ends come first, so that a record which arrives between the two lookups is not skipped.
         ends = await self._look_up(LATEST, wanted) if time_ms >= 0 else {}
         for partition, offset in (ends | await self._look_up(time_ms, wanted)).items():

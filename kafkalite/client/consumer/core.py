@@ -14,7 +14,7 @@ from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.decoding import Step
 from kafkalite.client.consumer.fetcher import Fetcher
 from kafkalite.client.consumer.group import Callback, Group
-from kafkalite.client.consumer.inbox import Chunk, Inbox
+from kafkalite.client.consumer.inbox import Inbox, Portion
 from kafkalite.client.consumer.member import Member
 from kafkalite.client.consumer.offsets import Offsets
 from kafkalite.client.consumer.reading import Reading
@@ -109,15 +109,15 @@ class Core(Client):
         if offsets is None:
             return self._commits.positions()
         wanted = {as_partition(p): as_count(offset, "An offset") for p, offset in offsets.items()}
-        if self._group and (others := wanted.keys() - self._reading.feeds.keys()):
+        if self._group and (others := wanted.keys() - self._reading.scans.keys()):
             raise RebalanceError(f"Cannot commit {min(others)}: it is not this member's in {group_id!r}")
         return wanted
 
     async def _poll(
-        self, timeout_s: float, take: Callable[[Iterator[Chunk]], tuple[S, list[Step]]]
+        self, timeout_s: float, take: Callable[[Iterator[Portion]], tuple[S, list[Step]]]
     ) -> tuple[S, list[Step]]:
         self._refuse_in_callback("poll")
-        if not self._group and not self._reading.feeds:
+        if not self._group and not self._reading.scans:
             raise InvalidRequestError("This consumer has nothing to poll: call subscribe or assign first")
         member, reading = self._member, self._reading
         deadline_s = time.monotonic() + timeout_s
@@ -127,9 +127,9 @@ class Core(Client):
                 member.idle_since_s = None
             while True:
                 await self._catch_up()
-                if chunk := next(reading.readable(), None):
-                    if chunk.error and chunk.offset >= chunk.next_offset:
-                        reading.recover(chunk.feed, chunk.error, is_subscribed=member is not None)
+                if portion := next(reading.readable(), None):
+                    if portion.error and portion.offset >= portion.next_offset:
+                        reading.recover(portion.scan, portion.error, is_subscribed=member is not None)
                         continue
                     found, steps = take(reading.readable())
                     if len(found):
@@ -170,9 +170,9 @@ class Core(Client):
         await self._inbox.bell.wait(min(max(timeout_s, 0), _MAX_SLEEP_S))
 
     async def _position(self, partition: TopicPartition) -> int:
-        while (position := (feed := self._reading.feed(partition)).position) is None:
-            if feed.error:
-                self._reading.recover(feed, feed.error, is_subscribed=False)
+        while (position := (scan := self._reading.scan(partition)).position) is None:
+            if scan.error:
+                self._reading.recover(scan, scan.error, is_subscribed=False)
             self._pass_on_news()
             self._inbox.raise_trouble()
             await self._sleep(_MAX_SLEEP_S)
@@ -204,12 +204,12 @@ class Core(Client):
             if self._group:
                 await self._leave(self._group, for_good=False, failed=failed)
             elif not failed:
-                await self._release(list(self._reading.feeds))
+                await self._release(list(self._reading.scans))
         finally:
             self._finalizer.detach()
             self._loop.call_soon_threadsafe(self._inbox.stop)
             await super()._close(failed=failed)
-            self._inbox.chunks.clear()
+            self._inbox.portions.clear()
 
 
 def _act_on_news(inbox: Inbox, watch: Watch, fetcher: Fetcher, member: Member | None) -> None:

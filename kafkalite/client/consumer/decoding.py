@@ -1,4 +1,4 @@
-"""Turns fetched chunks into what a poll returns. It moves no position: it says how far it got."""
+"""Turns fetched portions into what a poll returns. It moves no position: it says how far it got."""
 
 import bisect
 import operator
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Chunk
+from kafkalite.client.consumer.inbox import Portion
 from kafkalite.model.errors import InvalidRecordError
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER, BatchHeader, read_header
 from kafkalite.records.reader import Record, read_records
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from kafkalite.records.to_columns import Fetched
 
-# A poll stops at the chunk that passes these. Objects are made fastest while they fit the CPU's cache.
+# A poll stops at the portion that passes these. Objects are made fastest while they fit the CPU's cache.
 _RECORDS_BYTES = 1 << 20
 _TABLE_BYTES = 8 << 20
 _OBJECT_BYTES = 64  # about what a record or a header costs beside its content
@@ -25,99 +25,101 @@ _OFFSET = operator.attrgetter("offset")
 
 
 class Step(NamedTuple):
-    chunk: Chunk
+    portion: Portion
     offset: int  # the position once this is returned
     decoded: list[Record] | None = None
 
 
 def take_records(
-    chunks: Iterable[Chunk], max_records: int | None, config: ConsumerConfig, max_bytes: int | None = None
+    portions: Iterable[Portion], max_records: int | None, config: ConsumerConfig, max_bytes: int | None = None
 ) -> tuple[list[Record], list[Step]]:
     """With `max_bytes`, it stops at the batch that passes that many once decompressed."""
     taken: list[Record] = []
     steps = []
-    for chunk in _first(chunks, _RECORDS_BYTES):
+    for portion in _first(portions, _RECORDS_BYTES):
         # Deserializing changes records in place, so an interrupted poll must not leave them for the next.
-        decoded, chunk.decoded = chunk.decoded or _decode(chunk, max_bytes), None
-        start = bisect.bisect_left(decoded, chunk.offset, key=_OFFSET)
+        decoded, portion.decoded = portion.decoded or _decode(portion, max_bytes), None
+        start = bisect.bisect_left(decoded, portion.offset, key=_OFFSET)
         stop = len(decoded) if max_records is None else min(len(decoded), start + max_records - len(taken))
         part = decoded if stop - start == len(decoded) else decoded[start:stop]
         if config.key_deserializer or config.value_deserializer:
-            stop = start + _deserialize(part, chunk, config)
+            stop = start + _deserialize(part, portion, config)
             part = decoded[start:stop]
         if taken:
             taken += part
         else:
             taken = part  # a copy would touch every record again
-        if stop < len(decoded) and decoded[stop].offset < chunk.next_offset:
-            steps.append(Step(chunk, decoded[stop - 1].offset + 1, decoded))
+        if stop < len(decoded) and decoded[stop].offset < portion.next_offset:
+            steps.append(Step(portion, decoded[stop - 1].offset + 1, decoded))
             break
         if max_bytes is not None:
-            max_bytes -= chunk.decoded_bytes
-            if decoded and decoded[-1].offset + 1 < chunk.next_offset:  # the next piece may have more
-                steps.append(Step(chunk, decoded[-1].offset + 1))
+            max_bytes -= portion.decoded_bytes
+            if decoded and decoded[-1].offset + 1 < portion.next_offset:  # the next piece may have more
+                steps.append(Step(portion, decoded[-1].offset + 1))
                 break
-        steps.append(Step(chunk, chunk.next_offset))
-        if len(taken) == max_records or chunk.error or (max_bytes is not None and max_bytes <= 0):
+        steps.append(Step(portion, portion.next_offset))
+        if len(taken) == max_records or portion.error or (max_bytes is not None and max_bytes <= 0):
             break
     return taken, steps
 
 
-def take_batches(chunks: Iterable[Chunk]) -> tuple[list["Fetched"], list[Step]]:
-    chosen = _first(chunks, _TABLE_BYTES)
-    fetches: list[Fetched] = [(*c.feed.partition, c.records, c.offset, c.next_offset) for c in chosen]
-    return fetches, [Step(chunk, chunk.next_offset) for chunk in chosen]
+def take_batches(portions: Iterable[Portion]) -> tuple[list["Fetched"], list[Step]]:
+    chosen = _first(portions, _TABLE_BYTES)
+    fetches: list[Fetched] = [(*p.scan.partition, p.records, p.offset, p.next_offset) for p in chosen]
+    return fetches, [Step(portion, portion.next_offset) for portion in chosen]
 
 
-def take_table(chunks: Iterable[Chunk], timestamp_type: bool) -> tuple["pa.Table", list[Step]]:
+def take_table(portions: Iterable[Portion], timestamp_type: bool) -> tuple["pa.Table", list[Step]]:
     from kafkalite.records.arrow import decode_table
 
-    chosen = _first(chunks, _TABLE_BYTES)
-    fetches = [(*chunk.feed.partition, chunk.records, chunk.offset, chunk.next_offset) for chunk in chosen]
+    chosen = _first(portions, _TABLE_BYTES)
+    fetches = [
+        (*portion.scan.partition, portion.records, portion.offset, portion.next_offset) for portion in chosen
+    ]
     try:
         table = decode_table(fetches, timestamp_type=timestamp_type)
     except InvalidRecordError:
-        if not any(_cut_at_damage(chunk) for chunk in chosen):
+        if not any(_cut_at_damage(portion) for portion in chosen):
             raise
         return take_table(chosen, timestamp_type)
-    return table, [Step(chunk, chunk.next_offset) for chunk in chosen]
+    return table, [Step(portion, portion.next_offset) for portion in chosen]
 
 
-def _first(chunks: Iterable[Chunk], size_bytes: int) -> list[Chunk]:
+def _first(portions: Iterable[Portion], size_bytes: int) -> list[Portion]:
     """None past an error, which must be raised in its turn."""
     chosen = []
-    for chunk in chunks:
-        if chunk.offset >= chunk.next_offset:
+    for portion in portions:
+        if portion.offset >= portion.next_offset:
             break
-        chosen.append(chunk)
-        size_bytes -= len(chunk.records)
-        if size_bytes <= 0 or chunk.error:
+        chosen.append(portion)
+        size_bytes -= len(portion.records)
+        if size_bytes <= 0 or portion.error:
             break
     return chosen
 
 
-def _decode(chunk: Chunk, max_bytes: int | None) -> list[Record]:
+def _decode(portion: Portion, max_bytes: int | None) -> list[Record]:
     try:
         if max_bytes is not None:
-            return _decode_piece(chunk, max_bytes)
-        return read_records(chunk.records, *chunk.feed.partition, chunk.offset, chunk.next_offset)
+            return _decode_piece(portion, max_bytes)
+        return read_records(portion.records, *portion.scan.partition, portion.offset, portion.next_offset)
     except InvalidRecordError:
-        if not _cut_at_damage(chunk):
+        if not _cut_at_damage(portion):
             raise
-        return _decode(chunk, max_bytes)
+        return _decode(portion, max_bytes)
 
 
-def _decode_piece(chunk: Chunk, max_bytes: int) -> list[Record]:
-    """Empty only if the chunk has no more records."""
-    records, position, chunk.decoded_bytes = memoryview(chunk.records), 0, 0
+def _decode_piece(portion: Portion, max_bytes: int) -> list[Record]:
+    """Empty only if the portion has no more records."""
+    records, position, portion.decoded_bytes = memoryview(portion.records), 0, 0
     piece: list[Record] = []
-    while position < len(records) and chunk.decoded_bytes < max_bytes:
+    while position < len(records) and portion.decoded_bytes < max_bytes:
         header, size = _batch_at(records, position)
         batch = records[position : position + size]
         position += size
-        if found := read_records(batch, *chunk.feed.partition, chunk.offset, chunk.next_offset):
+        if found := read_records(batch, *portion.scan.partition, portion.offset, portion.next_offset):
             is_compressed = header and header.attributes & COMPRESSION_MASK
-            chunk.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
+            portion.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
             piece += found
     return piece
 
@@ -136,26 +138,26 @@ def _batch_at(records: memoryview, position: int) -> tuple[BatchHeader | None, i
     return header, max(HEADER.size, header.size_bytes if header else 0)
 
 
-def _cut_at_damage(chunk: Chunk) -> bool:
-    """Ends the chunk before its first bad batch, if it has one, so that the good ones are still returned."""
-    records = memoryview(chunk.records)
-    position, offset = 0, chunk.offset
+def _cut_at_damage(portion: Portion) -> bool:
+    """Ends the portion before its first bad batch, if it has one, so that the good ones are returned."""
+    records = memoryview(portion.records)
+    position, offset = 0, portion.offset
     while position < len(records):
         header, size = _batch_at(records, position)
         try:
-            read_records(records[position : position + size], "", 0, chunk.offset, chunk.next_offset)
+            read_records(records[position : position + size], "", 0, portion.offset, portion.next_offset)
         except InvalidRecordError as damage:
-            where = f"Cannot read {chunk.feed.partition} at offset {offset}"
-            chunk.error = InvalidRecordError(f"{where}: {damage}", damage.code)
-            chunk.records, chunk.next_offset = records[:position], offset
+            where = f"Cannot read {portion.scan.partition} at offset {offset}"
+            portion.error = InvalidRecordError(f"{where}: {damage}", damage.code)
+            portion.records, portion.next_offset = records[:position], offset
             return True
         assert header
-        position, offset = position + size, min(max(offset, header.end_offset), chunk.next_offset)
+        position, offset = position + size, min(max(offset, header.end_offset), portion.next_offset)
     return False
 
 
-def _deserialize(records: list[Record], chunk: Chunk, config: ConsumerConfig) -> int:
-    """Gives how many went well. The chunk ends at the first that did not."""
+def _deserialize(records: list[Record], portion: Portion, config: ConsumerConfig) -> int:
+    """Gives how many went well. The portion ends at the first that did not."""
     read_key, read_value = config.key_deserializer, config.value_deserializer
     for count, record in enumerate(records):
         try:
@@ -165,10 +167,10 @@ def _deserialize(records: list[Record], chunk: Chunk, config: ConsumerConfig) ->
                 record.value = read_value(record.value)
         except Exception as cause:
             error = InvalidRecordError(
-                f"Cannot deserialize {chunk.feed.partition} at offset {record.offset}: {cause!r}. "
+                f"Cannot deserialize {portion.scan.partition} at offset {record.offset}: {cause!r}. "
                 f"To skip the record, seek to {record.offset + 1}"
             )
             error.__cause__ = cause
-            chunk.error, chunk.next_offset = error, record.offset
+            portion.error, portion.next_offset = error, record.offset
             return count
     return len(records)

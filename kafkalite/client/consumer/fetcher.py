@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Chunk, Feed, Inbox
+from kafkalite.client.consumer.inbox import Inbox, Portion, Scan
 from kafkalite.client.consumer.watch import Watch
 from kafkalite.client.router import Router
 from kafkalite.model.data import (
@@ -46,10 +46,10 @@ class TruncatedError(OffsetOutOfRangeError):
 
 @dataclass(eq=False, slots=True)
 class _Route:
-    """The feeds that one task serves from one broker."""
+    """The scans that one task serves from one broker."""
 
     leader: int | None  # None for the group's coordinator, which knows where they start
-    epochs: dict[Feed, int]  # the leader epoch of each, with the longest unserved first
+    epochs: dict[Scan, int]  # the leader epoch of each, with the longest unserved first
     is_current: bool = True  # else it ends with the answer that it is waiting for
     fetched_bytes: int = 0
 
@@ -68,42 +68,42 @@ class Fetcher:
         self._room.set()
 
     def plan(self) -> None:
-        """Gives every feed a route. One that gains a feed is replaced, so as not to wait out its poll."""
-        wanted: dict[int | None, dict[Feed, int]] = defaultdict(dict)
-        for feed in list(self._inbox.feeds.values()):
-            if feed.needs_broker and (source := self._source_of(feed)):
-                wanted[source[0]][feed] = source[1]
+        """Gives every scan a route. One that gains a scan is replaced, so as not to wait out its poll."""
+        wanted: dict[int | None, dict[Scan, int]] = defaultdict(dict)
+        for scan in list(self._inbox.scans.values()):
+            if scan.needs_broker and (source := self._source_of(scan)):
+                wanted[source[0]][scan] = source[1]
         for leader, route in list(self._routes.items()):
             epochs = wanted.get(leader)
             if epochs and epochs.items() <= route.epochs.items():
-                route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed in epochs}
+                route.epochs = {scan: epoch for scan, epoch in route.epochs.items() if scan in epochs}
                 del wanted[leader]
             else:
                 self._retire(route)
                 if epochs:
-                    wanted[leader] = {feed: 0 for feed in route.epochs if feed in epochs} | epochs
+                    wanted[leader] = {scan: 0 for scan in route.epochs if scan in epochs} | epochs
         for leader, epochs in wanted.items():
             route = self._routes[leader] = _Route(leader, epochs)
             self._inbox.start(self._follow(route))
 
-    def _source_of(self, feed: Feed) -> tuple[int | None, int] | None:
-        name, number = feed.partition
+    def _source_of(self, scan: Scan) -> tuple[int | None, int] | None:
+        name, number = scan.partition
         topic = self._router.topics.get(name)
         if topic is None:
             if error := self._watch.topic_errors.get(name):
-                self._fail(feed, type(error)(str(error), error.code))
-            elif feed.topic_id and self._watch.group_topics is None:
-                self._fail(feed, UnknownTopicError(f"The topic {name!r} was deleted"))
+                self._fail(scan, type(error)(str(error), error.code))
+            elif scan.topic_id and self._watch.group_topics is None:
+                self._fail(scan, UnknownTopicError(f"The topic {name!r} was deleted"))
             else:
-                self._watch.hurry(feed.outage.extend("its topic is not known yet"))
+                self._watch.hurry(scan.outage.extend("its topic is not known yet"))
             return None
-        feed.topic_id = feed.topic_id or topic.id
-        if feed.topic_id != topic.id:
-            self._fail(feed, recreated(name))
-        elif feed.seeks_commit:
+        scan.topic_id = scan.topic_id or topic.id
+        if scan.topic_id != topic.id:
+            self._fail(scan, recreated(name))
+        elif scan.seeks_commit:
             return None, 0
-        elif (leader := self._router.leader(feed.partition)) is None:
-            self._fail(feed, UnavailableError("it has no leader"))
+        elif (leader := self._router.leader(scan.partition)) is None:
+            self._fail(scan, UnavailableError("it has no leader"))
         else:
             return leader, topic.partitions[number].leader_epoch
         return None
@@ -125,72 +125,72 @@ class Fetcher:
             while route.is_current and await self._fetch(route, route.leader):
                 pass
         except KafkaliteError as error:
-            for feed in list(route.epochs):
-                self._fail_on(route, feed, error)
+            for scan in list(route.epochs):
+                self._fail_on(route, scan, error)
         finally:
             self._retire(route)
 
-    async def _find_commits(self, feeds: list[Feed]) -> None:
+    async def _find_commits(self, scans: list[Scan]) -> None:
         group_id = self._config.group_id
         assert group_id
-        request = FetchOffsetsRequest(group_id, tuple(feed.partition for feed in feeds), require_stable=True)
+        request = FetchOffsetsRequest(group_id, tuple(scan.partition for scan in scans), require_stable=True)
         found = await self._router.ask_coordinator(group_id, request)
         committed = {commit.partition: commit.offset for commit in found.offsets}
-        for feed in feeds:
-            if not feed.seeks_commit:
+        for scan in scans:
+            if not scan.seeks_commit:
                 continue
-            if feed.partition in committed:
-                self._begin(feed, committed[feed.partition])
-            feed.seeks_commit = False
+            if scan.partition in committed:
+                self._begin(scan, committed[scan.partition])
+            scan.seeks_commit = False
 
     async def _find_starts(self, route: _Route, leader: int) -> None:
-        if not (feeds := [feed for feed in route.epochs if feed.position is None]):
+        if not (scans := [scan for scan in route.epochs if scan.position is None]):
             return
         if self._config.auto_offset_reset == "error":
-            for feed in feeds:
+            for scan in scans:
                 reason = "it has no committed offset, and auto_offset_reset is 'error': seek first"
-                self._fail_on(route, feed, OffsetOutOfRangeError(f"Cannot start {feed.partition}: {reason}"))
+                self._fail_on(route, scan, OffsetOutOfRangeError(f"Cannot start {scan.partition}: {reason}"))
             return
         where = LATEST if self._config.auto_offset_reset == "latest" else EARLIEST
-        queries = tuple(OffsetQuery(feed.partition, where, route.epochs[feed]) for feed in feeds)
+        queries = tuple(OffsetQuery(scan.partition, where, route.epochs[scan]) for scan in scans)
         request = ListOffsetsRequest(queries, self._config.read_committed)
         found = await self._router.ask(leader, request, lane=_LANE)
-        for feed, answer in zip(feeds, found.partitions, strict=True):
+        for scan, answer in zip(scans, found.partitions, strict=True):
             if answer.error:
-                self._fail_on(route, feed, answer.error)
+                self._fail_on(route, scan, answer.error)
             elif answer.offset is not None:
-                self._begin(feed, answer.offset)
+                self._begin(scan, answer.offset)
 
-    def _begin(self, feed: Feed, offset: int) -> None:
-        if feed.position is None:
-            feed.position = feed.fetch_offset = offset
-            feed.outage.end()
+    def _begin(self, scan: Scan, offset: int) -> None:
+        if scan.position is None:
+            scan.position = scan.fetch_offset = offset
+            scan.outage.end()
             self._inbox.bell.ring()
 
     async def _check_epochs(self, route: _Route, leader: int) -> None:
         """Asks a new leader whether it has all that the last one served (KIP-320)."""
         queries = {
-            feed: EpochQuery(feed.partition, feed.leader_epoch, epoch)
-            for feed, epoch in route.epochs.items()
-            if feed.leader_epoch is not None and feed.leader_epoch < epoch
+            scan: EpochQuery(scan.partition, scan.leader_epoch, epoch)
+            for scan, epoch in route.epochs.items()
+            if scan.leader_epoch is not None and scan.leader_epoch < epoch
         }
         if not queries:
             return
         found = await self._router.ask(leader, EpochEndRequest(tuple(queries.values())), lane=_LANE)
-        if any(feed.leader_epoch != query.epoch for feed, query in queries.items()):
+        if any(scan.leader_epoch != query.epoch for scan, query in queries.items()):
             # A retired route has meanwhile brought records of a later epoch, which lie past this answer.
             await self._check_epochs(route, leader)
             return
-        for feed, answer in zip(queries, found.partitions, strict=True):
+        for scan, answer in zip(queries, found.partitions, strict=True):
             if answer.error:
-                self._fail_on(route, feed, answer.error)
-            elif answer.offset is not None and answer.offset < (feed.fetch_offset or 0):
+                self._fail_on(route, scan, answer.error)
+            elif answer.offset is not None and answer.offset < (scan.fetch_offset or 0):
                 error = TruncatedError(
-                    f"{feed.partition} lost offsets {answer.offset} to {(feed.fetch_offset or 0) - 1} "
+                    f"{scan.partition} lost offsets {answer.offset} to {(scan.fetch_offset or 0) - 1} "
                     f"in an unclean election, after they were read: seek to {answer.offset} to go on"
                 )
                 error.end_offset = answer.offset
-                self._fail_on(route, feed, error)
+                self._fail_on(route, scan, error)
 
     async def _fetch(self, route: _Route, leader: int) -> bool:
         """Tells whether the route has more to do."""
@@ -199,13 +199,13 @@ class Fetcher:
             return True
         max_bytes = min(self._config.fetch_max_bytes, max(_FIRST_FETCH_BYTES, route.fetched_bytes))
         share_bytes = min(max_bytes, max(_MIN_SHARE_BYTES, max_bytes // (len(route.epochs) or 1)))
-        route.epochs = {feed: epoch for feed, epoch in route.epochs.items() if feed.needs_broker}
+        route.epochs = {scan: epoch for scan, epoch in route.epochs.items() if scan.needs_broker}
         asked = {
-            feed: FetchPosition(
-                feed.partition, feed.fetch_offset, feed.bytes_wanted(share_bytes), epoch, feed.topic_id
+            scan: FetchPosition(
+                scan.partition, scan.fetch_offset, scan.bytes_wanted(share_bytes), epoch, scan.topic_id
             )
-            for feed, epoch in route.epochs.items()
-            if feed.fetch_offset is not None
+            for scan, epoch in route.epochs.items()
+            if scan.fetch_offset is not None
         }
         if not asked:
             return False
@@ -213,55 +213,55 @@ class Fetcher:
             tuple(asked.values()), _MAX_WAIT_MS, max_bytes, read_committed=self._config.read_committed
         )
         response = await self._router.ask(leader, request, lane=_LANE, held_s=_MAX_WAIT_MS / 1000)
-        for (feed, position), fetched in zip(asked.items(), response.partitions, strict=True):
+        for (scan, position), fetched in zip(asked.items(), response.partitions, strict=True):
             route.fetched_bytes += len(fetched.records)
             # A route and its successor may both ask for an offset. The first answer counts.
-            if feed.fetch_offset == position.offset and not feed.error:
-                self._accept(route, feed, position, fetched)
+            if scan.fetch_offset == position.offset and not scan.error:
+                self._accept(route, scan, position, fetched)
         return True
 
-    async def _wait_for_room(self, feeds: Iterable[Feed]) -> None:
-        for feed in feeds:
-            feed.outage.end()
+    async def _wait_for_room(self, scans: Iterable[Scan]) -> None:
+        for scan in scans:
+            scan.outage.end()
         self._room.clear()
         self._inbox.is_holding_up = True
         self._inbox.bell.ring()
         await self._room.wait()
 
-    def _accept(self, route: _Route, feed: Feed, asked: FetchPosition, fetched: Fetched) -> None:
+    def _accept(self, route: _Route, scan: Scan, asked: FetchPosition, fetched: Fetched) -> None:
         if isinstance(fetched.error, OffsetOutOfRangeError):
-            return self._fail_on(route, feed, _out_of_range(asked, fetched))
+            return self._fail_on(route, scan, _out_of_range(asked, fetched))
         if fetched.error:
-            return self._fail_on(route, feed, fetched.error)
-        feed.outage.end()
+            return self._fail_on(route, scan, fetched.error)
+        scan.outage.end()
         end = fetched.next_offset
-        if end is not None and end > asked.offset and feed.is_live:
-            feed.bytes_per_offset = 1 + len(fetched.records) // (end - asked.offset)
-            end = end if feed.end_offset is None else min(end, feed.end_offset)
+        if end is not None and end > asked.offset and scan.is_live:
+            scan.bytes_per_offset = 1 + len(fetched.records) // (end - asked.offset)
+            end = end if scan.end_offset is None else min(end, scan.end_offset)
             records = drop_aborted(fetched.records, fetched.aborted)
-            feed.fetch_offset, feed.leader_epoch = end, asked.leader_epoch
-            self._inbox.chunks.append(Chunk(feed, records, asked.offset, end))
+            scan.fetch_offset, scan.leader_epoch = end, asked.leader_epoch
+            self._inbox.portions.append(Portion(scan, records, asked.offset, end))
             self._inbox.bell.ring()
-            if feed in route.epochs:
-                route.epochs[feed] = route.epochs.pop(feed)
+            if scan in route.epochs:
+                route.epochs[scan] = route.epochs.pop(scan)
         return None
 
-    def _fail_on(self, route: _Route, feed: Feed, error: KafkaliteError) -> None:
-        if route.is_current and route.epochs.pop(feed, None) is not None and feed.needs_broker:
-            self._fail(feed, error)
+    def _fail_on(self, route: _Route, scan: Scan, error: KafkaliteError) -> None:
+        if route.is_current and route.epochs.pop(scan, None) is not None and scan.needs_broker:
+            self._fail(scan, error)
 
-    def _fail(self, feed: Feed, error: KafkaliteError) -> None:
+    def _fail(self, scan: Scan, error: KafkaliteError) -> None:
         """What may pass is tried again after the next refresh. Anything else goes to the caller."""
         if error.code == ErrorCode.UNSTABLE_OFFSET_COMMIT:  # no outage: its transaction will end, or time out
-            self._watch.hurry(feed.outage.extend(str(error)))
+            self._watch.hurry(scan.outage.extend(str(error)))
             return
         if isinstance(error, UnavailableError | UnknownTopicError):
-            lasted_s = self._inbox.note_failure(feed.outage, f"{feed.partition} could not be read: {error}")
+            lasted_s = self._inbox.note_failure(scan.outage, f"{scan.partition} could not be read: {error}")
             if isinstance(error, UnavailableError) or lasted_s < _UNKNOWN_TOPIC_GRACE_S:
                 self._watch.hurry(lasted_s)
                 return
-        feed.error = error
-        self._inbox.chunks.append(Chunk(feed, error=error))
+        scan.error = error
+        self._inbox.portions.append(Portion(scan, error=error))
         self._inbox.bell.ring()
 
 

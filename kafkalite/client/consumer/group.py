@@ -46,19 +46,19 @@ class Group:
             await self._accept(caller, member.round.owned, member.round.granted)
         if member.must_join and not member.round:
             kept = member.interest.covers if self._is_cooperative else lambda _: False
-            await self._revoke(caller, [p for p in self._reading.feeds if not kept(p.topic)])
+            await self._revoke(caller, [p for p in self._reading.scans if not kept(p.topic)])
             self._reading.has_news = True
-            member.round = Round(tuple(self._reading.feeds))
+            member.round = Round(tuple(self._reading.scans))
 
     async def give_up(self, caller: Caller) -> None:
         if self.member.loss:
             await self.abandon(caller, self.callbacks.on_lost or self.callbacks.on_revoke)
         else:
-            await self._revoke(caller, list(self._reading.feeds))
+            await self._revoke(caller, list(self._reading.scans))
 
     async def abandon(self, caller: Caller, callback: Callback | None) -> None:
         """Drops every partition before the callback runs, so that it cannot commit them."""
-        if lost := sorted(self._reading.feeds):
+        if lost := sorted(self._reading.scans):
             self._drop(lost)
             await caller._tell(callback, lost)
 
@@ -74,12 +74,12 @@ class Group:
     async def _accept(
         self, caller: Caller, owned: tuple[TopicPartition, ...], granted: tuple[TopicPartition, ...]
     ) -> None:
-        if moving := self._reading.feeds.keys() - granted:
+        if moving := self._reading.scans.keys() - granted:
             self.member.must_join = True  # only then does the leader give them to another (KIP-429)
             await self._revoke(caller, list(moving))
         added = sorted(set(granted).difference(owned))
         for partition in added:
-            if partition not in self._reading.feeds:
+            if partition not in self._reading.scans:
                 self._reading.add(partition)
         # Nothing is read until this has returned: it may seek to offsets that are kept elsewhere.
         await caller._tell(self.callbacks.on_assign, added)
@@ -92,7 +92,7 @@ class Group:
             await caller._tell(self.callbacks.on_revoke, sorted(partitions))
             await caller._release(partitions)
         except Exception:  # the group must not wait on a callback or a commit that keeps failing
-            self._drop([partition for partition in partitions if partition in self._reading.feeds])
+            self._drop([partition for partition in partitions if partition in self._reading.scans])
             raise
 
     def _drop(self, partitions: list[TopicPartition]) -> None:

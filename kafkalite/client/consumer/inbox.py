@@ -14,7 +14,7 @@ from kafkalite.model.errors import KafkaliteError, TimedOutError
 from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.records.reader import Record
 
-_MAX_CHUNKS = 1024  # or a trickle of tiny fetches would cost far more than its bytes
+_MAX_PORTIONS = 1024  # or a trickle of tiny fetches would cost far more than its bytes
 
 
 class Outage:
@@ -39,7 +39,7 @@ class Outage:
 
 
 @dataclass(eq=False, slots=True)
-class Feed:
+class Scan:
     """One unbroken read of a partition. A seek starts another, so late answers to the old one do no harm."""
 
     partition: TopicPartition
@@ -76,10 +76,10 @@ class Feed:
 
 
 @dataclass(eq=False, slots=True)
-class Chunk:
+class Portion:
     """What one fetch gave a partition: records from `offset` up to `next_offset`, then any error."""
 
-    feed: Feed
+    scan: Scan
     records: Records = b""
     offset: int = 0  # the first not yet returned
     next_offset: int = 0
@@ -91,8 +91,8 @@ class Chunk:
 class Inbox:
     def __init__(self, bell: Bell, capacity_bytes: int, patience_s: float) -> None:
         self.bell = bell
-        self.feeds: dict[TopicPartition, Feed] = {}  # the assignment
-        self.chunks: list[Chunk] = []  # in order of arrival, which is what makes polls fair
+        self.scans: dict[TopicPartition, Scan] = {}  # the assignment
+        self.portions: list[Portion] = []  # in order of arrival, which is what makes polls fair
         self.is_holding_up = False  # fetches wait for room
         self._capacity_bytes = capacity_bytes
         self._patience_s = patience_s
@@ -102,8 +102,10 @@ class Inbox:
 
     @property
     def is_full(self) -> bool:
-        chunks = self.chunks.copy()
-        return len(chunks) >= _MAX_CHUNKS or sum([len(c.records) for c in chunks]) >= self._capacity_bytes
+        portions = self.portions.copy()
+        return (
+            len(portions) >= _MAX_PORTIONS or sum([len(p.records) for p in portions]) >= self._capacity_bytes
+        )
 
     def post(self, error: Exception) -> None:
         """The next poll raises it."""

@@ -48,10 +48,10 @@ class Offsets:
         member: Member | None,
         transaction: Transaction | None = None,
     ) -> None:
-        feeds = self._inbox.feeds
+        scans = self._inbox.scans
         commits = tuple(
             CommittedOffset(
-                partition, offset, topic_id=feed.topic_id if (feed := feeds.get(partition)) else None
+                partition, offset, topic_id=scan.topic_id if (scan := scans.get(partition)) else None
             )
             for partition, offset in offsets.items()
         )

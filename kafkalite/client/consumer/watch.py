@@ -43,7 +43,7 @@ class Watch:
                 listener()
 
     async def _refresh(self) -> None:
-        assigned = {partition.topic for partition in list(self._inbox.feeds)}
+        assigned = {partition.topic for partition in list(self._inbox.scans)}
         try:
             if self.group_topics is None:
                 metadata = await self._router.refresh(None)

@@ -3,7 +3,7 @@ import pytest
 from kafkalite import TopicPartition
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.decoding import take_records, take_table
-from kafkalite.client.consumer.inbox import Chunk, Feed
+from kafkalite.client.consumer.inbox import Portion, Scan
 from kafkalite.records.batch import MAGIC, BatchHeader, assemble
 from kafkalite.records.compression import Compression, compress
 
@@ -14,13 +14,13 @@ def batch(offset):
     return bytes(assemble(BatchHeader(offset, 0, 0, MAGIC, 0, 0, 0, 0, 0, -1, -1, -1, 1), RECORD))
 
 
-def as_records(chunks):
-    records, steps = take_records(chunks, None, ConsumerConfig())
+def as_records(portions):
+    records, steps = take_records(portions, None, ConsumerConfig())
     return [record.offset for record in records], steps
 
 
-def as_table(chunks):
-    table, steps = take_table(chunks, False)
+def as_table(portions):
+    table, steps = take_table(portions, False)
     return table["offset"].to_pylist(), steps
 
 
@@ -31,19 +31,19 @@ def test_damage_anywhere_in_a_batch_gives_the_records_before_it_and_none_after(t
     for position in checked:
         damaged = bytearray(whole)
         damaged[position] ^= 0x80
-        feed = Feed(TopicPartition("t", 0))
-        chunks = [Chunk(feed, batch(0) + damaged + batch(2), 0, 3), Chunk(feed, batch(3), 3, 4)]
+        scan = Scan(TopicPartition("t", 0))
+        portions = [Portion(scan, batch(0) + damaged + batch(2), 0, 3), Portion(scan, batch(3), 3, 4)]
 
-        found, steps = take(chunks)
+        found, steps = take(portions)
 
         assert (found, [step.offset for step in steps]) == ([0], [1])
-        assert "Cannot read t-0 at offset 1" in str(chunks[0].error)
+        assert "Cannot read t-0 at offset 1" in str(portions[0].error)
 
 
 @pytest.mark.parametrize("take", [as_records, as_table])
 def test_the_position_passes_gaps_and_stops_before_an_error(take):
-    feed = Feed(TopicPartition("t", 0))
-    found, steps = take([Chunk(feed, batch(0) + batch(5), 0, 9), Chunk(feed, error=ValueError())])
+    scan = Scan(TopicPartition("t", 0))
+    found, steps = take([Portion(scan, batch(0) + batch(5), 0, 9), Portion(scan, error=ValueError())])
     assert (found, [step.offset for step in steps]) == ([0, 5], [9])
 
 
@@ -51,12 +51,12 @@ def test_the_position_passes_gaps_and_stops_before_an_error(take):
 def test_compressed_batches_are_decoded_a_few_at_a_time_and_none_is_skipped(max_records):
     body = compress(Compression.ZSTD, RECORD)
     headers = [BatchHeader(n, 0, 0, MAGIC, 0, Compression.ZSTD, 0, 0, 0, -1, -1, -1, 1) for n in range(10)]
-    chunk = Chunk(Feed(TopicPartition("t", 0)), b"".join(assemble(each, body) for each in headers), 0, 12)
+    portion = Portion(Scan(TopicPartition("t", 0)), b"".join(assemble(each, body) for each in headers), 0, 12)
     found = []
-    while chunk.offset < 12:
-        records, [(_, chunk.offset, chunk.decoded)] = take_records(
-            [chunk], max_records, ConsumerConfig(), 150
+    while portion.offset < 12:
+        records, [(_, portion.offset, portion.decoded)] = take_records(
+            [portion], max_records, ConsumerConfig(), 150
         )
-        assert len(chunk.decoded or records) <= 3
+        assert len(portion.decoded or records) <= 3
         found += [record.offset for record in records]
     assert found == list(range(10))

@@ -1,0 +1,47 @@
+"""How the admin client asks: each request is retried through a failover until `timeout`."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kafkalite.client.operation import Client
+from kafkalite.model import admin
+from kafkalite.model.errors import ErrorCode
+from kafkalite.model.metadata import Metadata, TopicMetadata
+from kafkalite.model.request import Request
+from kafkalite.rpc.retry import retry
+from kafkalite.rpc.security import Security
+
+R = TypeVar("R")
+Partition = tuple[str, int]
+
+
+class Asking(Client):
+    def __init__(
+        self,
+        servers: str | list[str],
+        *,
+        timeout: float = 30,
+        request_timeout_ms: int = 10_000,
+        security: Security | None = None,
+    ) -> None:
+        super().__init__(servers, request_timeout_ms=request_timeout_ms, security=security)
+        self._timeout_s = timeout
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[R]], doing: str) -> R:
+        return await self._run(retry(attempt, self._timeout_s, doing))
+
+    async def _all_metadata(self, doing: str) -> Metadata:
+        return await self._retrying(lambda: self._router.refresh(None), doing)
+
+    async def _ask_any(self, request: Request[R], doing: str) -> R:
+        return await self._retrying(lambda: self._router.ask_any(request), doing)
+
+    async def _describe(self, topic: str) -> TopicMetadata:
+        [found] = await self._retrying(lambda: self._router.describe([topic]), f"describing topic {topic!r}")
+        return found
+
+
+def raise_first(outcomes: admin.PartitionOutcomes, unless: ErrorCode | None = None) -> None:
+    for outcome in outcomes.partitions:
+        if outcome.error and outcome.error.code != unless:
+            raise outcome.error

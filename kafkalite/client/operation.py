@@ -8,8 +8,10 @@ import asyncio
 import concurrent.futures
 import functools
 import inspect
+import os
 import queue
 import sys
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -21,6 +23,8 @@ from kafkalite.rpc.security import Security
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
+
 
 class Client:
     """What the producer, the consumer and the admin client share."""
@@ -30,7 +34,8 @@ class Client:
     ) -> None:
         self._router = Router(servers, request_timeout_ms / 1000, security)  # used on the I/O thread only
         self._loop = io_loop()
-        self._closed = False
+        self._closed = self._is_inherited = False
+        _clients.add(self)
 
     async def _wait(self, future: concurrent.futures.Future[R]) -> R:
         raise NotImplementedError
@@ -56,7 +61,22 @@ class Client:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise InvalidRequestError(f"This {type(self).__name__} is closed")
+            why = (
+                "belongs to the process that this one was forked from" if self._is_inherited else "is closed"
+            )
+            raise InvalidRequestError(f"This {type(self).__name__} {why}")
+
+    def _disown(self) -> None:
+        """In a forked child, which has no I/O thread. It takes no lock: the holder may be gone too."""
+        self._closed = self._is_inherited = True
+
+
+def _disown_clients() -> None:
+    for client in _clients:
+        client._disown()
+
+
+os.register_at_fork(after_in_child=_disown_clients)
 
 
 def finish(work: Coroutine[Any, Any, R]) -> R:

@@ -4,13 +4,20 @@ import asyncio
 import dataclasses
 import itertools
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
 from kafkalite.model.data import FoundOffset, FoundOffsets
-from kafkalite.model.errors import ConfigError, ErrorCode, UnavailableError, UnknownTopicError
+from kafkalite.model.errors import (
+    ConfigError,
+    ErrorCode,
+    InvalidRequestError,
+    UnavailableError,
+    UnknownTopicError,
+)
 from kafkalite.model.groups import FindCoordinatorRequest
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
@@ -37,9 +44,17 @@ _PATIENCE_S = 0.25  # then another broker is asked as well, so that a paused one
 class Router:
     """Each `ask` makes one attempt. Wrap it in `retry` to ride through a failover."""
 
+    # The process that first dialled. In a forked child, gRPC waits for threads that only that one has.
+    _grpc_pid: ClassVar[int | None] = None
+
     def __init__(
         self, servers: str | list[str], request_timeout_s: float, security: Security | None = None
     ) -> None:
+        if Router._grpc_pid not in (None, os.getpid()):
+            raise InvalidRequestError(
+                "gRPC cannot work in this process, which was forked after a client of its parent connected: "
+                "fork before that, or use multiprocessing's 'spawn' start method"
+            )
         self._security = parse_security(security)
         self.request_timeout_s = request_timeout_s
         self.topics: dict[str, TopicMetadata] = {}  # of those asked about, the ones that exist
@@ -162,6 +177,7 @@ class Router:
     async def _connect(self, address: str, lane: str) -> Connection:
         connection = self._connections.get((address, lane))
         if connection is None or connection.is_broken:
+            Router._grpc_pid = os.getpid()
             connection = Connection(address, CLIENT_EXCHANGE, self._security)
             self._connections[address, lane] = connection
         return await connection.opened()

@@ -32,9 +32,7 @@ class Ledger:
         self._first_failure: KafkaliteError | None = None
         self.failure: KafkaliteError | None = None  # the first since `forgive`, reported or not
         self._callback_error: BaseException | None = None
-        self._uncalled: set[Receipt] = (
-            set()
-        )  # settled, and holding their memory until their callbacks have run
+        self._uncalled: set[Receipt] = set()  # settled, and holding their memory until their callbacks run
         self._uncalled_bytes = 0
         self._next_due: Future[_Due | None] = promise()
         self._last_due = self._next_due

@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import contextlib
 import logging
-import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -66,7 +65,6 @@ class _Producer(Client):
         if transactional_id is not None:
             transactor = Transactor(transactional_id, self._settings, self._router, self._sender)
             self._transactions = Transactions(transactor, self._accumulator, self._run)
-        self._pid = os.getpid()
         self._begin()
         atexit.register(self._close_at_exit)
 
@@ -272,8 +270,13 @@ class _Producer(Client):
         elif error:
             raise error
 
+    def _disown(self) -> None:
+        super()._disown()
+        if accumulator := getattr(self, "_accumulator", None):  # another thread may have been making it
+            accumulator.begin_closing()
+
     def _close_at_exit(self) -> None:
-        if os.getpid() != self._pid:  # a forked child has the records, but they are its parent's to send
+        if self._is_inherited:  # a forked child has the records, but they are its parent's to send
             return
         self._accumulator.begin_closing()
         self._closed = True

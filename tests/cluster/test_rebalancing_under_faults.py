@@ -120,7 +120,8 @@ def test_every_record_is_processed_with_one_owner_at_a_time_and_commits_never_go
 
     eventually(lambda: members.processed() == set(acknowledged))
     eventually(lambda: sum(admin.group_offsets("g").values()) == len(acknowledged))
-    assert [process.poll() for process in members.processes] == [-9, 0, None, None]
+    assert (first.wait(30), second.wait(30)) == (-9, 0)
+    assert [process.poll() for process in members.processes[2:]] == [None, None]
     owners = Counter(
         (n["generation"], p) for n in members.notes("owns") if n["generation"] for p in n["owns"]
     )

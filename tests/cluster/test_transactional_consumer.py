@@ -179,9 +179,10 @@ def test_only_a_consumer_with_a_group_has_offsets_to_send(topic, producer):
 
 
 def test_a_member_that_has_lost_its_place_cannot_commit(topic, output, producer):
-    with topic.fill(range(3)).member(enable_auto_commit=False, max_poll_interval_ms=500) as consumer:
+    with topic.fill(range(3)).member(enable_auto_commit=False, heartbeat_interval_ms=50) as consumer:
         producer.begin_transaction()
         send(producer, output, *numbers(read(consumer, 3)))
+        consumer._member.idle_since_s -= 300  # a short max_poll_interval_ms could end its next place too
         eventually(lambda: consumer.generation() is None)
         with pytest.raises(RebalanceError):
             producer.send_offsets(consumer)

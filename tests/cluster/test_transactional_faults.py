@@ -1,8 +1,10 @@
 import contextlib
+from unittest import mock
 
 import pytest
 
 from kafkalite import Fault, FencedError, InvalidRequestError, TimedOutError, TransactionAbortedError
+from kafkalite.client.producer import topics, transactor
 from kafkalite.model.errors import ErrorCode
 from kafkalite.model.ids import TRANSACTIONS_TOPIC, coordinator_partition
 from tests.cluster.consuming import Topic, read
@@ -31,9 +33,20 @@ def consumer(cluster):
 
 @contextlib.contextmanager
 def impatient(topic, **settings):
-    with transactional(topic, max_block_ms=1000, **settings) as producer:
-        eventually(lambda: not raises(TimedOutError, producer.init_transactions))
+    """Its max_block_ms counts only while `unanswered`, so a call that should succeed has time to."""
+    with (
+        mock.patch.object(topics, "_MIN_WAIT_S", 30),
+        mock.patch.object(transactor, "_MIN_WAIT_S", 30),
+        transactional(topic, max_block_ms=1000, **settings) as producer,
+    ):
+        producer.init_transactions()
         yield producer
+
+
+@contextlib.contextmanager
+def unanswered(coordinator, point=END):
+    with coordinator.inject(Fault(point, "drop")), mock.patch.object(transactor, "_MIN_WAIT_S", 0):
+        yield
 
 
 def raises(kind, call):
@@ -74,7 +87,7 @@ def test_an_abort_does_not_wait_for_a_write_and_the_write_joins_no_later_transac
 @pytest.mark.parametrize("point", [END, f"{END}.reply"])
 def test_a_commit_that_timed_out_is_no_abort_and_can_be_repeated(topic, coordinator, point):
     with impatient(topic) as producer:
-        with coordinator.inject(Fault(point, "drop")):
+        with unanswered(coordinator, point):
             with pytest.raises(TimedOutError, match="may have committed"), producer.transaction():
                 send(producer, topic, 1)
             with pytest.raises(InvalidRequestError, match="commit_transaction"):
@@ -87,7 +100,7 @@ def test_a_commit_that_timed_out_is_no_abort_and_can_be_repeated(topic, coordina
 
 def test_the_next_begin_says_once_that_a_commit_in_doubt_has_committed(topic, coordinator):
     with impatient(topic) as producer:
-        with coordinator.inject(Fault(END, "drop")), pytest.raises(TimedOutError), producer.transaction():
+        with unanswered(coordinator), pytest.raises(TimedOutError), producer.transaction():
             send(producer, topic, 1)
         with pytest.raises(InvalidRequestError, match="has committed"):
             producer.begin_transaction()
@@ -106,7 +119,7 @@ def test_the_loop_with_a_consumer_stays_exact_through_commits_in_doubt(
             send(producer, topic, *values)
 
     with impatient(topic, transaction_timeout_ms=2000 if expires else 60_000) as producer:
-        with coordinator.inject(Fault(END, "drop")):
+        with unanswered(coordinator):
             assert raises(TimedOutError, turn)
             assert raises(TimedOutError, turn)
             eventually(lambda: not expires or admin.describe_transaction(topic.name).state == "CompleteAbort")
@@ -118,7 +131,7 @@ def test_the_loop_with_a_consumer_stays_exact_through_commits_in_doubt(
 
 def test_an_abort_that_cannot_be_sent_is_finished_by_the_next_begin(topic, coordinator):
     with impatient(topic) as producer:
-        with coordinator.inject(Fault(END, "drop")):
+        with unanswered(coordinator):
             with pytest.raises(ZeroDivisionError), producer.transaction():
                 send(producer, topic, 1)[0].result()
                 raise ZeroDivisionError
@@ -158,7 +171,7 @@ def test_offsets_that_are_refused_abort_the_commit(cluster, admin, topic, consum
 def test_a_producer_fenced_in_doubt_leaves_its_consumer_at_the_groups_offsets(topic, coordinator, consumer):
     with impatient(topic) as producer, transactional(topic) as newer:
         with (
-            coordinator.inject(Fault(f"{END}.reply", "drop")),
+            unanswered(coordinator, f"{END}.reply"),
             pytest.raises(TimedOutError),
             producer.transaction(consumer),
         ):

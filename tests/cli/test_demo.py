@@ -14,10 +14,11 @@ from pyarrow import parquet
 
 from kafkalite import KafkaliteError
 from kafkalite.cli import app
-from kafkalite.cli.demo import SCENARIOS
+from kafkalite.cli.demo import SCENARIOS, acks_1
 from kafkalite.cli.demo.audit import audit, nothing_lost, parquet_rows
 from kafkalite.cli.demo.landing import Landing
 from kafkalite.cli.demo.orders import Event
+from kafkalite.cli.demo.screen import Screen
 from tests.cli.commands import KAFKALITE, have_ended
 from tests.waiting import eventually
 
@@ -137,6 +138,17 @@ def test_a_terminal_is_stepped_with_enter_and_restored_by_ctrl_c_amid_a_held_wri
         demo.wait()
         os.close(keyboard)
         os.close(terminal)
+
+
+def test_a_story_that_is_cut_short_amid_a_held_write_ends_with_its_own_error_alone():
+    class ClosedPipe(Screen):
+        def step(self, title):
+            if title == "The kill":
+                raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError) as raised:
+        acks_1.play(ClosedPipe())
+    assert not hasattr(raised.value, "__notes__"), "closing the producer waited until its writes failed"
 
 
 def test_an_unknown_scenario_is_refused_with_the_choices(kafkalite):

@@ -112,17 +112,15 @@ class Stage:
 
     @contextlib.contextmanager
     def producer(self, **settings: Any) -> Iterator[Producer]:
-        """A write that a fault holds up outlasts the viewer's pause, but not a story that is cut short."""
+        """A write that a fault holds up outlasts the viewer's pause."""
         timeout_ms = AN_HOUR_MS if self.screen.by_step else PATIENCE_S * 1000
         settings.setdefault("delivery_timeout_ms", timeout_ms)
-        try:
-            with Producer(self.cluster.grpc_servers, **settings) as producer:
-                try:
-                    yield producer
-                except Exception as leaving:  # only an interrupt ends the closing flush early
-                    raise KeyboardInterrupt from leaving
-        except KeyboardInterrupt as interrupt:
-            raise interrupt.__cause__ or interrupt from None
+        with Producer(self.cluster.grpc_servers, **settings) as producer:
+            try:
+                yield producer
+            except Exception:
+                self.cluster.heal()  # closing waits for the writes that the story's faults hold up
+                raise
 
     def send(self, producer: Producer, topic: str, events: Iterable[Event]) -> None:
         """Each is in `acknowledged` once the cluster has said so, and by the end of the next flush."""

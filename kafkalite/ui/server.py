@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from importlib import resources
 from pathlib import PurePath
 
@@ -25,6 +25,7 @@ from kafkalite_zk.session import Session
 
 LINGER_S = 10.0  # the watching outlasts the last request by this, so a reload loses nothing
 _HOLD_S = 2
+_SESSION_TIMEOUT_S = 10
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -73,6 +74,7 @@ class _Site:
         self._security = cluster.security if cluster else None
         self._watcher = Watcher(servers, self._security)
         self._wanted = asyncio.Event()
+        self._open_requests = 0
 
     async def attend(self) -> None:
         """Holds the connections to the cluster for as long as requests keep coming."""
@@ -80,13 +82,23 @@ class _Site:
             await self._wanted.wait()
             try:
                 async with self._watcher.running():
-                    while self._wanted.is_set():
+                    while self._wanted.is_set() or self._open_requests:
                         self._wanted.clear()
                         await asyncio.sleep(LINGER_S)
             finally:
                 session, self._session = self._session, None
                 if session:
                     await session.close()
+
+    @contextlib.contextmanager
+    def _using_connections(self) -> Iterator[None]:
+        self._open_requests += 1
+        self._wanted.set()
+        try:
+            yield
+        finally:
+            self._open_requests -= 1
+            self._wanted.set()
 
     async def file(self, request: web.Request) -> web.Response:
         file = self.files[request.path]
@@ -100,8 +112,7 @@ class _Site:
         selection = views.Selection(
             query.get("topic", ""), "troubled" in query, _number(request, "page") or 0, "groups" in query
         )
-        self._wanted.set()
-        with contextlib.suppress(TimeoutError):
+        with self._using_connections(), contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._watcher.changed(_number(request, "after") or 0), _HOLD_S)
         conditions = await asyncio.to_thread(buttons.conditions, self._cluster) if self._cluster else {}
         state = views.state(self._watcher, conditions, selection)
@@ -121,9 +132,10 @@ class _Site:
             raise web.HTTPNotFound(text="The page was started without ZooKeeper's address")
         path = request.query.get("path", "/")
         browse.check_path(path)
-        self._wanted.set()
-        self._session = self._session or Session(self._zookeeper, LINGER_S)
-        return web.json_response(await browse.read_node(self._session, path, _number(request, "skip") or 0))
+        skip = _number(request, "skip") or 0
+        with self._using_connections():
+            self._session = self._session or Session(self._zookeeper, _SESSION_TIMEOUT_S)
+            return web.json_response(await browse.read_node(self._session, path, skip))
 
     async def press(self, request: web.Request) -> web.Response:
         if not self._cluster:

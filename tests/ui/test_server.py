@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import socket
 
@@ -5,7 +6,7 @@ import psutil
 import pytest
 
 from kafkalite import Admin, KafkaliteError, Producer
-from kafkalite.ui import serving
+from kafkalite.ui import browse, serving
 from tests.ui.visitor import Visitor
 from tests.waiting import eventually
 
@@ -116,7 +117,15 @@ def test_without_a_local_cluster_there_are_no_buttons_and_no_tree(shared_cluster
         assert visitor.press(0, "kill").status == visitor.ask("/api/zookeeper").status == 404
 
 
-def test_the_cluster_is_left_alone_while_no_browser_asks(start_cluster, monkeypatch):
+@pytest.fixture
+def quick_collections():
+    """Going over all that earlier tests have left would stall the page's thread, which shares the process."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def test_the_cluster_is_left_alone_while_no_browser_asks(quick_collections, start_cluster, monkeypatch):
     monkeypatch.setattr("kafkalite.ui.server.LINGER_S", 0.5)
     cluster = start_cluster(brokers=1)
     ports = {int(address.rpartition(":")[2]) for address in (cluster.grpc_servers, cluster.zookeeper)}
@@ -144,6 +153,17 @@ def test_the_cluster_is_left_alone_while_no_browser_asks(start_cluster, monkeypa
             "Topic unseen was created with 1 partition",
             "What follows happened while nobody watched",
         ]
+
+
+def test_a_request_keeps_its_connection_however_long_it_takes(shared_cluster, monkeypatch):
+    async def read_slowly(*arguments, read=browse.read_node):
+        await asyncio.sleep(0.2)
+        return await read(*arguments)
+
+    monkeypatch.setattr("kafkalite.ui.server.LINGER_S", 0.01)
+    monkeypatch.setattr(browse, "read_node", read_slowly)
+    with serving(shared_cluster.grpc_servers, cluster=shared_cluster) as link:
+        assert Visitor(link).get("zookeeper", path="/brokers/ids")["children"] == ["0", "1", "2"]
 
 
 def test_a_port_in_use_is_named():

@@ -7,7 +7,7 @@ import urllib.request
 import psutil
 import pytest
 
-from kafkalite import ConfigError
+from kafkalite import Admin, ConfigError
 from kafkalite.cli.discovery import Up, announced, find_servers, find_up, private_folder
 from tests.cli.commands import ON_FREE_PORTS, printed, run_here
 from tests.waiting import eventually
@@ -18,6 +18,12 @@ def run_beside_up(environment, monkeypatch, capfdbinary):
     monkeypatch.setattr(tempfile, "tempdir", environment["TMPDIR"])
     monkeypatch.delenv("KAFKALITE_SERVERS", raising=False)
     return lambda *arguments: run_here(arguments, capfdbinary)
+
+
+def leader_according_to(address, topic):
+    """A new client's first question goes to the broker that it was given."""
+    with Admin(address) as admin:
+        return admin.describe_topic(topic).partitions[0].leader
 
 
 def test_the_brokers_of_up_are_killed_paused_and_started_again(kafkalite, environment, run_beside_up):
@@ -37,7 +43,9 @@ def test_the_brokers_of_up_are_killed_paused_and_started_again(kafkalite, enviro
     up.await_text(f"Broker {leader} (pid {pid}) has exited")
     assert run("broker", "leader", "orders", 0, "--json").json["id"] != leader
     assert run("broker", "controller", "--json").json["id"] != leader
-    eventually(lambda: json.loads(run("status", "--json").data)["offline"])
+    survivors = [address for id, address in enumerate(servers.split(",")) if id != leader]
+    eventually(lambda: all(leader_according_to(each, "lone") is None for each in survivors))
+    assert json.loads(run("status", "--json").data)["offline"] == 1
     status = run("status")
     assert status.code == 3
     assert b"1 broker down, 1 partition offline" in status.data

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kafkalite import Admin, StartError, TimedOutError
+from kafkalite import Admin, ErrorCode, StartError, TimedOutError
 from kafkalite.model.metadata import MetadataRequest
 from tests.cluster.probe import (
     await_isr,
@@ -13,20 +13,30 @@ from tests.cluster.probe import (
     state,
     stored_values,
     submit,
+    write,
 )
 from tests.kit import stock
 from tests.waiting import eventually
 
-IMPATIENT = {
-    "zookeeper.session.timeout.ms": 2500,
-    "replica.lag.time.max.ms": 1000,
+NO_TIMERS = {
+    "zookeeper.session.timeout.ms": 600_000,
+    "replica.lag.time.max.ms": 600_000,
     "auto.leader.rebalance.enable": False,
 }
 
 
 @pytest.fixture
-def cluster(kafkalite_cluster_factory):
-    return kafkalite_cluster_factory(config=IMPATIENT)
+def cluster(kafkalite_cluster_factory, request):
+    """Only the timer that a test waits out is short, so that a slow machine cannot set off another."""
+    return kafkalite_cluster_factory(config=NO_TIMERS | request.param)
+
+
+short_lag = pytest.mark.parametrize(
+    "cluster", [{"replica.lag.time.max.ms": 2000}], indirect=True, ids=["lag"]
+)
+short_session = pytest.mark.parametrize(
+    "cluster", [{"zookeeper.session.timeout.ms": 4000}], indirect=True, ids=["session"]
+)
 
 
 def leader_according_to(broker):
@@ -34,6 +44,7 @@ def leader_according_to(broker):
     return submit(broker, MetadataRequest(("t",))).result().topics[0].partitions[0].leader
 
 
+@short_lag
 @pytest.mark.parametrize("how", ["cut_link", "hold_follower"])
 def test_a_follower_that_hears_nothing_leaves_the_isr_and_writes_go_on(cluster, how):
     a, b, c = create_t(cluster)
@@ -49,17 +60,17 @@ def test_a_follower_that_hears_nothing_leaves_the_isr_and_writes_go_on(cluster, 
     assert fault.fired and stored_values(b) == [b"x"]
 
 
+@short_session
 def test_an_isolated_leader_is_replaced_and_what_it_alone_acknowledged_is_lost(cluster):
     a, b, _ = create_t(cluster)
-    assert stock.send(stock.producer(cluster), "t", b"before").error() is None
     careless = stock.producer(cluster, acks=1)
-    careful = stock.producer(cluster, request_timeout_ms=300, retries=0)
-    for producer in (careless, careful):
-        stock.described(producer, "t")
+    # Once it has written to a leader it asks for no other, however soon that one is replaced.
+    assert stock.send(careless, "t", b"before").error() is None
+    eventually(lambda: replica(a).high_watermark == 1)
     cluster.isolate(a.id)
     assert [each.is_isolated for each in (a, b)] == [True, False]
     assert stock.send(careless, "t", b"acks=1").error() is None
-    assert stock.error_name(stock.send(careful, "t", b"acks=all")) == "REQUEST_TIMED_OUT"
+    assert write(a, b"acks=all", timeout_ms=300).error.code == ErrorCode.REQUEST_TIMED_OUT
 
     assert cluster.leader("t", 0) == b.id
     assert commit(b, b"after") == 1
@@ -68,13 +79,14 @@ def test_an_isolated_leader_is_replaced_and_what_it_alone_acknowledged_is_lost(c
     assert stock.read(cluster, "t") == stored_values(a) == [b"before", b"after"]
 
 
+@short_session
 def test_an_isolated_controller_is_replaced_and_its_death_goes_unseen(cluster):
     a, b, c = create_t(cluster)
+    logs = [(each.log_file, len(each.log_file.read_text())) for each in (a, b)]
     cluster.isolate(c.id)
     c.kill()
     with pytest.raises(StartError, match="cut off from ZooKeeper"):
         c.start()
-    logs = [(each.log_file, each.log_file.stat().st_size) for each in (a, b)]
     assert cluster.controller() != c.id
     assert not any("has died" in path.read_text()[start:] for path, start in logs)
     assert stock.send(stock.producer(cluster), "t", b"x").error() is None
@@ -82,6 +94,7 @@ def test_an_isolated_controller_is_replaced_and_its_death_goes_unseen(cluster):
     assert stored_values(c) == [b"x"]
 
 
+@short_session
 def test_a_leader_that_loses_zookeeper_is_replaced_when_its_session_ends(cluster):
     a, b, c = create_t(cluster)
     producer = stock.producer(cluster, enable_idempotence=True)
@@ -95,6 +108,7 @@ def test_a_leader_that_loses_zookeeper_is_replaced_when_its_session_ends(cluster
     assert fault.fired and stock.read(cluster, "t") == [b"during", b"after"]
 
 
+@short_lag
 def test_a_cut_link_holds_back_a_transactions_marker_until_it_heals(cluster):
     coordinator, leader = {0, 1, 2} - {cluster.controller()}
     cluster.move_coordinator(transactional_id="tx", to=coordinator)
@@ -110,6 +124,7 @@ def test_a_cut_link_holds_back_a_transactions_marker_until_it_heals(cluster):
     eventually(lambda: stock.read(cluster, "t") == [b"x"])
 
 
+@short_lag
 def test_a_broker_cut_from_the_controller_hears_no_news(cluster):
     a, b, c = create_t(cluster)
     with cluster.cut_link(b.id, c.id):

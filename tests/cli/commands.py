@@ -50,10 +50,7 @@ class Command:
 
     def refusal(self, code=1):
         """The one line with which it failed."""
-        assert self.wait() == code, self.err
-        [line] = self.err.splitlines()
-        assert line.startswith("kafkalite: ")
-        return line
+        return Ended(self.wait(), b"", self.err).refusal(code)
 
 
 class Ended(NamedTuple):
@@ -98,11 +95,17 @@ def on_a_terminal(arguments, **options):
     command = [*KAFKALITE, *map(str, arguments)]
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, **options) as process:
         os.close(terminal)
-        shown = b""
-        with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # how a terminal ends
-            while chunk := file.read(4096):
-                shown += chunk
+        shown = all_shown(screen)
     return process.returncode, shown.decode().replace("\r\n", "\n")
+
+
+def all_shown(screen):
+    """Reads a pseudo-terminal until its other end is closed."""
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # how a terminal ends
+        while chunk := file.read(4096):
+            shown += chunk
+    return shown
 
 
 def printed(up, label):

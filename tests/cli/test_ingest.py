@@ -1,4 +1,3 @@
-import contextlib
 import os
 import re
 import signal
@@ -9,7 +8,7 @@ import pytest
 
 from kafkalite import Admin, Producer
 from kafkalite.cli.ingest import progress
-from tests.cli.commands import ON_FREE_PORTS, have_ended
+from tests.cli.commands import ON_FREE_PORTS, all_shown, have_ended, printed
 from tests.spark.landed import table_in
 from tests.waiting import eventually
 
@@ -19,8 +18,7 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
     out = tmp_path / "[bold]out"
     arguments = ["ingest", "orders", "--to", out, "--schema", "id INT, `[red]é` STRING"]
     up = kafkalite("up", "--brokers", 1, *ON_FREE_PORTS, env=environment)
-    up.await_text("Ready")
-    servers = re.search(r"gRPC clients +(\S+)", up.out)[1]
+    servers = printed(up, "gRPC clients")
     with Admin(servers) as admin, Producer(servers) as producer:
         admin.create_topic("orders")
         for value in ('{"id":1,"[red]é":"x"}', "oops"):
@@ -76,10 +74,7 @@ def test_a_terminal_gets_a_bar_in_which_a_name_stays_text(monkeypatch):
         patch.setattr(sys, "stderr", stderr)
         with progress("[red]") as report:
             report(1000, 4000)
-    shown = b""
-    with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # how a terminal ends
-        while chunk := file.read(4096):
-            shown += chunk
+    shown = all_shown(screen)
 
     assert b"[red]: 1,000 of 4,000 offsets" in shown
     assert b"25%" in shown

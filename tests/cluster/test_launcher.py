@@ -1,7 +1,5 @@
 """Cluster is ready when it returns, says why when it cannot start, and leaves nothing behind."""
 
-import os
-import signal
 import socket
 import subprocess
 import sys
@@ -11,15 +9,9 @@ import psutil
 import pytest
 
 from kafkalite import Admin, Cluster, ConfigError, InvalidRequestError, StartError, UnknownTopicError
+from tests.cli.commands import have_ended
 from tests.cluster.probe import commit, create_t, values, zookeeper
 from tests.waiting import eventually
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_closing_ends_every_process_and_deletes_the_directory():
@@ -41,17 +33,18 @@ def test_no_process_outlives_a_launcher_that_is_killed():
     )
     with subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1, text=True) as launcher:
         directory, *pids = launcher.stdout.readline().split()
+        processes = [psutil.Process(int(pid)) for pid in pids]
         launcher.kill()
     assert len(pids) == 5
-    eventually(lambda: all(is_gone(int(pid)) for pid in pids))
+    eventually(lambda: have_ended(processes))
     assert not Path(directory).exists()
 
 
 def test_no_process_outlives_a_supervisor_that_is_killed():
     with Cluster(brokers=1) as cluster:
-        pids = cluster.pids()
-        os.kill(pids[0], signal.SIGKILL)
-        eventually(lambda: all(map(is_gone, pids)))
+        processes = [psutil.Process(pid) for pid in cluster.pids()]
+        processes[0].kill()
+        eventually(lambda: have_ended(processes))
     assert not cluster.data_dir.exists()
 
 

@@ -1,10 +1,11 @@
 """What a stock client sees when processes and disks fail."""
 
-import socket
+from contextlib import ExitStack
 
 import pytest
 
 from kafkalite import Admin, ConfigError, ErrorCode, TimedOutError
+from tests.cli.commands import reserve_port
 from tests.cluster.probe import await_isr, broker_epoch, create_t, fetch, state, stored_values
 from tests.kit import stock
 from tests.waiting import eventually
@@ -132,7 +133,5 @@ def test_brokers_take_another_host_and_listeners_of_their_own(kafkalite_cluster_
 
 @pytest.fixture
 def free_port():
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
+    with ExitStack() as stack:
+        yield reserve_port(stack)

@@ -72,3 +72,29 @@ def member(cluster, topic, **more):
     with consumer(cluster, heartbeat_interval_ms=50, **more) as client:
         client.subscribe([topic], on_assign=lambda _, partitions: assignments.append(partitions))
         yield client, assignments
+
+
+def write(client, topic, values):
+    """Each must be acknowledged. The client chooses the partitions."""
+    reports = send_all(client, [(topic, -1, None, value) for value in values])
+    assert [error_name(each) for each in reports] == [None] * len(values)
+
+
+def take(client, count):
+    """The values of the next so many records, with no error among them."""
+    values = []
+
+    def has_all():
+        for message in client.consume(count - len(values), 0.05):
+            assert not message.error(), message.error()
+            values.append(message.value())
+        return len(values) == count
+
+    eventually(has_all)
+    return values
+
+
+def only(futures):
+    """The result of an admin call about one thing."""
+    [future] = futures.values()
+    return future.result(60)

@@ -1,7 +1,8 @@
 """This broker's standing in ZooKeeper: its registration, the election, and the removal of the dead.
 
-One handler reads how things stand and does what that calls for. An eviction and an expired session both
-reach it as a fired watch, so there is one path from a death to its new leaders.
+One step reads how things stand and does what that calls for. Evidence from `peers` wakes it, and leads only
+to an eviction: by the controller, or of the controller by whoever takes its seat. An eviction and an expired
+session both come back as a fired watch, so there is one path from a death to its new leaders.
 """
 
 import asyncio
@@ -91,7 +92,7 @@ class Membership:
             while True:
                 self.session.changed.clear()
                 try:
-                    await self._handle()
+                    await self._step()
                 except (Conflict, UnavailableError) as conflict:
                     logger.debug("Reading ZooKeeper again: %s", conflict)
                     await asyncio.sleep(0.002)
@@ -124,34 +125,34 @@ class Membership:
                 f"ZooKeeper at {self._config.zookeeper_connect} did not answer within {timeout_s:g} s"
             ) from None
 
-    async def _handle(self) -> None:
+    async def _step(self) -> None:
         session, me = self.session, self._config.broker_id
         # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
         seat = await Seat.watch(session)
-        ids = nodes.broker_ids(await session.children(nodes.BROKER_IDS, watch=True))
-        read = await session.read([f"{nodes.BROKER_IDS}/{id}" for id in ids], watch=True)
-        found = {id: node for id, node in zip(ids, read, strict=True) if node}
-        live = self._decode(found)
-        registered = {id: found[id] for id in live}
+        live, registered = await self._watch_brokers()
         if me not in registered or registered[me].owner != session.id:
-            return await self._register()
+            await self._register()
+            return
 
         self.broker_epoch = registered[me].created
         self._settled.set()
         self.peers.track(live)
-        holder = _holder(seat, registered)
+        holder, dead = _holder(seat, registered), self.peers.dead()
         if self.controller and (holder != me or self.controller.has_ended):
             self._resign()
-        if holder is None or holder in self.peers.dead() or (holder == me and not self.controller):
-            return await self._claim(seat, holder, registered)
+        if holder is None or holder in dead or (holder == me and not self.controller):
+            await self._claim(seat, holder, registered)
+            return
 
         self._controller_id = holder
         if self.controller:
-            self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in self.peers.dead()})
-        return None
+            self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in dead})
 
-    def _decode(self, found: dict[int, Node]) -> dict[int, Registration]:
+    async def _watch_brokers(self) -> tuple[dict[int, Registration], dict[int, Node]]:
         """A node that no broker wrote stands for no broker. One whose node it was registers again."""
+        ids = nodes.broker_ids(await self.session.children(nodes.BROKER_IDS, watch=True))
+        read = await self.session.read([f"{nodes.BROKER_IDS}/{id}" for id in ids], watch=True)
+        found = {id: node for id, node in zip(ids, read, strict=True) if node}
         live, unreadable = {}, set()
         for id, node in found.items():
             try:
@@ -163,7 +164,7 @@ class Membership:
                         "%s/%d is ignored, because it cannot be read: %r", nodes.BROKER_IDS, id, error
                     )
         self._unreadable = unreadable
-        return live
+        return live, {id: found[id] for id in live}
 
     async def _register(self) -> None:
         self._settled.clear()

@@ -51,7 +51,7 @@ class Peer:
         """Waits for a handshake that is under way, and raises if there is none."""
         await self._cross()
         connection = await self._connection.opened()
-        if connection.hello.incarnation != self.broker.incarnation:
+        if self._is_stranger(connection):
             raise UnavailableError(f"Another process has the address of broker {self.broker.id}")
         return connection
 
@@ -68,6 +68,9 @@ class Peer:
         self._closed.set_result(None)
         self._connection.close()
 
+    def _is_stranger(self, connection: Connection) -> bool:
+        return connection.hello.incarnation != self.broker.incarnation
+
     async def _cross(self) -> None:
         """A cut link is silent: a message gets through if it heals in time, and else its sender gives up."""
         while cut := self._find_cut(self.broker.id):
@@ -79,15 +82,14 @@ class Peer:
                 )
 
     async def watch(self) -> None:
+        """Keeps a stream open, and looks for evidence of death whenever there is none."""
         seen_ms: int | None = None  # when a stream that had shaken hands with this incarnation broke
         started_ms = steady_ms()
         while True:
             try:
                 connection = await self.connection()
             except UnavailableError:
-                is_replaced = (
-                    self._connection.is_open and self._connection.hello.incarnation != self.broker.incarnation
-                )
+                is_replaced = self._connection.is_open and self._is_stranger(self._connection)
                 self._connection.close()
             else:
                 self.seems_dead = is_replaced = False
@@ -171,6 +173,7 @@ class Peers:
         return lost_ms is not None and steady_ms() - lost_ms < within_ms
 
     def dead(self) -> list[int]:
+        """Those that may be evicted without waiting for their sessions."""
         return [
             id
             for id, (peer, _) in self._peers.items()

@@ -57,10 +57,8 @@ class Roster:
         """The broker's epoch, if it can serve this partition."""
         if (broker := self.live.get(replica)) is None:
             return None
-        offline = partition in self.failed.get(broker.epoch, ()) or partition in self.damaged.get(
-            broker.epoch, ()
-        )
-        return None if offline else broker.epoch
+        failed, damaged = self.failed.get(broker.epoch, ()), self.damaged.get(broker.epoch, ())
+        return None if partition in failed or partition in damaged else broker.epoch
 
     def has_lost(self, replica: int, partition: TopicPartition, since_epoch: int) -> bool:
         broker = self.live.get(replica)
@@ -104,15 +102,20 @@ def reconcile(
     }
     if eligible != state.eligible:
         state = replace(state, eligible=eligible)
-    if state.leader in state.isr:
-        return state
+    return state if state.leader in state.isr else _elect(partition, state, config, roster)
+
+
+def _elect(
+    partition: TopicPartition, state: PartitionState, config: TopicConfig, roster: Roster
+) -> PartitionState:
+    """The first replica that is in sync, or else the first that is eligible, or else none."""
     for replica in state.replicas:
         if replica in state.isr:
             return _led_by(state, replica)
     for replica in state.replicas:
         epoch = roster.serving(replica, partition)
-        if replica in eligible and epoch is not None and epoch not in roster.stopping:
-            others = {id: since for id, since in eligible.items() if id != replica}
+        if replica in state.eligible and epoch is not None and epoch not in roster.stopping:
+            others = {id: since for id, since in state.eligible.items() if id != replica}
             elected = replace(state, isr={replica: epoch}, eligible=others)
             return _finish_move(_led_by(elected, replica), config)
     return state if state.leader is None else _led_by(state, None)

@@ -48,8 +48,9 @@ class Controller:
         self.tasks = Tasks()
         self.watch_fired = asyncio.Event()
         self._peers = peers
-        self._is_stale = asyncio.Event()
-        self._news: tuple[Mapping[int, Registration], Mapping[int, list[Operation]]] = ({}, {})
+        self._is_due = asyncio.Event()  # `_catch_up` may have something to do
+        self._registered: Mapping[int, Registration] = {}  # as last read; the roster follows in its turn
+        self._evictions: Mapping[int, list[Operation]] = {}
         self._is_loaded = asyncio.Event()
         self._turn = asyncio.Lock()
         blank = ClusterUpdate(
@@ -62,7 +63,7 @@ class Controller:
             topics=(),
             deleted_topic_ids=(),
         )
-        self.publisher = Publisher(blank, self.store, peers, self.tasks, self._is_stale.set)
+        self.publisher = Publisher(blank, self.store, peers, self.tasks, self._is_due.set)
         self.tasks.start(self._run())
 
     @property
@@ -75,8 +76,8 @@ class Controller:
         self.tasks.cancel()
 
     def on_brokers(self, live: Mapping[int, Registration], evictions: Mapping[int, list[Operation]]) -> None:
-        self._news = (live, evictions)
-        self._is_stale.set()
+        self._registered, self._evictions = live, evictions
+        self._is_due.set()
         self.watch_fired.set()
 
     async def change(self, work: Callable[[], Awaitable[R]]) -> R:
@@ -113,7 +114,11 @@ class Controller:
 
     def displaced(self) -> list[TopicPartition]:
         """The partitions whose preferred replica is in sync and does not lead."""
-        return [id for id, state in self.states().items() if state.leader != state.replicas[0] in state.isr]
+        return [
+            id
+            for id, state in self.states().items()
+            if state.replicas[0] in state.isr and state.leader != state.replicas[0]
+        ]
 
     async def save_topics(self, changed: Iterable[Topic]) -> None:
         """Reconciles them first, so that whatever a change makes possible is stored with it."""
@@ -142,7 +147,7 @@ class Controller:
 
     async def reconcile(self) -> None:
         await self.save_topics(list(self.store.topics.values()))
-        self._is_stale.set()  # for the elections that need more than ZooKeeper knows
+        self._is_due.set()  # for the elections that need more than ZooKeeper knows
 
     async def read_logs(self) -> dict[TopicPartition, dict[int, ReplicaLog]]:
         """Each live broker's replicas, for an unclean election."""
@@ -178,33 +183,18 @@ class Controller:
 
     async def _run(self) -> None:
         while True:
-            await self._is_stale.wait()
-            self._is_stale.clear()
-            if (
-                isinstance(error := await self._in_turn(self._catch_up), KafkaliteError)
-                and not self.has_ended
-            ):
+            await self._is_due.wait()
+            self._is_due.clear()
+            error = await self._in_turn(self._catch_up)
+            if isinstance(error, KafkaliteError) and not self.has_ended:
                 raise error
 
     async def _catch_up(self) -> None:
-        live, evictions = self._news
+        live, evictions = self._registered, self._evictions
         if await self._evict(evictions):
             return  # the watch that this fires brings the news
         if live != self.roster.live:
-            self.roster.known = nodes.broker_ids(await self.session.children(nodes.GUARDS))
-            log_brokers(self.roster.live, live)
-            self.roster.on_brokers(live)
-            if not self._is_loaded.is_set():
-                await self.store.load(self.roster)
-            taken = self.store.topics.keys() | self.store.ignored
-            internal = topics.missing_internal_topics(taken, self.config, self.roster)
-            created = [
-                topics.create(replace(each, id=random_id()), self.config, self.roster) for each in internal
-            ]
-            await self.save_topics([*self.store.topics.values(), *created])
-            self.publisher.on_brokers(live)
-            self.publisher.publish()
-            self._is_loaded.set()
+            await self._elect_among(live)
         await self.store.forget_deleted(self.publisher.deleted_everywhere(self.roster.known))
         await self._elect_where_unclean_is_allowed()
 
@@ -218,6 +208,24 @@ class Controller:
             logger.info("Broker %d has died, and is evicted", broker_id)
             has_evicted = True
         return has_evicted
+
+    async def _elect_among(self, live: Mapping[int, Registration]) -> None:
+        """Every failover ends here, and every term begins here: saving a topic holds its elections."""
+        self.roster.known = nodes.broker_ids(await self.session.children(nodes.GUARDS))
+        log_brokers(self.roster.live, live)
+        self.roster.on_brokers(live)
+        if not self._is_loaded.is_set():
+            await self.store.load(self.roster)
+        await self.save_topics([*self.store.topics.values(), *self._new_internal_topics()])
+        self.publisher.on_brokers(live)
+        self._is_loaded.set()
+
+    def _new_internal_topics(self) -> list[Topic]:
+        taken = self.store.topics.keys() | self.store.ignored
+        return [
+            topics.create(replace(request, id=random_id()), self.config, self.roster)
+            for request in topics.missing_internal_topics(taken, self.config, self.roster)
+        ]
 
     async def _elect_where_unclean_is_allowed(self) -> None:
         offline = [
@@ -234,7 +242,7 @@ class Controller:
                     elected[partition] = self.elect_unclean(partition, logs[partition])
             await self.save_states(elected)
             if len(elected) < len(offline):
-                asyncio.get_running_loop().call_later(1, self._is_stale.set)
+                asyncio.get_running_loop().call_later(1, self._is_due.set)
 
     def _reconciled(self, topic: Topic) -> Topic:
         config = self.topic_config(topic)

@@ -22,9 +22,8 @@ class _Channel:
     changed: dict[str, set[int]] = field(default_factory=dict)  # partitions, by topic
     deleted: set[str] = field(default_factory=set)  # the topic ids that the broker has been told of
     is_due: asyncio.Event = field(default_factory=asyncio.Event)
-    tried: asyncio.Event = field(
-        default_factory=asyncio.Event
-    )  # the next update has been taken, or has failed
+    # Set when the next update has been taken, or has failed.
+    tried: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Publisher:
@@ -46,6 +45,7 @@ class Publisher:
         self._sequence = itertools.count(1)
 
     def on_brokers(self, live: Mapping[int, Registration]) -> None:
+        """Tells everyone who is live, and a newcomer everything."""
         self._live = live
         for id, (channel, task) in list(self._channels.items()):
             if live.get(id) != channel.peer.broker:
@@ -55,19 +55,19 @@ class Publisher:
             if (peer := self._peers.get(id)) and peer.broker == live[id]:  # else newer news is on its way
                 channel = _Channel(peer)
                 self._channels[id] = (channel, self._tasks.start(self._serve(channel)))
+        self.publish()
 
-    def publish(self, changes: Iterable[Topic] = ()) -> list[asyncio.Event]:
-        """Returns what `delivered` waits for."""
+    def publish(self, changes: Iterable[Topic] = ()) -> None:
         indexes = {topic.name: [state.index for state in topic.partitions] for topic in changes}
         for channel, _ in self._channels.values():
             for name, changed in indexes.items():
                 channel.changed.setdefault(name, set()).update(changed)
             channel.is_due.set()
-        return [channel.tried for channel, _ in self._channels.values()]
 
     async def delivered(self) -> None:
         """Waits until every broker that can be reached has all that has been published."""
-        if waits := [asyncio.create_task(tried.wait()) for tried in self.publish()]:
+        self.publish()
+        if waits := [asyncio.create_task(channel.tried.wait()) for channel, _ in self._channels.values()]:
             try:
                 await asyncio.wait(waits, timeout=_PATIENCE_S)
             finally:
@@ -88,27 +88,27 @@ class Publisher:
                 try:
                     connection = await channel.peer.connection()
                     channel.tried = asyncio.Event()
-                    update = self._take_update(channel)
+                    update = self._next_update(channel)
                     await channel.peer.answer(connection, update)
                 except UnavailableError:
                     channel.needs_full = True
                     channel.is_due.set()
                     tried.set()
-                    channel.tried = asyncio.Event() if channel.tried is tried else channel.tried
+                    if channel.tried is tried:  # it failed before an update was made
+                        channel.tried = asyncio.Event()
                     await asyncio.sleep(backoff_s((steady_ms() - working_ms) / 1000))
                 else:
                     working_ms = steady_ms()
                     tried.set()
-                    channel.deleted = (
-                        channel.deleted | set(update.deleted_topic_ids)
-                    ) & self._store.deleted_ids
+                    channel.deleted.update(update.deleted_topic_ids)
+                    channel.deleted &= self._store.deleted_ids
                     if update.deleted_topic_ids:
                         self._on_deletions_taken()
         finally:
             tried.set()
             channel.tried.set()
 
-    def _take_update(self, channel: _Channel) -> ClusterUpdate:
+    def _next_update(self, channel: _Channel) -> ClusterUpdate:
         topics, full = self._store.topics, channel.needs_full
         changed = [
             replace(topics[name], partitions=tuple(s for s in topics[name].partitions if s.index in indexes))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from kazoo.client import KazooClient
 
-from kafkalite import Admin, Consumer, Producer, TopicPartition
+from kafkalite import Admin, Consumer, Fault, Producer, TopicPartition
 from kafkalite.client.io_thread import io_loop
 from kafkalite.model.admin import DescribeLogsRequest
 from kafkalite.model.data import (
@@ -27,6 +27,11 @@ from kafkalite.rpc.stream import CLIENT_EXCHANGE
 from tests.waiting import eventually
 
 T0 = TopicPartition("t", 0)
+
+PATIENT = {"replica.lag.time.max.ms": 600_000, "auto.leader.rebalance.enable": False}
+# Soon drops a stalled follower, but not a healthy one that a loaded machine keeps waiting.
+SHORT_LAG_MS = 2000
+IMPATIENT = PATIENT | {"replica.lag.time.max.ms": SHORT_LAG_MS}
 
 
 def submit(broker, request, then=lambda answer: answer, method=CLIENT_EXCHANGE):
@@ -79,6 +84,10 @@ def replica(broker, partition=T0):
     return next((log for log in logs if log.partition == partition), None)
 
 
+def stall(follower, leader):
+    return follower.inject(Fault("ReplicaReply", peer=leader.id))
+
+
 def segments(broker, partition=T0):
     return sorted((broker.log_dir / str(partition)).glob("*.log"))
 
@@ -118,6 +127,7 @@ def broker_epoch(cluster, broker):
 
 
 def await_isr(cluster, *brokers, partition=T0):
+    """As ZooKeeper has it. The brokers hear of it a moment later."""
     eventually(lambda: sorted(state(cluster, partition)["isr"]) == sorted(broker.id for broker in brokers))
 
 

@@ -63,9 +63,8 @@ def test_a_deposed_controllers_write_is_void_and_two_claims_cannot_both_win(shar
             await seat.claim(one, b"one again")
         with pytest.raises(Conflict, match="controller_epoch"):
             await old.write([[Create("/work/old")]])
-        await new.write(
-            [Create(f"/work/{n:04}", bytes(1000))] for n in range(2000)
-        )  # more than one packet holds
+        # More than one packet holds.
+        await new.write([Create(f"/work/{n:04}", bytes(1000))] for n in range(2000))
         assert (old.epoch, new.epoch) == (1, 2)
         assert await one.children("/work") == [f"{n:04}" for n in range(2000)]
         for session in sessions:

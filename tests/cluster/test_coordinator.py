@@ -12,12 +12,21 @@ from kafkalite.model.request import Done
 from kafkalite.records.batch import batches
 from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
-from tests.cluster.probe import T0, await_isr, create_t, replica, stored_bytes, submit
+from tests.cluster.probe import (
+    IMPATIENT,
+    PATIENT,
+    T0,
+    await_isr,
+    create_t,
+    replica,
+    stall,
+    stored_bytes,
+    submit,
+)
 from tests.unit.groups.rig import claim, join_request
 from tests.waiting import eventually
 
 HOME = TopicPartition(OFFSETS_TOPIC, coordinator_partition("g", 50))
-PATIENT = {"replica.lag.time.max.ms": 600_000, "auto.leader.rebalance.enable": False}
 
 
 @pytest.fixture
@@ -75,10 +84,6 @@ def send_together(broker, requests):
     return asyncio.run_coroutine_threadsafe(send(), io_loop()).result()
 
 
-def stall(follower, leader):
-    return follower.inject(Fault("ReplicaReply", peer=leader.id))
-
-
 def state_of(broker):
     return ask(broker, groups.DescribeGroupRequest("g")).state
 
@@ -130,7 +135,7 @@ def test_a_commit_that_timed_out_shows_once_it_is_replicated_and_not_before(star
 
 
 def test_with_too_few_replicas_writes_are_refused_and_what_was_decided_is_stored_later(start):
-    cluster, a, b, c = start({"replica.lag.time.max.ms": 700})
+    cluster, a, b, c = start(IMPATIENT)
     member = lone_member(a)
     with stall(b, a), stall(c, a):
         in_doubt = submit(a, groups.CommitOffsetsRequest("g", member, commit_request(1).offsets))

@@ -213,8 +213,9 @@ def test_draining_a_broker_under_load_loses_nothing_and_shows_the_client_no_erro
             admin.drain_broker(0)
             eventually(lambda: admin.describe_logs(0) == {})
             cluster.broker(0).stop()
+        cluster.wait_for_full_isr("t")  # and until every broker, since any may be asked, knows who is left
         assert all(len(each.isr) == 3 for each in admin.describe_topic("t").partitions)
-        eventually(lambda: len(admin.describe_cluster().brokers) == 3)
+        assert len(admin.describe_cluster().brokers) == 3
         with pytest.raises(InvalidRequestError, match="No live broker is free"):
             admin.drain_broker(1)
 

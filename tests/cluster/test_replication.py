@@ -7,6 +7,9 @@ import pytest
 from kafkalite import Admin, ErrorCode, Fault, KafkaliteError
 from kafkalite.model.data import InitProducerIdRequest
 from tests.cluster.probe import (
+    IMPATIENT,
+    PATIENT,
+    SHORT_LAG_MS,
     T0,
     await_isr,
     begin_write,
@@ -16,6 +19,7 @@ from tests.cluster.probe import (
     latest,
     move_leader,
     replica,
+    stall,
     state,
     stored_bytes,
     stored_values,
@@ -25,13 +29,6 @@ from tests.cluster.probe import (
     zookeeper,
 )
 from tests.waiting import eventually
-
-PATIENT = {"replica.lag.time.max.ms": 600_000, "auto.leader.rebalance.enable": False}
-IMPATIENT = PATIENT | {"replica.lag.time.max.ms": 700}
-
-
-def stall(follower, leader):
-    return follower.inject(Fault("ReplicaReply", peer=leader.id))
 
 
 def test_acks_all_waits_for_every_in_sync_replica_and_the_other_levels_do_not(start_cluster):
@@ -100,7 +97,7 @@ def test_below_the_minimum_isr_a_write_is_refused_before_appending_or_failed_aft
         assert refused.code == ErrorCode.NOT_ENOUGH_REPLICAS
         assert "min.insync.replicas is 2" in str(refused)
         assert (replica(a).end_offset, replica(a).high_watermark) == (1, 0)
-    await_isr(cluster, a, b, c)
+    cluster.wait_for_full_isr("t")
     assert values(cluster) == [b"appended"]
 
 
@@ -119,7 +116,7 @@ def test_a_follower_whose_joining_may_have_been_stored_holds_the_watermark(start
         unheard = a.inject(Fault("ClusterUpdate"))
     await_isr(cluster, a, b, c)
     with stall(b, a):
-        assert write(a, b"needs b", timeout_ms=1500).error.code == ErrorCode.REQUEST_TIMED_OUT
+        assert write(a, b"needs b", timeout_ms=SHORT_LAG_MS + 800).error.code == ErrorCode.REQUEST_TIMED_OUT
         assert unheard.fired
         unheard.lift()
         eventually(lambda: latest(a).offset == 2)
@@ -171,13 +168,14 @@ def test_a_new_leader_never_shows_a_lower_watermark_than_the_last(start_cluster)
 def test_a_read_that_no_wait_could_satisfy_is_told_why(start_cluster):
     cluster = start_cluster(config=PATIENT)
     a, b, c = create_t(cluster)
+    commit(a, b"committed")  # so C has asked for records before its requests are held
     a.inject(Fault("ReplicaFetch"))
     commit(a, b"uncommitted", acks=1)
-    eventually(lambda: replica(c).end_offset == 1)
+    eventually(lambda: replica(c).end_offset == 2)
     b.kill()
     a.kill()
     eventually(lambda: cluster.leader(*T0) == c.id)
-    assert "min.insync.replicas is 2" in str(fetch(c, 0, max_wait_ms=10).error)
+    assert "min.insync.replicas is 2" in str(fetch(c, 1, max_wait_ms=10).error)
 
 
 def test_a_retry_gets_its_first_offset_and_still_waits_for_the_replicas(start_cluster):

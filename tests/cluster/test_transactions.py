@@ -10,11 +10,10 @@ from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, coordinator_p
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import drop_aborted
 from kafkalite.rpc.stream import PEER_CONTROL
-from tests.cluster.probe import T0, await_isr, batch_of, submit
+from tests.cluster.probe import PATIENT, T0, await_isr, batch_of, stall, submit
 from tests.waiting import eventually
 
 T1 = TopicPartition("t", 1)
-SETTLED = {"auto.leader.rebalance.enable": False, "replica.lag.time.max.ms": 600_000}
 
 
 def leader(cluster, partition):
@@ -125,7 +124,7 @@ def refusal(step):
 
 @pytest.fixture
 def cluster(start_cluster):
-    cluster = start_cluster(config=SETTLED)
+    cluster = start_cluster(config=PATIENT)
     with Admin(cluster.grpc_servers) as admin:
         admin.create_topic("t", partitions=2)
     return cluster
@@ -155,11 +154,7 @@ def test_a_coordinators_death_after_any_step_of_a_commit_leaves_both_or_neither(
     producer.write(b"x", T0, T1)
     victim, holds = producer.coordinator, []
     if step == "decided":  # but stored only by the one who dies
-        holds = [
-            each.inject(Fault("ReplicaReply", peer=victim.id))
-            for each in cluster.brokers
-            if each is not victim
-        ]
+        holds = [stall(each, victim) for each in cluster.brokers if each is not victim]
     elif step != "written":
         point = "WriteMarkersRequest.reply" if step == "marked" else "WriteMarkersRequest"
         holds = [

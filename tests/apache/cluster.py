@@ -18,6 +18,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tests.apache.jars import java_command, run_tool
+from tests.ports import reserve_port
 
 Found = TypeVar("Found")
 
@@ -57,7 +58,7 @@ class ApacheKafka:
         with ExitStack() as stack:
             self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apache-kafka-")))
             stack.callback(self._kill_all)
-            ports = _free_ports(2 * len(self._nodes))
+            ports = [reserve_port(stack) for _ in range(2 * len(self._nodes))]
             self._ports, self._quorum_ports = ports[::2], ports[1::2]
             self.bootstrap_servers = ",".join(f"{HOST}:{port}" for port in self._ports)
             self.client_settings["bootstrap.servers"] = self.bootstrap_servers
@@ -178,8 +179,3 @@ class ApacheKafka:
         vars(self).pop("admin", None)
         for node in list(self._running):
             self.kill(node)
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]

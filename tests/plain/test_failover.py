@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from tests.plain.caller import callers_of, numbered, refused
-from tests.plain.stubs import records, topics
+from tests.plain.stubs import records
 from tests.waiting import eventually
 
 
@@ -37,7 +37,7 @@ def test_retries_are_stored_once_through_the_deaths_of_the_leader_and_the_broker
             cluster.broker(leader).kill()  # it is also the one called
             go_on()
             cluster.broker(leader).start()
-            eventually(lambda: len(isr(callers[(leader + 1) % 3])) == 3)
+            cluster.wait_for_full_isr()
             cluster.broker(second := cluster.leader("orders", 0)).kill()
             go_on()
         finally:
@@ -46,7 +46,7 @@ def test_retries_are_stored_once_through_the_deaths_of_the_leader_and_the_broker
 
         survivor = next(id for id in range(3) if id not in (leader, second))
         cluster.broker(second).start()
-        eventually(lambda: len(isr(callers[survivor])) == 3)
+        cluster.wait_for_full_isr()
         assert callers[survivor].values("orders") == [
             b"%d.%d" % each for each in itertools.product(range(1, len(answers) + 1), range(3))
         ]
@@ -55,10 +55,6 @@ def test_retries_are_stored_once_through_the_deaths_of_the_leader_and_the_broker
         via = callers[(third + 1) % 3]
         grpc.channel_ready_future(via.channel).result(60)
         assert [publish(each.sequence, third + 1) for each in answers[-16:]] == answers[-16:]
-
-
-def isr(caller):
-    return caller.topics.GetTopic(topics.GetTopicRequest(name="orders")).partitions[0].in_sync_replicas
 
 
 def test_streams_outlast_a_leader_and_resume_elsewhere_when_their_own_broker_goes(cluster):
@@ -79,7 +75,7 @@ def test_streams_outlast_a_leader_and_resume_elsewhere_when_their_own_broker_goe
         stream.until(lambda: stream.committed.get(0) == 1)
 
         cluster.broker(leader).start()
-        eventually(lambda: len(isr(callers[far])) == 3)
+        cluster.wait_for_full_isr()  # of the group's partition too, or it could not commit with one more gone
         cluster.broker(near).stop()  # it leaves the group, or the next stream would wait for ten minutes
         for call in (read, stream.call):
             with refused("UNAVAILABLE", "stopping"):
@@ -88,7 +84,7 @@ def test_streams_outlast_a_leader_and_resume_elsewhere_when_their_own_broker_goe
         assert stream.offsets(3)[:3] == [1, 2, 3]
 
         cluster.broker(near).start()
-        eventually(lambda: len(isr(callers[far])) == 3)
+        cluster.wait_for_full_isr()
         cluster.broker(far).kill()
         assert callers[leader].subscribe("billing", "orders").offsets(3) == [1, 2, 3]
 

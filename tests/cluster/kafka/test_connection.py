@@ -21,8 +21,10 @@ def numbered(count):
     return [b"%d" % number for number in range(count)]
 
 
-def lines_about(broker, port):
-    return [line for line in broker.log_file.read_text().splitlines() if f"from 127.0.0.1:{port}:" in line]
+def watch_log(broker, client):
+    """Gives the lines about this connection from now on. Earlier ones may be of another that had its port."""
+    start, subject = len(broker.log_file.read_text()), f"from 127.0.0.1:{client.socket.getsockname()[1]}:"
+    return lambda: [line for line in broker.log_file.read_text()[start:].splitlines() if subject in line]
 
 
 def open_logs(broker, topic):
@@ -135,19 +137,20 @@ def framed(key, version, body=b""):
 )
 def test_a_bad_frame_closes_only_its_connection_with_one_log_line(broker, client, frame, cause):
     with Client(broker.kafka_address) as wrong:
-        port = wrong.socket.getsockname()[1]
+        logged = watch_log(broker, wrong)
         wrong.socket.sendall(wrong.frame("ApiVersions") + frame + wrong.frame("ApiVersions"))
         assert wrong.receive()[0] == 1
         assert wrong.receive() is None
-    [line] = lines_about(broker, port)
+    [line] = logged()
     assert cause in line
     assert client.ask("ApiVersions").error_code == 0
 
 
 def test_a_grpc_client_is_closed_on_in_silence(broker, client):
+    logged = watch_log(broker, client)
     client.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
     assert client.receive() is None
-    assert not lines_about(broker, client.socket.getsockname()[1])
+    assert not logged()
 
 
 def fill(client, topic, megabytes):

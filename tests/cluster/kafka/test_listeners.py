@@ -1,7 +1,6 @@
 """A broker with several listeners tells each client the addresses of the one that it came through."""
 
 import contextlib
-import socket
 import subprocess
 import sys
 
@@ -9,13 +8,14 @@ import javaproperties
 
 from kafkalite.model.errors import ErrorCode
 from tests.cluster.kafka.client import Client, creating
+from tests.ports import reserve_port
 from tests.waiting import eventually
 
 
 def test_each_listener_gives_its_own_advertised_addresses(start_cluster, tmp_path):
     cluster = start_cluster(brokers=1)
     with contextlib.ExitStack() as stack:
-        inner, outer, grpc = (reserve_address(stack) for _ in range(3))
+        inner, outer, grpc = (f"127.0.0.1:{reserve_port(stack)}" for _ in range(3))
         properties = {
             "broker.id": "1",
             "log.dirs": str(tmp_path / "logs"),
@@ -42,13 +42,6 @@ def test_each_listener_gives_its_own_advertised_addresses(start_cluster, tmp_pat
         assert leaders(outside, 5) == [(-1, ErrorCode.LEADER_NOT_AVAILABLE), (1, 0)]
         assert inside.ask("FindCoordinator", key="g").node_id == 0
         assert outside.ask("FindCoordinator", key="g").error_code == ErrorCode.COORDINATOR_NOT_AVAILABLE
-
-
-def reserve_address(stack):
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def addresses(client):

@@ -11,8 +11,7 @@ from kafkalite import Cluster
 from kafkalite.records.batch import CONTROL, HEADER, TRANSACTIONAL, assemble, read_header
 from tests.apache import ApacheKafka, require_maven
 from tests.cluster.kafka.client import CALLS, Client, creating, listing, plain
-from tests.interop import differential_transactions  # noqa: F401 (it adds to SCRIPTS)
-from tests.interop.differential_scripts import SCRIPTS
+from tests.interop.differential import SCRIPTS
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)

@@ -8,7 +8,6 @@ import os
 import statistics
 import tempfile
 import time
-import urllib.request
 
 import confluent_kafka
 
@@ -16,6 +15,7 @@ from kafkalite import Admin, Cluster, Consumer, Producer
 from tests.cluster.kafka import stock
 from tests.conftest import print_logs
 from tests.load.gauges import cpu_s, descriptors, memory_mb
+from tests.load.scraping import scrape
 from tests.waiting import eventually
 
 CORE_SHARE = 0.18  # for the clients, the brokers and ZooKeeper together
@@ -77,8 +77,7 @@ def passing_topic(cluster, turn):
 
 def scrapes(cluster, turn):
     for broker in cluster.brokers:
-        with urllib.request.urlopen(broker.metrics_url, timeout=30) as reply:
-            reply.read()
+        scrape(broker)
 
 
 ERRANDS = [native_clients, stock_clients, transactions, passing_topic, scrapes]

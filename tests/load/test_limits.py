@@ -15,7 +15,7 @@ from kafkalite.rpc.bounds import MAX_CALLS_BYTES
 from kafkalite.rpc.frames import check_bounds, encode_call
 from tests.cluster.kafka.client import Client, batch, committing, fetching, joining
 from tests.load.peers import HTTP2_START, GrpcClient, check_is_served, connect, fetch_request, frame
-from tests.load.test_metrics import values
+from tests.load.scraping import values
 from tests.waiting import eventually
 
 LIMITS = {"max.connections": 8, "max.partitions": 20, "max.groups": 2, "offsets.topic.num.partitions": 3}

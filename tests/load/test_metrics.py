@@ -7,30 +7,15 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from kafkalite import Admin, Producer
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import ConfigError
 from tests.cluster.kafka.client import Client, batch, committing
+from tests.load.scraping import families, values
 from tests.waiting import eventually
 
 REQUIRED = {"broker.id": "0", "log.dirs": "logs", "zookeeper.connect": "localhost"}
-
-
-def families(broker):
-    with urllib.request.urlopen(broker.metrics_url, timeout=30) as reply:
-        return list(text_string_to_metric_families(reply.read().decode()))
-
-
-def values(brokers, name, **labels):
-    return [
-        sample.value
-        for broker in brokers
-        for family in families(broker)
-        for sample in family.samples
-        if sample.name == f"kafkalite_{name}" and labels.items() <= sample.labels.items()
-    ]
 
 
 def test_traffic_and_lag_are_counted_and_a_groups_name_stays_text(shared_cluster, fresh_name):

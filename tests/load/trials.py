@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 import time
-import urllib.request
 
 import psutil
 
@@ -28,6 +27,7 @@ from tests.load.peers import (
     frame,
     produce_request,
 )
+from tests.load.scraping import scrape
 from tests.waiting import eventually
 
 TRIALS = {}
@@ -255,22 +255,19 @@ def write_to_each(cluster, count):
 
 
 def scrape_beside_requests(broker, group):
-    def scrape():
-        with urllib.request.urlopen(broker.metrics_url, timeout=60) as reply:
-            texts.append(reply.read())
-
     texts, waits = [], []
-    scrape()  # which loads the library
+    scrape(broker)  # which loads the library
     with Client(broker.kafka_address) as client:
         client.ask("ApiVersions")
-        (scraper := threading.Thread(target=scrape)).start()
+        (scraper := threading.Thread(target=lambda: texts.append(scrape(broker)))).start()
         while scraper.is_alive():
             start = time.monotonic()
             client.ask("ApiVersions")
             waits.append(time.monotonic() - start)
-    assert f'kafkalite_group_lag_records{{group="{group}",'.encode() in texts[1]
-    assert texts[1].count(b"# TYPE kafkalite_log_bytes ") == 1
-    lines = texts[1].count(b"\n")
+    [text] = texts
+    assert f'kafkalite_group_lag_records{{group="{group}",'.encode() in text
+    assert text.count(b"# TYPE kafkalite_log_bytes ") == 1
+    lines = text.count(b"\n")
     return (
         f"a scrape of {lines:,} lines took {sum(waits):.2f} s, and held a request {max(waits):.3f} s at most"
     )

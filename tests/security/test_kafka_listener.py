@@ -6,7 +6,6 @@ import hashlib
 import hmac
 import random
 import socket
-import ssl
 from types import SimpleNamespace
 
 import confluent_kafka
@@ -56,10 +55,7 @@ def first_error(settings):
 def logged_in(cluster, token=ALICE):
     client = Client(cluster.broker(0).kafka_address)
     if ca_file := cluster.security.ca_file:
-        context = ssl.create_default_context(cafile=ca_file)
-        client._input.close()
-        client.socket = context.wrap_socket(client.socket, server_hostname="127.0.0.1")
-        client._input = client.socket.makefile("rb")
+        client.start_tls(ca_file)
     assert client.ask("SaslHandshake", mechanism="PLAIN").error_code == 0
     assert client.ask("SaslAuthenticate", auth_bytes=token).error_code == 0
     return client

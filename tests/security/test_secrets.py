@@ -1,6 +1,5 @@
 """Settings, the files that they name, ZooKeeper's nodes, and where secrets must not show."""
 
-import contextlib
 import subprocess
 import sys
 
@@ -8,12 +7,12 @@ import psutil
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource
 from cryptography.hazmat.primitives import serialization
-from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
 
 from kafkalite import Admin, Cluster, ConfigError, Security, StartError
 from kafkalite.listeners.users import Users
 from kafkalite.model.broker_config import BrokerConfig
+from tests.cluster.probe import zookeeper
 from tests.security.parts import USERS, logs_of, strangers_files
 from tests.waiting import eventually
 
@@ -26,17 +25,6 @@ def on_the_network(protocol, settings):
     return BrokerConfig.parse(
         {"broker.id": "0", "log.dirs": "d", "zookeeper.connect": "z", "listeners": listeners} | settings
     )
-
-
-@contextlib.contextmanager
-def zookeeper(connect, credentials=None):
-    client = KazooClient(connect, auth_data=[("digest", credentials)] if credentials else None)
-    client.start()
-    try:
-        yield client
-    finally:
-        client.stop()
-        client.close()
 
 
 def tree(client, path):
@@ -122,7 +110,9 @@ def test_no_secret_shows_anywhere(secured):
 
 def test_zookeeper_admits_only_the_brokers(secured):
     credentials = (secured.data_dir / "security" / "zookeeper.credentials").read_text()
-    with zookeeper(secured.zookeeper, credentials) as owner, zookeeper(secured.zookeeper, "a:b") as other:
+    with zookeeper(secured.zookeeper) as owner, zookeeper(secured.zookeeper) as other:
+        owner.add_auth("digest", credentials)
+        other.add_auth("digest", "a:b")
         for path in [
             "/controller",
             "/controller_epoch",

@@ -2,6 +2,7 @@
 
 import itertools
 import socket
+import ssl
 import typing
 
 from kafkalite.listeners.kafka.messages import APIS
@@ -11,6 +12,8 @@ from kafkalite.records.reader import read_records
 
 CALLS = {api.name: api for api in APIS.values()}
 SOFTWARE = {"client_software_name": "test", "client_software_version": "1.0"}
+TOPIC, BROKER = 2, 4  # what has settings
+SET, DELETE, APPEND, SUBTRACT = range(4)
 
 
 def build(kind, value):
@@ -50,6 +53,12 @@ class Client:
     def close(self):
         self._input.close()
         self.socket.close()
+
+    def start_tls(self, ca_file):
+        context = ssl.create_default_context(cafile=ca_file)
+        self._input.close()
+        self.socket = context.wrap_socket(self.socket, server_hostname="127.0.0.1")
+        self._input = self.socket.makefile("rb")
 
     def frame(self, call, version=None, /, **fields):
         """A request's bytes, at the highest version unless another is given. Its id is then `last_id`."""

@@ -13,7 +13,13 @@ from kafkalite.model.faults import Fault
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER
 from kafkalite.records.compression import Compression
 from tests.cluster.kafka.client import (
+    APPEND,
+    BROKER,
     CALLS,
+    DELETE,
+    SET,
+    SUBTRACT,
+    TOPIC,
     Client,
     batch,
     committing,
@@ -25,9 +31,6 @@ from tests.cluster.kafka.client import (
 )
 from tests.unit.records.samples import altered
 from tests.waiting import eventually
-
-TOPIC, BROKER = 2, 4
-SET, DELETE, APPEND, SUBTRACT = range(4)
 
 
 def settings_of(client, topic):

@@ -1,11 +1,12 @@
-"""The differential test's scripts for transactions."""
+"""Transactions, and what they change in the other calls."""
 
 from dataclasses import replace
 
 from kafkalite.model.errors import ErrorCode
 from tests.cluster.kafka.client import batch, committing, fetching, listing, producing
 from tests.cluster.kafka.transacting import Holder
-from tests.interop.differential_scripts import script, stable
+from tests.interop.differential.groups import stable
+from tests.interop.differential.registry import script
 from tests.waiting import eventually
 
 

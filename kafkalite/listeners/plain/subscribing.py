@@ -215,9 +215,8 @@ class _Subscription:
             self._tell(commit={"offsets": [p._asdict() | {"offset": at} for p, at in offsets.items()]})
 
     async def _commit_if_owned(self) -> None:
-        with contextlib.suppress(
-            RebalanceError, TimedOutError, UnknownTopicError
-        ):  # the next poll takes the partitions away
+        """If the partitions are no longer this member's, the next poll takes them away."""
+        with contextlib.suppress(RebalanceError, TimedOutError, UnknownTopicError):
             await self._commit()
 
     async def _on_assign(self, partitions: list[TopicPartition]) -> None:

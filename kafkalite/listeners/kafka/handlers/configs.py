@@ -124,16 +124,13 @@ async def _alter(
         outcome: object = None
         try:
             _check_resource(call, kind, name)
-            if counts[kind, name] > 1 or len({each.name for each in resource.configs}) < len(
-                resource.configs
-            ):
+            settings = [each.name for each in resource.configs]
+            if counts[kind, name] > 1 or len(set(settings)) < len(settings):
                 raise InvalidRequestError("The request names this resource, or one of its settings, twice")
             asked = change(resource)
             if kind == _TOPIC:
                 outcome = await controller.ask(asked)
-            elif (
-                asked.set or asked.append or asked.subtract
-            ):  # to remove what cannot have been set is no change
+            elif asked.set or asked.append or asked.subtract:  # to remove what cannot be set is no change
                 raise InvalidRequestError(
                     "A running broker's settings cannot change: edit its properties and restart it"
                 )

@@ -179,8 +179,10 @@ async def list_transactions(
     call: Call, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
     listed = await call.ask(model.ListTransactionsRequest())
-    if isinstance(listed, KafkaliteError) or listed.error:
-        return wire.ListTransactionsResponse(error_code=code_of(getattr(listed, "error", listed)))
+    if isinstance(listed, KafkaliteError):
+        return wire.ListTransactionsResponse(error_code=listed.code)
+    if listed.error:
+        return wire.ListTransactionsResponse(error_code=listed.error.code)
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
     return wire.ListTransactionsResponse(
         unknown_state_filters=sorted(states - _STATES),

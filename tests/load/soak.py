@@ -9,11 +9,9 @@ import statistics
 import tempfile
 import time
 
-import confluent_kafka
-
 from kafkalite import Admin, Cluster, Consumer, Producer
-from tests.cluster.kafka import stock
 from tests.conftest import print_logs
+from tests.kit import stock
 from tests.load.gauges import cpu_s, descriptors, memory_mb
 from tests.load.scraping import scrape
 from tests.waiting import eventually
@@ -34,10 +32,6 @@ def read_native(cluster, topic, group, count):
         consumer.commit()
 
 
-def stock_producer(cluster, **config):
-    return confluent_kafka.Producer({"bootstrap.servers": cluster.bootstrap_servers} | config)
-
-
 def native_clients(cluster, turn):
     with Producer(cluster.grpc_servers) as producer:
         for value in VALUES:
@@ -46,17 +40,17 @@ def native_clients(cluster, turn):
 
 
 def stock_clients(cluster, turn):
-    stock.write(stock_producer(cluster, **{"enable.idempotence": True}), STEADY, VALUES)
-    with stock.closing_consumer(cluster, f"stock-{turn % 3}", log_level=3) as consumer:
+    stock.write(stock.producer(cluster, enable_idempotence=True), STEADY, VALUES)
+    with stock.consumer(cluster, f"stock-{turn % 3}", enable_auto_commit=True) as consumer:
         consumer.subscribe([STEADY])
-        stock.read(consumer, len(VALUES))
+        stock.take(consumer, len(VALUES))
 
 
 def transactions(cluster, turn):
     native = Producer(cluster.grpc_servers, transactional_id=f"native-{turn % 3}")
     with native, native.transaction():
         native.send(STEADY, b"native")
-    producer = stock_producer(cluster, **{"transactional.id": f"stock-{turn % 3}", "log_level": 3})
+    producer = stock.producer(cluster, transactional_id=f"stock-{turn % 3}")
     producer.init_transactions(60)
     producer.begin_transaction()
     stock.write(producer, STEADY, [b"stock"])

@@ -15,8 +15,8 @@ import psutil
 from kafkalite import Cluster, Consumer, Producer
 from kafkalite.model.faults import Fault
 from kafkalite.model.metadata import MetadataRequest
-from tests.cluster.kafka import stock
 from tests.cluster.kafka.client import Client, batch, fetching, producing
+from tests.kit import stock
 from tests.load.gauges import MB, Growth, descriptors, memory_mb
 from tests.load.peers import (
     HTTP2_START,
@@ -237,9 +237,9 @@ def many_partitions(count=3000):
             consumer.commit()
         expected = [(index, offset) for index in range(count) for offset in (0, 1)]
         assert sorted((each.partition, each.offset) for each in read) == expected
-        with stock.closing_consumer(cluster, "stock") as consumer:
+        with stock.consumer(cluster, "stock") as consumer:
             consumer.subscribe(["wide"])
-            stock.read(consumer, 2 * count)
+            stock.take(consumer, 2 * count)
         assert not any("Too many open files" in each.log_file.read_text() for each in cluster.brokers)
         held = [max(map(gauge, cluster.brokers)) for gauge in (descriptors, memory_mb)]
         scraped = scrape_beside_requests(cluster.broker(cluster.coordinator("wide")), "wide")

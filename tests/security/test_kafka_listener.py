@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import hashlib
 import hmac
 import random
@@ -23,6 +24,7 @@ from kafkalite.model.broker_config import SASL_MECHANISMS, BrokerConfig
 from kafkalite.model.ids import INTERNAL_TOPICS
 from kafkalite.model.metadata import Endpoint
 from tests.cluster.kafka.client import Client, batch, creating, fetching, producing, values_in
+from tests.kit import stock
 from tests.security.parts import USERS, logs_of, strangers_files
 from tests.waiting import eventually
 
@@ -30,17 +32,11 @@ ALICE = b"\0alice\0" + USERS["alice"].encode()
 
 
 def round_trip(settings, topic, values):
-    errors, read = [], []
-    producer = confluent_kafka.Producer(settings | {"enable.idempotence": True})
-    for value in values:
-        producer.produce(topic, value, on_delivery=lambda error, _: errors.append(error))
-    assert producer.flush(60) == 0 and errors == [None] * len(values)
-    consumer = confluent_kafka.Consumer(
-        settings | {"group.id": topic, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
-    )
-    consumer.subscribe([topic])
-    eventually(lambda: read.extend(each.value() for each in consumer.consume(999, 0.02)) or read == values)
-    consumer.close()
+    stock.write(confluent_kafka.Producer(settings | {"enable.idempotence": True}), topic, values)
+    reading = {"group.id": topic, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
+    with contextlib.closing(confluent_kafka.Consumer(settings | reading)) as consumer:
+        consumer.subscribe([topic])
+        assert stock.take(consumer, len(values)) == values
 
 
 def first_error(settings):

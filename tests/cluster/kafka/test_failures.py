@@ -1,12 +1,12 @@
 """Stock clients and bare sockets, while brokers stop and die."""
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import TopicPartition
 
 from kafkalite.model.errors import ErrorCode
 from kafkalite.model.faults import Fault
 from tests.cluster.kafka.client import Client, batch, creating, producing, values_in
-from tests.cluster.kafka.stock import closing_consumer, read, write
+from tests.kit import stock
 from tests.waiting import eventually
 
 
@@ -27,30 +27,30 @@ def test_resent_batches_get_their_first_offsets_from_the_next_leader(cluster, ad
 def test_a_stock_producer_and_group_ride_through_a_killed_leader(cluster, admin):
     admin.create_topic("t", assignment=[[0, 1, 2]])
     values = [b"%d" % number for number in range(10_000)]
-    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "enable.idempotence": True})
-    with closing_consumer(cluster, "g") as consumer:
+    producer = stock.producer(cluster, enable_idempotence=True)
+    with stock.consumer(cluster, enable_auto_commit=True) as consumer:
         consumer.subscribe(["t"])
-        write(producer, "t", values[:5000])
-        first = read(consumer, 5000)
+        stock.write(producer, "t", values[:5000])
+        first = stock.take(consumer, 5000)
         with cluster.brokers[0].inject(Fault("ProduceRequest.reply")) as unanswered:
             producer.produce("t", values[5000])
             unanswered.wait()
             cluster.brokers[0].kill()
-        write(producer, "t", values[5001:])
-        assert first + read(consumer, 5000) == values
+        stock.write(producer, "t", values[5001:])
+        assert first + stock.take(consumer, 5000) == values
 
 
 def test_an_idempotent_producer_that_idles_past_its_expiry_goes_on(start_cluster):
     cluster = start_cluster(
         brokers=1, config={"producer.id.expiration.ms": 1, "log.retention.check.interval.ms": 20}
     )
-    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "enable.idempotence": True})
-    write(producer, "t", [b"before"])
+    producer = stock.producer(cluster, enable_idempotence=True)
+    stock.write(producer, "t", [b"before"])
     with Client(cluster.bootstrap_servers) as client:
         # A later producer's gap in its sequence is refused until its state, and so the first one's, expires.
         client.produce("t", batch(b"clock", producer=(10**6, 0, 0)))
         eventually(lambda: not client.produce("t", batch(b"expired", producer=(10**6, 0, 9))).error_code)
-        write(producer, "t", [b"after"])
+        stock.write(producer, "t", [b"after"])
         assert values_in(client.fetch("t").records) == [b"before", b"clock", b"expired", b"after"]
 
 
@@ -58,12 +58,12 @@ def test_a_consumer_gets_the_rest_from_a_broker_that_has_restarted(start_cluster
     cluster = start_cluster(brokers=1)
     broker, values = cluster.brokers[0], [b"%05d" % number * 200 for number in range(200)]
     small = {"queued.min.messages": 1, "max.partition.fetch.bytes": 1, "fetch.queue.backoff.ms": 1}
-    with Client(broker.kafka_address) as idle, closing_consumer(cluster, "g", **small) as consumer:
+    with Client(broker.kafka_address) as idle, stock.consumer(cluster, **small) as consumer:
         idle.ask("CreateTopics", **creating("t"))
         for at in range(0, 200, 10):
             idle.produce("t", batch(*values[at : at + 10]))
         consumer.assign([TopicPartition("t", 0, 0)])
-        first = read(consumer, 100)
+        first = stock.take(consumer, 100)
 
         broker.stop()
         assert idle.receive() is None
@@ -71,7 +71,7 @@ def test_a_consumer_gets_the_rest_from_a_broker_that_has_restarted(start_cluster
             Client(broker.kafka_address)
         broker.start()
 
-        assert first + read(consumer, 100) == values
+        assert first + stock.take(consumer, 100) == values
 
 
 def test_a_waiting_produce_fails_when_its_leader_hands_over(cluster, admin):

@@ -1,51 +1,37 @@
 """confluent-kafka, unchanged."""
 
 import pytest
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    ElectionType,
-    Producer,
-    TopicCollection,
-)
+from confluent_kafka import ConsumerGroupTopicPartitions, ElectionType, TopicCollection
 from confluent_kafka import TopicPartition as Partition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
+from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 from kafkalite.records.batch import COMPRESSION_MASK, batches
 from kafkalite.records.compression import Compression
 from tests.cluster.kafka.client import Client
-from tests.cluster.kafka.stock import closing_consumer, read, write
+from tests.kit import stock
+from tests.kit.stock import only
 from tests.waiting import eventually
-
-
-def only(futures):
-    [future] = futures.values()
-    return future.result(30)
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 def test_repetitive_data_is_stored_in_the_producers_codec(lone_cluster, client, topic, codec):
     values = [b"again and " * 100] * 100
-    write(
-        Producer({"bootstrap.servers": lone_cluster.bootstrap_servers, "compression.type": codec}),
-        topic,
-        values,
-    )
+    stock.write(stock.producer(lone_cluster, compression_type=codec), topic, values)
     stored = {header.attributes & COMPRESSION_MASK for header, _ in batches(client.fetch(topic).records)}
     assert stored == {Compression.named(codec)}
-    with closing_consumer(lone_cluster, topic) as consumer:
+    with stock.consumer(lone_cluster, topic) as consumer:
         consumer.assign([Partition(topic, 0, 0)])
-        assert read(consumer, 100) == values
+        assert stock.take(consumer, 100) == values
 
 
 def test_a_group_resumes_from_its_commit_and_can_be_administered(shared_cluster, replicated_topic):
     topic = group = replicated_topic
-    servers = {"bootstrap.servers": shared_cluster.bootstrap_servers}
-    admin = AdminClient(servers)
-    write(Producer(servers), topic, [b"a", b"b", b"c"])
+    admin = stock.admin(shared_cluster)
+    stock.write(stock.producer(shared_cluster), topic, [b"a", b"b", b"c"])
     for expected in ([b"a", b"b"], [b"c"]):
-        with closing_consumer(shared_cluster, group, **{"enable.auto.commit": False}) as consumer:
+        with stock.consumer(shared_cluster, group) as consumer:
             consumer.subscribe([topic])
-            assert read(consumer, len(expected)) == expected
+            assert stock.take(consumer, len(expected)) == expected
             consumer.commit(asynchronous=False)
             [member] = only(admin.describe_consumer_groups([group])).members
             assert member.assignment.topic_partitions == [Partition(topic, 0)]
@@ -58,7 +44,7 @@ def test_a_group_resumes_from_its_commit_and_can_be_administered(shared_cluster,
 
 
 def test_a_topic_can_be_administered(shared_cluster, fresh_name):
-    admin = AdminClient({"bootstrap.servers": shared_cluster.bootstrap_servers})
+    admin = stock.admin(shared_cluster)
     only(admin.create_topics([NewTopic(fresh_name, 2, 3, config={"retention.ms": "5000"})]))
     only(admin.create_partitions([NewPartitions(fresh_name, 3)]))
 
@@ -76,7 +62,7 @@ def test_a_topic_can_be_administered(shared_cluster, fresh_name):
 
 
 def test_a_replica_can_be_moved(shared_cluster, fresh_name):
-    admin = AdminClient({"bootstrap.servers": shared_cluster.bootstrap_servers})
+    admin = stock.admin(shared_cluster)
     only(admin.create_topics([NewTopic(fresh_name, 1, replica_assignment=[[0]])]))
     with Client(shared_cluster.brokers[1].kafka_address) as client:
         move = {"name": fresh_name, "partitions": [{"partition_index": 0, "replicas": [2]}]}
@@ -84,6 +70,5 @@ def test_a_replica_can_be_moved(shared_cluster, fresh_name):
             not client.ask("AlterPartitionReassignments", topics=[move]).responses[0].partitions[0].error_code
         )
         eventually(lambda: not client.ask("ListPartitionReassignments").topics)
-        assert client.ask("Metadata", topics=[{"name": fresh_name}]).topics[0].partitions[
-            0
-        ].replica_nodes == [2]
+        [moved] = client.ask("Metadata", topics=[{"name": fresh_name}]).topics[0].partitions
+        assert moved.replica_nodes == [2]

@@ -1,56 +1,56 @@
 """Transactions on Kafka's protocol, against one broker with no settings for them."""
 
 import pytest
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
 from kafkalite.model.errors import ErrorCode
 from kafkalite.model.faults import Fault
 from tests.cluster.kafka.client import Client, committing
-from tests.cluster.kafka.stock import closing_consumer, read, write
 from tests.cluster.kafka.transacting import Holder
+from tests.kit import stock
 
 
 def transactional(cluster, name):
-    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "transactional.id": name})
+    producer = stock.producer(cluster, transactional_id=name)
     producer.init_transactions(60)
     return producer
 
 
 def first_committed(cluster, topic):
-    with closing_consumer(cluster, topic) as consumer:
+    with stock.consumer(cluster, topic) as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
-        return read(consumer, 1)[0]
+        return stock.take(consumer, 1)[0]
 
 
 def test_a_stock_producer_aborts_and_commits_with_offsets_on_a_default_single_broker(lone_cluster, topic):
     producer = transactional(lone_cluster, topic)
-    with closing_consumer(lone_cluster, topic) as consumer:
+    with stock.consumer(lone_cluster, topic) as consumer:
         for offset, end in ((7, producer.commit_transaction), (9, producer.abort_transaction)):
             producer.begin_transaction()
-            write(producer, topic, [b"%d" % offset])
+            stock.write(producer, topic, [b"%d" % offset])
             producer.send_offsets_to_transaction(
                 [TopicPartition(topic, 0, offset)], consumer.consumer_group_metadata(), 60
             )
             end(60)
         producer.begin_transaction()
-        write(producer, topic, [b"last"])
+        stock.write(producer, topic, [b"last"])
         producer.commit_transaction(60)
 
         assert consumer.committed([TopicPartition(topic, 0)], 60)[0].offset == 7
         consumer.assign([TopicPartition(topic, 0, 0)])
-        assert read(consumer, 2) == [b"7", b"last"]
+        assert stock.take(consumer, 2) == [b"7", b"last"]
 
 
 def test_a_new_stock_producer_fences_the_old(lone_cluster, topic):
     old = transactional(lone_cluster, topic)
     old.begin_transaction()
-    write(old, topic, [b"zombie"])
+    stock.write(old, topic, [b"zombie"])
     new = transactional(lone_cluster, topic)
     with pytest.raises(KafkaException, match="fenced") as refusal:
         old.commit_transaction(60)
     assert refusal.value.args[0].fatal()
     new.begin_transaction()
-    write(new, topic, [b"new"])
+    stock.write(new, topic, [b"new"])
     new.commit_transaction(60)
     assert first_committed(lone_cluster, topic) == b"new"
 

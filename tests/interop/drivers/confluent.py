@@ -11,6 +11,7 @@ from confluent_kafka.admin import (
 )
 
 from tests.interop.drivers.text import row
+from tests.kit.stock import only
 
 
 class Confluent:
@@ -91,8 +92,3 @@ class Confluent:
 
     def close_admin(self):
         del self.admin
-
-
-def only(futures):
-    [future] = futures.values()
-    return future.result()

@@ -1,11 +1,13 @@
 """Programs that the run starts itself, and a ZooKeeper ensemble of three."""
 
+import functools
 import signal
 import socket
 import subprocess
 from contextlib import suppress
 
 from kafkalite_zk.local import server_command
+from tests.ports import reserve_port
 from tests.waiting import eventually
 
 
@@ -49,16 +51,10 @@ class Program:
 
 class Ensemble:
     def __init__(self, resources, directory, host):
-        def reserve_port():
-            """Bound and never listening, so nothing else takes the port while its node is dead."""
-            holder = resources.enter_context(socket.socket())
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            holder.bind((host, 0))
-            return holder.getsockname()[1]
-
-        self._addresses = [(host, reserve_port()) for _ in range(3)]
+        port = functools.partial(reserve_port, resources, host)
+        self._addresses = [(host, port()) for _ in range(3)]
         self.connect = ",".join(f"{host}:{port}" for _, port in self._addresses)
-        settings = [f"server.{id}={host}:{reserve_port()}:{reserve_port()}" for id in range(3)]
+        settings = [f"server.{id}={host}:{port()}:{port()}" for id in range(3)]
         settings += [f"clientPortAddress={host}", "initLimit=20", "syncLimit=6"]
         self.nodes = []
         for id, (_, port) in enumerate(self._addresses):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from typing import NamedTuple
@@ -112,14 +111,6 @@ def printed(up, label):
     up.await_text("Ready")
     up.await_text(label)
     return re.search(rf"^{label} +(\S+)", up.out, re.MULTILINE)[1]
-
-
-def reserve_port(stack):
-    """Bound and not listening: it refuses connections, and only a server that is given it can take it."""
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return holder.getsockname()[1]
 
 
 def have_ended(processes):

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from kafkalite import Admin
-from tests.cli.commands import Command, reserve_port, run_here
+from tests.cli.commands import Command, run_here
+from tests.ports import reserve_port
 
 
 @pytest.fixture

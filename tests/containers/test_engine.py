@@ -14,9 +14,9 @@ from testcontainers.core.network import Network
 
 from kafkalite import Admin
 from kafkalite.testing import KafkaliteContainer
-from tests.cli.commands import reserve_port
 from tests.containers import stories
 from tests.containers.processes import ROOT
+from tests.ports import reserve_port
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.timeout(1800)

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 from kafkalite import Admin, ConfigError, ErrorCode, TimedOutError
-from tests.cli.commands import reserve_port
 from tests.cluster.probe import await_isr, broker_epoch, create_t, fetch, state, stored_values
 from tests.kit import stock
+from tests.ports import reserve_port
 from tests.waiting import eventually
 
 

@@ -26,7 +26,8 @@ services:
     command: [container, zookeeper, --host=0.0.0.0, --data-dir=zookeeper]
     restart: unless-stopped
     healthcheck:
-      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/2181 && echo srvr >&3 && grep Mode <&3"]
+      # A ZooKeeper that is still starting can take a connection and neither answer nor close it.
+      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/2181 && echo srvr >&3 && timeout 2 grep Mode <&3"]
     volumes: ["zookeeper:/data"]
 
   # PLAINTEXT and GRPC are for other containers; HOST and GRPC_HOST are for the published ports.

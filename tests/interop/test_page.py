@@ -116,7 +116,7 @@ def test_what_users_wrote_is_shown_as_text(page, link, shared_cluster, fresh_nam
         assert page.title() == "kafkalite"
 
     page.goto(link)
-    page.get_by_label("Topic", exact=True).select_option(fresh_name)
+    page.get_by_role("combobox", name="Topic", exact=True).select_option(fresh_name)
     page.locator(f"[data-name={fresh_name}-0] button").click()
     shows("#record-list", 4)
 

@@ -14,6 +14,7 @@ from kafkalite.records.buffer import allocate
 MAX_UNCOMPRESSED_BYTES = 256 << 20
 """The most that the records of one batch may take once they are decompressed."""
 
+_GZIP_FRAMING = 31
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + b"\x00\x00\x00\x01\x00\x00\x00\x01"
 _XERIAL_BLOCK_BYTES = 32 << 10
@@ -41,7 +42,9 @@ def compress(codec: int, plain: Records) -> Records:
         case Compression.NONE:
             return plain
         case Compression.GZIP:
-            packed = cramjam.gzip.compress(plain, level=6)
+            from zlib_ng import zlib_ng  # it compresses nearly three times as fast as cramjam
+
+            return zlib_ng.compress(plain, level=6, wbits=_GZIP_FRAMING)
         case Compression.SNAPPY:
             return _compress_xerial(memoryview(plain))
         case Compression.LZ4:

@@ -33,7 +33,7 @@ from kafkalite.records.transactions import drop_aborted
 _LANE = "fetch"
 _MAX_WAIT_MS = 500
 _MIN_SHARE_BYTES = 1 << 20  # of a fetch, for one partition: more partitions than that allows take turns
-# A route's fetches grow from this, so that a seek's first record need not wait for megabytes behind it.
+# For each partition. Fetches grow from it, so that a seek's first record need not wait for megabytes.
 _FIRST_FETCH_BYTES = 128 << 10
 _UNKNOWN_TOPIC_GRACE_S = 0.5  # a broker may be that late to learn of a new topic
 
@@ -197,7 +197,8 @@ class Fetcher:
         if self._inbox.is_full:
             await self._wait_for_room(route.epochs)
             return True
-        max_bytes = min(self._config.fetch_max_bytes, max(_FIRST_FETCH_BYTES, route.fetched_bytes))
+        grown_bytes = max(_FIRST_FETCH_BYTES * len(route.epochs), route.fetched_bytes)
+        max_bytes = min(self._config.fetch_max_bytes, grown_bytes)
         share_bytes = min(max_bytes, max(_MIN_SHARE_BYTES, max_bytes // (len(route.epochs) or 1)))
         route.epochs = {scan: epoch for scan, epoch in route.epochs.items() if scan.needs_broker}
         asked = {

@@ -22,7 +22,7 @@ class _Due(NamedTuple):
 
 
 class Ledger:
-    """Lives on the I/O thread, but for `run_callbacks`."""
+    """Lives on the I/O thread, but for `run_callbacks` and `is_clear`."""
 
     def __init__(self, accumulator: Accumulator, loop: asyncio.AbstractEventLoop) -> None:
         self._accumulator = accumulator
@@ -75,6 +75,14 @@ class Ledger:
             return not held
 
         await self.until(is_drained)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether a flush has nothing to wait for or to raise. Any thread may ask.
+
+        A failure is noted before its receipt is released, so the receipts are looked at first.
+        """
+        return not self._accumulator.held() and self._failed == self._reported and not self._callback_error
 
     @property
     def reported(self) -> int:

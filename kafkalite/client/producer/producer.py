@@ -119,7 +119,7 @@ class _Producer(Client):
         """Waits for every record sent so far, and its callback. Raises if any since the last flush failed."""
         self._refuse_in_callback("flush")
         await self._take_turns()
-        if error := await self._run(self._flush()):
+        if not self._ledger.is_clear and (error := await self._run(self._flush())):
             raise error
 
     @operation

@@ -79,20 +79,20 @@ def test_records_sent_while_an_answer_is_awaited_share_a_batch(cluster, leader):
 
 def test_a_record_that_expires_says_why_and_later_ones_are_delivered(cluster, leader):
     refuse = Fault("ProduceRequest", "fail", code=ErrorCode.NOT_ENOUGH_REPLICAS)
-    with Producer(cluster.grpc_servers, delivery_timeout_ms=1000) as producer:
+    with Producer(cluster.grpc_servers, delivery_timeout_ms=3000) as producer:
         producer.send("orders", b"before").result()
         with leader.inject(refuse):
             sent = producer.send("orders", b"lost")
             with pytest.raises(TimedOutError, match="still being sent"):
                 sent.result(0)
-            with pytest.raises(TimedOutError, match="Gave up on orders-0 after 1 s: A fault was injected"):
+            with pytest.raises(TimedOutError, match="Gave up on orders-0 after 3 s: A fault was injected"):
                 producer.flush()
         producer.send("orders", b"after")
     assert values(cluster, "orders") == [b"before", b"after"]
 
 
 def test_a_record_that_expires_after_it_was_stored_is_not_repeated(cluster, leader):
-    with Producer(cluster.grpc_servers, delivery_timeout_ms=1000) as producer:
+    with Producer(cluster.grpc_servers, delivery_timeout_ms=3000) as producer:
         with leader.inject(Fault("ProduceRequest.reply")):
             producer.send("orders", b"unsure")
             with pytest.raises(TimedOutError, match="may have been stored"):

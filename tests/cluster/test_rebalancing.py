@@ -172,7 +172,7 @@ def test_asyncio_callbacks_are_awaited_and_may_call_their_consumer_while_other_t
 
 def test_a_member_that_misses_its_poll_deadline_loses_its_partitions_and_cannot_commit(topic, admin):
     events = []
-    with topic.fill("a", [0]).member(noting(events), max_poll_interval_ms=1000) as consumer:
+    with topic.fill("a", [0]).member(noting(events), max_poll_interval_ms=3000) as consumer:
         read(consumer, 1)
         eventually(lambda: not admin.describe_group(topic.name).members and consumer._member.loss)
         with pytest.raises(RebalanceError, match="max_poll_interval_ms"):

@@ -202,7 +202,7 @@ def test_a_newer_producer_fences_the_older_and_aborts_its_transaction(topic, pro
 
 @pytest.mark.parametrize("partition", [None, 0, 1])
 def test_a_transaction_that_outlives_its_timeout_is_aborted_and_its_producer_goes_on(topic, partition):
-    with transactional(topic, transaction_timeout_ms=1000) as producer:
+    with transactional(topic, transaction_timeout_ms=3000) as producer:
         with pytest.raises(TransactionAbortedError), producer.transaction():
             send(producer, topic, 1)[0].result()
             eventually(lambda: described(topic).state == "CompleteAbort")

@@ -1,8 +1,11 @@
+from contextlib import ExitStack
+
 import pytest
 
 from kafkalite import Cluster, ConfigError, Producer, UnknownTopicError
 from pyspark_kafkalite.ranges import DataLossError
 from tests.cluster.consuming import Topic
+from tests.ports import reserve_port
 from tests.spark.tasks import Query, read_offsets, source_of
 
 ALL = list(range(10))
@@ -166,9 +169,9 @@ def test_a_stream_needs_its_topic_to_exist_and_a_batch_has_no_progress(shared_cl
 
 
 def test_kept_clients_do_not_mistake_a_new_cluster_for_the_one_before():
-    ports = {}
-    for count in (1, 2):
-        with Cluster(brokers=1, **ports) as cluster:
-            ports = {"grpc_port": int(cluster.grpc_servers.rpartition(":")[2])}
-            Topic(cluster, "orders").fill(range(count))
-            assert read_offsets(cluster, subscribe="orders") == {0: ALL[:count]}
+    with ExitStack() as stack:
+        port = reserve_port(stack)
+        for count in (1, 2):
+            with Cluster(brokers=1, grpc_port=port) as cluster:
+                Topic(cluster, "orders").fill(range(count))
+                assert read_offsets(cluster, subscribe="orders") == {0: ALL[:count]}

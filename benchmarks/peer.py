@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from confluent_kafka import libversion
+from confluent_kafka import KafkaError, KafkaException, libversion
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks import confluent, workloads
@@ -49,6 +49,7 @@ SETUP_CONFIG = {
         "replica.fetch.backoff.ms": "50",
     },
 }
+METADATA_SECONDS = 10
 SMALL_HEAP = "48M"  # with 32M a node runs out of memory as it starts
 
 
@@ -85,7 +86,13 @@ class Peer(Deployment):
         self._kafka.admin.delete_topics([name])[name].result(WAIT_SECONDS)
 
     def placements(self, topic: str) -> list[Placement]:
-        partitions = self._kafka.admin.list_topics(timeout=WAIT_SECONDS).topics.get(topic)
+        """Empty if the client has asked a broker that has just been killed."""
+        try:
+            partitions = self._kafka.admin.list_topics(timeout=METADATA_SECONDS).topics.get(topic)
+        except KafkaException as error:
+            if error.args[0].code() not in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+                raise
+            return []
         found = sorted(partitions.partitions.items()) if partitions else []
         return [Placement(each.leader if each.leader >= 0 else None, len(each.isrs)) for _, each in found]
 

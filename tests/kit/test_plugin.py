@@ -20,7 +20,9 @@ pids, leaked = [], []
 def test_makes_a_mess(kafkalite_cluster, kafkalite_topic):
     cluster, servers = kafkalite_cluster, {"bootstrap.servers": kafkalite_cluster.bootstrap_servers}
     pids.append(cluster.pids()[0])
-    leaked.append(producer := Producer(servers | {"transactional.id": "open"}))
+    # Left open, a producer would create its topic again the next time that it asks for metadata.
+    leaked.append(producer := Producer(servers | {"transactional.id": "open",
+        "allow.auto.create.topics": False}))
     producer.init_transactions()
     producer.begin_transaction()
     producer.produce(kafkalite_topic, b"x")

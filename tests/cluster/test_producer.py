@@ -226,6 +226,16 @@ def test_flush_raises_once_for_a_lost_record_and_later_ones_are_delivered(cluste
     assert values(cluster, name) == [value for value in numbered(10) if value != b"3"]
 
 
+def test_flush_raises_for_a_record_that_was_lost_before_it_began(servers, topic):
+    name = topic(cleanup_policy="compact")
+    with Producer(servers) as producer:
+        producer.send(name, b"no key")
+        eventually(lambda: not producer._accumulator.held())
+        with pytest.raises(InvalidRecordError, match="1 record was not delivered"):
+            producer.flush()
+        producer.flush()
+
+
 def test_leaving_the_block_raises_for_a_lost_record_but_masks_no_exception(servers, topic):
     name = topic(cleanup_policy="compact")
     with pytest.raises(InvalidRecordError), Producer(servers) as producer:

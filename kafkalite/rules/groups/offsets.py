@@ -20,9 +20,8 @@ class _Table:
 
     def __init__(self) -> None:
         self.settled: dict[str, dict[TopicPartition, StoredOffset]] = {}
-        self.pending: dict[
-            tuple[str, TopicPartition], dict[int, OffsetRecord]
-        ] = {}  # by producer, oldest first
+        # By producer, oldest first.
+        self.pending: dict[tuple[str, TopicPartition], dict[int, OffsetRecord]] = {}
         self._keys_of_producer: dict[int, set[tuple[str, TopicPartition]]] = {}
 
     def apply(self, change: Change) -> None:

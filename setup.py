@@ -14,6 +14,7 @@ COMPILED_MODULES = [
     "kafkalite.records.admission",
     "kafkalite.records.buffer",
     "kafkalite.records.builder",
+    "kafkalite.records.checker",
     "kafkalite.records.compaction",
     "kafkalite.records.cursor",
     "kafkalite.records.from_columns",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkalite.broker.partition import Partition, notify
+from kafkalite.log.log import LogSlice
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
@@ -32,9 +33,9 @@ class Cursor:
         self.partition = partition
         self.leader = leader
         self.offset = follow.end_offset  # sent up to here
-        # A follower that is sent a bad batch asks again from there. So checking each cursor's first records
-        # is enough for a leader to find its own damage, and give way to a sound replica.
-        self.is_verified = False
+        # A follower checks every CRC, and asks again from a bad batch. So checking those of each cursor's
+        # first records is enough for a leader to find its own damage, and give way to a sound replica.
+        self.load: Callable[[LogSlice], Records] = LogSlice.read
         partition.on_append.add(self.has_records)
         partition.on_commit.add(self.has_news)
 
@@ -51,6 +52,10 @@ class Cursor:
     def close(self) -> None:
         self.partition.on_append.discard(self.has_records)
         self.partition.on_commit.discard(self.has_news)
+
+
+def _read_without_crcs(piece: LogSlice) -> bytes:
+    return piece.read(crcs=False)
 
 
 class Feed:
@@ -189,16 +194,10 @@ class Feed:
         records: Records = b""
         try:
             if piece := partition.slice(offset, partition.log.end_offset, max_bytes):
-                if not cursor.is_verified:
-                    with partition.touching_disk():
-                        partition.log.verify(piece)
-                    cursor.is_verified = True
-                records, cursor.offset = piece.read(), piece.end_offset
+                records = partition.read(piece, cursor.load)
+                cursor.offset, cursor.load = piece.end_offset, _read_without_crcs
                 if cursor.offset < partition.log.end_offset:
                     self._marked[cursor] = None
-        except OSError as error:
-            partition.fail(error)
-            return None
         except KafkaliteError:
             return None  # the replica has gone offline, and has said why
         return Chunk(

@@ -180,6 +180,13 @@ class Partition:
         except (OSError, LogDamagedError) as error:
             raise self.fail(error) from error
 
+    def read(self, piece: LogSlice, load: Callable[[LogSlice], Records] = LogSlice.read) -> Records:
+        """The batches of a slice, checked. If they are damaged, the replica goes offline and this raises."""
+        try:
+            return self.log.read(piece, load)
+        except (OSError, LogDamagedError) as error:
+            raise self.fail(error) from error
+
     @contextmanager
     def touching_disk(self) -> Iterator[None]:
         """For any other use of the log: a failure takes the replica offline."""

@@ -176,17 +176,22 @@ class Reads:
 
 def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Records]) -> Fetched:
     partition, leader, piece, offset, _ = found
+    if partition.problem:  # the request names it twice, and the first read met damage
+        return Fetched(error=partition.offline_error())
     high_watermark, start_offset = _shown_watermark(leader), partition.log.start_offset
     last_stable = None if high_watermark is None else partition.last_stable_offset
     if piece:
         partition.bytes_out += piece.size_bytes
         try:
             aborted = partition.log.aborted_between(offset, piece.end_offset) if read_committed else ()
+            records = partition.read(piece, load)
             return Fetched(
-                load(piece), piece.end_offset, high_watermark, start_offset, None, last_stable, aborted
+                records, piece.end_offset, high_watermark, start_offset, None, last_stable, aborted
             )
         except OSError as error:
             return Fetched(error=partition.fail(error))
+        except KafkaliteError as error:
+            return Fetched(error=error)
     if high_watermark is None and leader.is_short_of_replicas:
         return Fetched(error=_watermark_unknown(partition, leader))
     return Fetched(b"", None, high_watermark, start_offset, None, last_stable)

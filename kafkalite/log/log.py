@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
-from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, replicated_headers
+from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
 from kafkalite.log.segment import LogSlice, Segment
 from kafkalite.log.state import Renames
 from kafkalite.model.data import AbortedRange
@@ -217,20 +217,10 @@ class Log:
         except FlawError as flaw:
             self.report_damage(segment, flaw)
 
-    def verify(self, piece: LogSlice) -> None:
-        """Check it again. `slice` trusts what this process has written, or has checked once."""
-        limit, epochs = piece.position + piece.size_bytes, self.state.epochs
+    def read(self, piece: LogSlice, load: Callable[[LogSlice], _Found]) -> _Found:
+        """Calls `load(piece)`. A flaw that it meets is the log's damage."""
         try:
-            for _ in checked_batches(
-                piece.fileno(),
-                piece.position,
-                limit,
-                0,
-                gaps=True,
-                epochs=epochs,
-                end_offset=piece.end_offset,
-            ):
-                pass
+            return load(piece)
         except FlawError as flaw:
             self.report_damage(piece.segment, flaw)
 
@@ -337,11 +327,13 @@ class Log:
         self.damage = f"{segment.path}, {flaw}"
         self._active = None
         self.revision += 1
+        while True:
+            try:
+                segment.cut(flaw.position, self.state.epochs)
+                break
+            except FlawError as earlier:
+                flaw, self.damage = earlier, f"{segment.path}, {earlier}"
         logger.error("The log is damaged: %s", self.damage)
-        try:
-            segment.cut(flaw.position, self.state.epochs)
-        except FlawError as earlier:
-            self.report_damage(segment, earlier)
         self.state.drop_after(segment)
         self._refresh()
         self.stored_offset = min(self.stored_offset, self.end_offset)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from kafkalite.log.files import sync_path
 from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_topic_id
-from kafkalite.log.scan import INCOMPLETE, FlawError, is_torn
+from kafkalite.log.scan import FlawError, is_torn
 from kafkalite.log.segment import Segment
 from kafkalite.log.state import LogState
 from kafkalite.records.batch import CONTROL
+from kafkalite.records.checker import INCOMPLETE
 
 logger = logging.getLogger(__name__)
 

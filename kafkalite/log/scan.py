@@ -9,20 +9,19 @@ from crc32c import crc32c
 
 from kafkalite.log.epochs import Epochs
 from kafkalite.model.errors import ErrorCode, InvalidRecordError
-from kafkalite.model.ids import Records
 from kafkalite.records.batch import (
     CRC_START,
     HEADER,
     LENGTH_END,
-    MAGIC,
     BatchHeader,
+    batches,
     crc_matches,
     read_header,
 )
+from kafkalite.records.checker import INCOMPLETE, BatchChecker
 
-INCOMPLETE = "the batch is incomplete"
 MAX_RELATIVE_OFFSET = 2**31 - 1
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 2 << 20
 
 
 class FlawError(Exception):
@@ -34,27 +33,24 @@ class FlawError(Exception):
         self.cause = cause
 
 
-def flaw_of(header: BatchHeader, rest: Records, offset: int, epoch: int, *, gaps: bool) -> str | None:
-    """What is wrong with the batch that begins `rest`, if it is to follow `offset` and `epoch`."""
-    size_bytes = LENGTH_END + header.length
-    if size_bytes > len(rest):
-        return INCOMPLETE
-    if size_bytes < HEADER.size:
-        return f"a batch cannot have length {header.length}"
-    if header.magic != MAGIC:
-        return f"the batch has magic {header.magic}, not {MAGIC}"
-    if not crc_matches(rest, header):
-        return "the batch's CRC does not match"
-    # The CRC covers neither the offset nor the epoch.
-    if (
-        header.last_offset_delta < 0
-        or header.base_offset < offset
-        or (header.base_offset > offset and not gaps)
-    ):
-        return f"the batch has offsets {header.base_offset} to {header.end_offset - 1} where {offset} is next"
-    if header.leader_epoch < epoch:
-        return f"the batch has leader epoch {header.leader_epoch}, after epoch {epoch}"
-    return None
+def sound_chunks(descriptor: int, position: int, limit: int, checker: BatchChecker) -> Iterator[memoryview]:
+    """The file from `position` to `limit`, in runs of whole batches. Raises FlawError at a bad one."""
+    needed_bytes = 0
+    while position < limit:
+        wanted = min(max(_CHUNK_BYTES, needed_bytes), limit - position)
+        chunk = memoryview(os.pread(descriptor, wanted, position))
+        if size_bytes := checker.check(chunk):
+            yield chunk[:size_bytes]
+        position += size_bytes
+        needed_bytes = checker.needed_bytes if checker.flaw == INCOMPLETE else 0
+        has_more = needed_bytes and needed_bytes <= limit - position
+        if len(chunk) < wanted or (checker.flaw and not has_more):
+            raise flaw_at(position, checker)
+
+
+def flaw_at(position: int, checker: BatchChecker) -> FlawError:
+    """For a checker that has stopped short at `position`."""
+    return FlawError(position - checker.blamed_bytes, checker.flaw or INCOMPLETE)
 
 
 def checked_batches(
@@ -65,53 +61,30 @@ def checked_batches(
     *,
     gaps: bool,
     epochs: Epochs | None = None,
-    end_offset: int = 2**63,
+    end_offset: int | None = None,
 ) -> Iterator[tuple[BatchHeader, memoryview]]:
     """The batches from `position`, where `offset` is next, to `limit`. Raises FlawError at a bad one."""
-    rest = memoryview(b"")
-    epoch, previous = 0, position
-    while position < limit:
-        if len(rest) < HEADER.size:
-            rest = memoryview(os.pread(descriptor, min(_CHUNK_BYTES, limit - position), position))
-            if len(rest) < HEADER.size:
-                raise FlawError(position, INCOMPLETE)
-        header = read_header(rest)
-        size_bytes = LENGTH_END + header.length
-        if len(rest) < size_bytes <= limit - position:
-            wanted = min(max(_CHUNK_BYTES, size_bytes), limit - position)
-            rest = memoryview(os.pread(descriptor, wanted, position))
-        if cause := flaw_of(header, rest, offset, epoch, gaps=gaps):
-            # Where gaps are allowed, a raised offset shows only at the next batch.
-            overtaken = gaps and header.base_offset < offset and crc_matches(rest, header)
-            raise FlawError(previous if overtaken else position, cause)
-        if header.end_offset > end_offset:
-            raise FlawError(position, f"the batch reaches past offset {end_offset}")
-        offset, epoch = header.end_offset, header.leader_epoch
-        if epochs and (known := epochs.at(header.base_offset)) not in (epoch, None):
-            raise FlawError(position, f"the batch has leader epoch {epoch}, but was written in epoch {known}")
-        yield header, rest[:size_bytes]
-        rest = rest[size_bytes:]
-        previous, position = position, position + size_bytes
+    epochs = epochs or Epochs()
+    checker = BatchChecker(offset, gaps, end_offset, epochs.epochs, epochs.start_offsets)
+    for chunk in sound_chunks(descriptor, position, limit, checker):
+        yield from batches(chunk)
 
 
-def replicated_headers(rest: memoryview, offset: int, epoch: int) -> list[BatchHeader]:
+def replicated_headers(records: memoryview, offset: int, epoch: int) -> list[BatchHeader]:
     """The headers of a leader's batches, which must all be sound and follow `offset` and `epoch`."""
-    found = []
-    while rest:
-        cause: str | None = INCOMPLETE
-        if len(rest) >= HEADER.size:
-            header = read_header(rest)
-            cause = flaw_of(header, rest, offset, epoch, gaps=True)
-        if cause:
-            message = f"cannot take the leader's batch at offset {offset}: {cause}"
-            raise InvalidRecordError(message, ErrorCode.CORRUPT_MESSAGE)
-        found.append(header)
-        offset, epoch, rest = header.end_offset, header.leader_epoch, rest[LENGTH_END + header.length :]
+    checker = BatchChecker(offset, True, epoch=epoch)
+    if checker.check(records) < len(records):
+        message = f"cannot take the leader's batch at offset {checker.offset}: {checker.flaw}"
+        raise InvalidRecordError(message, ErrorCode.CORRUPT_MESSAGE)
+    found, position = [], 0
+    while position < len(records):
+        found.append(header := read_header(records, position))
+        position += LENGTH_END + header.length
     return found
 
 
 def headers(descriptor: int, position: int, limit: int) -> Iterator[tuple[int, BatchHeader]]:
-    """The position and header of each batch in a range that is known to be sound."""
+    """The position and header of each batch in a range. Only their lengths are checked."""
     chunk, start = b"", position
     while position < limit:
         if position - start + HEADER.size > len(chunk):

@@ -1,6 +1,5 @@
 """One file of batches with its indexes."""
 
-import errno
 import logging
 import operator
 import os
@@ -15,9 +14,10 @@ from kafkalite.log.epochs import Epochs
 from kafkalite.log.files import OpenFiles
 from kafkalite.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
 from kafkalite.log.markers import MarkerIndex
-from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, headers
+from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, flaw_at, headers, sound_chunks
 from kafkalite.model.ids import Records
 from kafkalite.records.batch import LENGTH_END, BatchHeader
+from kafkalite.records.checker import BatchChecker
 
 logger = logging.getLogger(__name__)
 
@@ -42,22 +42,48 @@ _summarize = operator.attrgetter(*_SUMMARY)
 
 @dataclass(slots=True)
 class LogSlice:
-    """Whole batches of one segment, valid until the log next changes."""
+    """Whole batches of one segment, valid until the log next changes.
+
+    The disk may have changed them, so they reach nobody but through `read` or after `check`. Both raise
+    FlawError, which `Log.read` turns into the log's damage.
+    """
 
     segment: "Segment"
     position: int
     size_bytes: int
+    start_offset: int  # where the first batch begins; in a segment with gaps, it may begin later
     end_offset: int  # where the next read starts
+    epochs: Epochs
 
     def fileno(self) -> int:
         """Use it at once: opening another segment may close it."""
         return self.segment.fileno()
 
-    def read(self) -> bytes:
-        records = os.pread(self.segment.fileno(), self.size_bytes, self.position)
-        if len(records) != self.size_bytes:
-            raise OSError(errno.EIO, "the segment has shrunk", self.segment.path)
+    def read(self, crcs: bool = True) -> bytes:
+        records, checker = os.pread(self.fileno(), self.size_bytes, self.position), self._checker(crcs)
+        if (size_bytes := checker.check(records)) < self.size_bytes:
+            raise flaw_at(self.position + size_bytes, checker)
+        self._check_end(checker)
         return records
+
+    def check(self) -> None:
+        """For a reader that sends the bytes straight from the file."""
+        checker = self._checker(True)
+        for _ in sound_chunks(self.fileno(), self.position, self.position + self.size_bytes, checker):
+            pass
+        self._check_end(checker)
+
+    def _checker(self, crcs: bool) -> BatchChecker:
+        epochs, gaps = self.epochs, self.segment.has_gaps
+        return BatchChecker(
+            self.start_offset, gaps, self.end_offset, epochs.epochs, epochs.start_offsets, 0, crcs
+        )
+
+    def _check_end(self, checker: BatchChecker) -> None:
+        if checker.offset != self.end_offset:
+            raise FlawError(
+                self.position, f"the batches end at offset {checker.offset}, not {self.end_offset}"
+            )
 
 
 class Segment:
@@ -77,9 +103,7 @@ class Segment:
         self.index_interval_bytes = 4096
         self.synced_bytes = 0
         self.retired = False  # its files are no longer the log's
-        self._unchecked: bytearray | None = None  # a flag for each span that came from an earlier process
-        self._inherited = False  # neither the indexes nor `_unchecked` have been looked at yet
-        self._inherited_spans = 0
+        self._inherited = False  # the indexes come from an earlier process, and are yet to be checked
         self._empty()
 
     def _empty(self) -> None:
@@ -130,15 +154,13 @@ class Segment:
             setattr(self, name, value)
         self.synced_bytes = self.size_bytes
         self._inherited = inherited and self.size_bytes > 0
-        self._unchecked = bytearray() if self._inherited else None
-        self._inherited_spans = len(self.offsets) + 1
         self.forget_recent()
 
     def clear(self) -> None:
         """Forget the batches, so that they can be noted again. The log file and the markers are untouched."""
         self.offsets.keep(0)
         self.times.keep(0)
-        self._inherited, self._unchecked = False, None
+        self._inherited = False
         self._empty()
 
     def write(self, parts: list[Records], size_bytes: int, now_ms: int) -> None:
@@ -210,8 +232,6 @@ class Segment:
             self.note(header, header.end_offset)
         self.forget_recent()
         self.synced_bytes = min(self.synced_bytes, position)
-        if self._unchecked:
-            del self._unchecked[span:]
 
     def slice(self, offset: int, end_offset: int, max_bytes: int, epochs: Epochs) -> LogSlice | None:
         """See `Log.slice`. `offset` is below the segment's end."""
@@ -226,20 +246,20 @@ class Segment:
             return None
         if positions[last] - start > max_bytes:
             last = max(first + 1, bisect_right(positions, start + max_bytes, first) - 1)
-        return LogSlice(self, start, positions[last] - start, offsets[last])
+        return LogSlice(self, start, positions[last] - start, offsets[first], offsets[last], epochs)
 
     def _slice_by_index(
         self, offset: int, end_offset: int, max_bytes: int, epochs: Epochs
     ) -> LogSlice | None:
         start, header = self.locate(offset, epochs)
-        if header.end_offset > end_offset:
+        stop, start_offset, next_offset = start + header.size_bytes, header.base_offset, header.end_offset
+        if next_offset > end_offset:
+            self._check_span(self.offsets.count_up_to(start, column=1), stop, epochs)
             return None
-        stop, next_offset = start + header.size_bytes, header.end_offset
         limit = min(start + max_bytes, self.size_bytes)
         if stop < limit:
             by_offset = self.offsets.count_up_to(end_offset - 1 - self.base_offset)
             by_size = self.offsets.count_up_to(limit, column=1)
-            self._check(self.offsets.count_up_to(start, column=1), min(by_offset, by_size), epochs)
             # The first batch of this span is sure to fit, so the walk can begin there.
             resume = max(stop, self._span_start(min(by_offset, by_size - 1)))
             for position, header in headers(
@@ -248,20 +268,25 @@ class Segment:
                 if position + header.size_bytes > limit or header.end_offset > end_offset:
                     break
                 stop, next_offset = position + header.size_bytes, header.end_offset
-        return LogSlice(self, start, stop - start, next_offset)
+        return LogSlice(self, start, stop - start, start_offset, next_offset, epochs)
 
     def locate(self, offset: int, epochs: Epochs) -> tuple[int, BatchHeader]:
         """The position and header of the batch that holds or follows `offset`, which is below the end."""
         self._prepare()
-        first = self.offsets.count_up_to(offset - self.base_offset)
-        for span in (first, first + 1):
-            self._check(span, span, epochs)
-            for position, header in headers(
-                self.fileno(), self._span_start(span), self._span_start(span + 1)
-            ):
-                if header.end_offset > offset:
-                    return position, header
-        raise FlawError(self._span_start(first), f"offset {offset} is not where the index has it")
+        span = self.offsets.count_up_to(offset - self.base_offset)
+        start, limit = self._span_start(span), self._span_start(span + 2)
+        # Headers alone will do while each batch follows on from the index's entry without a gap.
+        next_offset, follow_on = self.base_offset, True
+        for position, header in headers(self.fileno(), start, limit):
+            if span and position == start:
+                next_offset += self.offsets[span - 1][0] - header.last_offset_delta
+            follow_on &= header.base_offset == next_offset
+            if (next_offset := header.end_offset) > offset:
+                if not follow_on:
+                    self._check_span(span, position + header.size_bytes, epochs)
+                return position, header
+        self._check_span(span, limit, epochs)
+        raise FlawError(start, f"offset {offset} is not where the index has it")
 
     def last_headers(self, span_count: int) -> Iterator[BatchHeader]:
         indexed = not self._inherited or self.offsets.is_intact()
@@ -299,7 +324,7 @@ class Segment:
         if not self._inherited:
             return
         if self.offsets.is_intact() and self.times.is_intact():
-            self._inherited, self._unchecked = False, bytearray(b"\1") * self._inherited_spans
+            self._inherited = False
             return
         logger.warning("Rebuilding the damaged indexes of %s", self.path)
         size_bytes = self.size_bytes
@@ -308,17 +333,10 @@ class Segment:
             pass
         self.forget_recent()
         self.flush_indexes()
-        self._unchecked = bytearray(b"\1") * (len(self.offsets) + 1)  # their epochs, that is
 
-    def _check(self, first_span: int, last_span: int, epochs: Epochs) -> None:
-        """Check the batches of those spans that this process has neither written nor checked."""
-        unchecked = self._unchecked
-        if not unchecked or (first_span := unchecked.find(1, first_span, last_span + 1)) < 0:
-            return
-        last_span = unchecked.rfind(1, first_span, last_span + 1)
-        for _ in self._checked_headers(first_span, self._span_start(last_span + 1), epochs):
+    def _check_span(self, span: int, limit: int, epochs: Epochs) -> None:
+        for _ in self._checked_headers(span, limit, epochs):
             pass
-        unchecked[first_span : last_span + 1] = bytes(last_span + 1 - first_span)
 
     def _checked_headers(self, span: int, limit: int, epochs: Epochs) -> Iterator[BatchHeader]:
         """From the start of the span to `limit`. The index vouches for the offsets at both ends."""
@@ -326,6 +344,8 @@ class Segment:
         if span:
             first, _ = next(checked_batches(descriptor, start, self._span_start(span + 1), 0, gaps=True))
             offset += self.offsets[span - 1][0] - first.last_offset_delta
+            if first.base_offset != offset:
+                raise FlawError(start, f"the batch begins at offset {first.base_offset}, not {offset}")
         following = self.offsets.count_up_to(limit - 1, column=1)
         ceiling = (
             self.base_offset + self.offsets[following][0]

@@ -34,6 +34,6 @@ cdef class Cursor:
     cdef void rewind_headers(self) noexcept nogil
     cdef void next_header(self) noexcept nogil
     cdef int _refuse(self, str reason) except -1 nogil
-    cdef inline long long _header_field(self, Py_ssize_t at, Py_ssize_t size) noexcept
+    cdef inline long long header_field(self, Py_ssize_t at, Py_ssize_t size) noexcept
     cdef inline long long _varint(self, int max_bits) noexcept nogil
     cdef inline Py_ssize_t _skip_bytes(self) noexcept nogil

@@ -39,12 +39,12 @@ class Cursor:
         left: cython.Py_ssize_t = self.source_size - self.batch_start
         if left == 0:
             return False
-        if left > 16 and self._header_field(16, 1) != _MAGIC:
-            magic = self._header_field(16, 1)
+        if left > 16 and self.header_field(16, 1) != _MAGIC:
+            magic = self.header_field(16, 1)
             code = ErrorCode.INVALID_RECORD if 0 <= magic < _MAGIC else ErrorCode.CORRUPT_MESSAGE
             raise InvalidRecordError(f"a batch has magic {magic}, and only magic 2 is supported", code)
         size: cython.longlong = (
-            _LENGTH_END + self._header_field(8, 4) if left >= _LENGTH_END else _HEADER_BYTES
+            _LENGTH_END + self.header_field(8, 4) if left >= _LENGTH_END else _HEADER_BYTES
         )
         if size < _HEADER_BYTES:
             raise InvalidRecordError(
@@ -53,15 +53,15 @@ class Cursor:
         if size > left:
             raise InvalidRecordError(f"a batch is cut short: it has {left} bytes and needs {size}")
         self.batch_end = self.batch_start + size
-        self.base_offset = self._header_field(0, 8)
-        attributes: cython.longlong = self._header_field(21, 2)
+        self.base_offset = self.header_field(0, 8)
+        attributes: cython.longlong = self.header_field(21, 2)
         self.codec = attributes & _COMPRESSION_MASK
         self.is_control = attributes & _CONTROL != 0
         self.has_log_append_time = attributes & _LOG_APPEND_TIME != 0
-        self.last_offset_delta = self._header_field(23, 4)
-        self.base_timestamp = self._header_field(27, 8)
-        self.max_timestamp = self._header_field(35, 8)
-        self.record_count = self._header_field(57, 4)
+        self.last_offset_delta = self.header_field(23, 4)
+        self.base_timestamp = self.header_field(27, 8)
+        self.max_timestamp = self.header_field(35, 8)
+        self.record_count = self.header_field(57, 4)
         return True
 
     def next_batch_in(self, start_offset: cython.longlong, end_offset: cython.longlong) -> cython.bint:
@@ -74,7 +74,7 @@ class Cursor:
         return False
 
     def check_crc(self) -> cython.int:
-        stored = uint32(self._header_field(17, 4))
+        stored = uint32(self.header_field(17, 4))
         if crc32c(self.source[self.batch_start + _CRC_START : self.batch_end]) != stored:
             raise InvalidRecordError(
                 f"the batch at offset {self.base_offset} does not match its CRC", ErrorCode.CORRUPT_MESSAGE
@@ -161,7 +161,7 @@ class Cursor:
         with cython.gil:
             raise InvalidRecordError(f"the batch at offset {self.base_offset} is malformed: {reason}")
 
-    def _header_field(self, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.longlong:
+    def header_field(self, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.longlong:
         """A signed big-endian number."""
         start: cython.Py_ssize_t = self.batch_start + at
         number: cython.longlong = (self.source_data[start] ^ 0x80) - 0x80

@@ -195,7 +195,7 @@ def test_dump_shows_what_precedes_damage_and_names_its_position(
 
     ended = run("dump", copy, "--records")
 
-    assert f"at position {position}: the batch's CRC does not match" in ended.refusal()
+    assert f"at position {position}: the batch at offset 1 does not match its CRC" in ended.refusal()
     assert b"value='first'" in ended.data
     assert "not a segment" in run("dump", __file__).refusal()
 

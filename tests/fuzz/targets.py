@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kafkalite.listeners.kafka.messages import APIS
 from kafkalite.listeners.kafka.wire.api import read_request_header
-from kafkalite.log.log import LogDamagedError
+from kafkalite.log.log import LogDamagedError, LogSlice
 from kafkalite.model.errors import InvalidRecordError, InvalidRequestError, KafkaliteError
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.admission import admit
@@ -141,7 +141,7 @@ def recovery(data):
     log, served, offset = disk.open_log(), b"", 0
     with suppress(LogDamagedError):
         while found := log.slice(offset, end_offset=log.end_offset, max_bytes=1):
-            served, offset = served + found.read(), found.end_offset
+            served, offset = served + log.read(found, LogSlice.read), found.end_offset
     # The CRC does not cover a batch's leader epoch.
     got, given = (
         [(header.base_offset, bytes(batch[16:])) for header, batch in batches(each)]

@@ -158,7 +158,9 @@ class MemorySegment:
         if last <= first:
             return None
         start = self._positions[first]
-        return LogSlice(self, start, self._positions[last] - start, self._offsets[last])
+        return LogSlice(
+            self, start, self._positions[last] - start, self._offsets[first], self._offsets[last], epochs
+        )
 
     def fileno(self):
         return self

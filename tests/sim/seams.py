@@ -14,7 +14,7 @@ from kafkalite.broker.controller import publisher
 from kafkalite.broker.coordinator import shard
 from kafkalite.broker.transactions import coordinator
 from kafkalite.log import segment
-from kafkalite.log.log import Log, SyncJob
+from kafkalite.log.log import SyncJob
 from kafkalite.rpc import connection, retry
 from tests.sim.disk import MemorySegment, run_sync
 from tests.sim.zookeeper import Session
@@ -56,7 +56,6 @@ def standing_in(world):
         (membership, "Session", lambda *_, **__: Session(world)),
         (SyncJob, "run", run_sync),
         (segment, "os", SimpleNamespace(pread=MemorySegment.pread)),
-        (Log, "verify", lambda *_: None),  # it reads the file again
         *((each, "backoff_s", _backoff_s) for each in (retry, peers, publisher)),
         *((each, "set", OrderedSet) for each in (tasks, partition, replicas, reports, shard, coordinator)),
     ]

@@ -10,6 +10,7 @@ from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
 from kafkalite.model.data import Appended
 from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, UnavailableError, error_for
+from kafkalite.model.ids import Records
 from kafkalite.model.request import Request
 from kafkalite.records.batch import CONTROL, TRANSACTIONAL, BatchHeader, batches
 from kafkalite.records.reader import read_records
@@ -105,9 +106,7 @@ class Shard(Generic[M]):
         offset = log.start_offset
         try:
             while chunk := partition.slice(offset, log.end_offset, _CHUNK_BYTES):
-                with partition.touching_disk():
-                    data = chunk.read()
-                self._load_chunk(data, offset)
+                self._load_chunk(partition.read(chunk), offset)
                 offset = chunk.end_offset
                 await asyncio.sleep(0)
         except InvalidRecordError as error:
@@ -118,7 +117,7 @@ class Shard(Generic[M]):
             self._loading = None
             self._on_commit()
 
-    def _load_chunk(self, data: bytes, offset: int) -> None:
+    def _load_chunk(self, data: Records, offset: int) -> None:
         def kind(batch: tuple[BatchHeader, memoryview]) -> tuple[int | None, int]:
             header = batch[0]
             return (

@@ -40,6 +40,7 @@ def load(piece: LogSlice) -> Any:
     """The records of a fetch, in the form that is cheapest to send."""
     if piece.size_bytes < SENDFILE_MIN_BYTES or FileRange.open_count >= _MAX_OPEN_RANGES:
         return piece.read()
+    piece.check()
     segment = piece.fileno()
     try:
         return FileRange(os.dup(segment), piece.position, piece.size_bytes)

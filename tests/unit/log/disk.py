@@ -2,6 +2,7 @@
 
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
+from kafkalite.log.log import LogSlice
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.batch import read_header
@@ -115,7 +116,7 @@ class Disk:
     def bytes(self, offset=None, max_bytes=1 << 20):
         offset, content = self.log.start_offset if offset is None else offset, b""
         while found := self.log.slice(offset, end_offset=self.log.end_offset, max_bytes=max_bytes):
-            content, offset = content + found.read(), found.end_offset
+            content, offset = content + self.log.read(found, LogSlice.read), found.end_offset
         return content
 
     def records(self):

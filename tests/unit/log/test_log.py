@@ -61,7 +61,7 @@ def test_a_follower_truncates_by_epoch_until_it_matches_the_leader(new_disk):
         (stamped(1, 1)[:-1] + b"!", "CRC"),
         (stamped(0, 1), "1 is next"),
         (stamped(1, 0), "after epoch 1"),
-        (bytes(70), "length 0"),
+        (bytes(70), "magic 0"),
     ],
     ids=["body", "header", "crc", "offset", "epoch", "zeros"],
 )

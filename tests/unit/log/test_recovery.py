@@ -11,7 +11,7 @@ import pytest
 from kafkalite.log import log as log_module
 from kafkalite.log import recovery
 from kafkalite.log.by_time import offset_for_time
-from kafkalite.log.log import LogDamagedError
+from kafkalite.log.log import LogDamagedError, LogSlice
 from tests.unit.log.disk import batch_of, flip
 
 BATCH_BYTES = len(batch_of((b"key", b"00000")))
@@ -21,7 +21,7 @@ def read_until_damage(disk):
     offset, content = 0, b""
     with suppress(LogDamagedError):
         while found := disk.log.slice(offset, end_offset=disk.log.end_offset, max_bytes=1):
-            content, offset = content + found.read(), found.end_offset
+            content, offset = content + disk.log.read(found, LogSlice.read), found.end_offset
     return content
 
 

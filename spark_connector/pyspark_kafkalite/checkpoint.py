@@ -13,6 +13,7 @@ Json = dict[str, Any]
 class Place(NamedTuple):
     topic_id: str
     offset: int  # the next to read
+    epoch: int | None = None  # as in a Position
 
 
 Places = Mapping[TopicPartition, Place]
@@ -24,7 +25,7 @@ def unstarted() -> Json:
 
 
 def encode(places: Places, origin: Places | None = None) -> Json:
-    """The end of the first micro-batch also has its `origin`, where that batch begins."""
+    """An `origin` is where the micro-batch begins, if it is the first or follows a cut in a log."""
     return unstarted() | {"topics": _topics(places)} | ({} if origin is None else {"origin": _topics(origin)})
 
 
@@ -37,7 +38,9 @@ def decode(offset: Json, part: str = "topics") -> Places | None:
     if part not in offset:
         return None
     return {
-        TopicPartition(name, int(number)): Place(topic["id"], next_offset)
+        TopicPartition(name, int(number)): Place(
+            topic["id"], next_offset, topic.get("epochs", {}).get(number)
+        )
         for name, topic in offset[part].items()
         for number, next_offset in topic["offsets"].items()
     }
@@ -53,5 +56,8 @@ def _topics(places: Places) -> Json:
     """Sorted, because Spark compares offsets as text."""
     topics: Json = {}
     for (name, number), place in sorted(places.items()):
-        topics.setdefault(name, {"id": place.topic_id, "offsets": {}})["offsets"][str(number)] = place.offset
+        topic = topics.setdefault(name, {"id": place.topic_id, "offsets": {}})
+        topic["offsets"][str(number)] = place.offset
+        if place.epoch is not None:
+            topic.setdefault("epochs", {})[str(number)] = place.epoch
     return topics

@@ -22,6 +22,7 @@ def plan(options: ReadOptions) -> list[OffsetRange]:
         latest = consumer.end_offsets(partitions)
         starts = resolve(consumer, options.start, earliest, latest, must_match=options.late_start_is_error)
         ends = resolve(consumer, options.end, earliest, latest, must_match=False)
+        epochs = consumer.epoch_starts({p: min(starts[p], ends[p]) for p in partitions})
 
     ranges = []
     for partition in partitions:
@@ -31,7 +32,7 @@ def plan(options: ReadOptions) -> list[OffsetRange]:
                 f"{partition} would start at offset {start} ({options.start.option}), "
                 f"which is after its end at {end} ({options.end.option})"
             )
-        wanted = OffsetRange(partition, topic_ids[partition], min(start, end), end)
+        wanted = OffsetRange(partition, topic_ids[partition], min(start, end), end, tuple(epochs[partition]))
         ranges.append(wanted.within(first, last, fail=options.fail_on_data_loss))
     return ranges
 

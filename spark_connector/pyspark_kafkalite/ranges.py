@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from kafkalite import ConfigError, OffsetOutOfRangeError, TopicPartition
+from pyspark_kafkalite.epochs import Position, position_at
 
 logger = logging.getLogger("pyspark_kafkalite")
 
@@ -30,10 +31,15 @@ class OffsetRange:
     topic_id: str
     start: int
     end: int  # exclusive
+    epoch_starts: tuple[tuple[int, int], ...] = ()  # the log's (leader epoch, first offset), when planned
 
     @property
     def size(self) -> int:
         return self.end - self.start
+
+    def position_at(self, offset: int) -> Position:
+        """What to store once the range has been read up to `offset`."""
+        return position_at(offset, self.epoch_starts)
 
     def lose(self, start: int, end: int, cause: str, *, fail: bool) -> None:
         report_loss(f"Offsets {start} to {end - 1} of {self.partition} cannot be read: {cause}", fail=fail)

@@ -8,9 +8,10 @@ from pyspark.sql.datasource import DataSourceReader, InputPartition
 
 from kafkalite import Consumer, OffsetOutOfRangeError, UnknownTopicError
 from pyspark_kafkalite.columns import spark_batches
+from pyspark_kafkalite.epochs import find_cuts
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import consumer_of, plan
-from pyspark_kafkalite.ranges import OffsetRange, split
+from pyspark_kafkalite.ranges import OffsetRange, report_loss, split
 from pyspark_kafkalite.worker import freeze_imports
 
 if TYPE_CHECKING:
@@ -55,6 +56,13 @@ def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"
                     table = consumer.poll_arrow(timestamp_type=True)
                 except OffsetOutOfRangeError as error:
                     wanted = _seek_to_what_is_left(consumer, wanted, fail, error)
+                    continue
+                # After the fetch, so that no record of a later leader passes for one that was planned.
+                if cut := find_cuts(consumer, {partition: wanted.position_at(wanted.end)}).get(partition):
+                    report_loss(cut.loss, fail=fail)
+                    end = max(wanted.start, cut.resume.offset)
+                    wanted = replace(wanted, end=end, epoch_starts=((cut.resume.epoch or 0, 0),))
+                    consumer.seek(partition, wanted.start, end_offset=end)
                     continue
                 wanted = replace(wanted, start=consumer.position(partition))
                 if table.num_rows:

@@ -17,6 +17,7 @@ from pyspark.sql.streaming.datasource import (
 from kafkalite import Consumer, KafkaliteError, UnknownTopicError
 from pyspark_kafkalite.checkpoint import Json, Place, Places, decode, encode, offset_in, unstarted
 from pyspark_kafkalite.clients import borrowed
+from pyspark_kafkalite.epochs import Position, find_cuts, position_at
 from pyspark_kafkalite.options import StreamOptions
 from pyspark_kafkalite.planning import Offsets, choose_partitions, consumer_of, resolve
 from pyspark_kafkalite.ranges import OffsetRange, logger, report_loss
@@ -55,33 +56,30 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
         done = decode(start)
-        if self._is_starting:
+        is_starting, self._is_starting = self._is_starting, False
+        if is_starting:
             self._check_names(done)
-            self._is_starting = False
         if self._latest is None or not self._is_available_now:
             self._latest = self._look(done or {})
-        latest = self._latest
-        if done is None:
-            origin = self._origin(latest)
-            self._report_losses(origin, latest)
-            return encode(self._advance(origin, latest, limit), origin)
-        # Spark asks only once the batch before has been committed. It calls `commit` a whole batch later.
-        self._publish(done, latest)
-        if done == latest:
-            return start
-        self._report_losses(done, latest)
-        end = self._advance(done, latest, limit)
+        if done is not None:
+            # Spark asks only once the batch before has been committed. It calls `commit` a whole batch later.
+            self._publish(done, self._latest)
+            if not is_starting and self._latest == {p: at._replace(epoch=None) for p, at in done.items()}:
+                return start
+        begin, end = self._plan(self._origin(self._latest) if done is None else done, self._latest, limit)
+        if begin != done:
+            return encode(end, begin)
         return start if end == done else encode(end)
 
     def partitions(self, start: Json, end: Json) -> list[InputPartition]:
         """It asks no broker, so a micro-batch that runs again has the same tasks."""
-        begin = decode(start)
-        if begin is None:
-            begin = decode(end, "origin") or {}
-        ranges = [
-            OffsetRange(partition, topic_id, min(offset_in(begin, partition, topic_id), offset), offset)
-            for partition, (topic_id, offset) in sorted((decode(end) or {}).items())
-        ]
+        begin = decode(end, "origin") or decode(start) or {}
+        ranges = []
+        for partition, (topic_id, offset, epoch) in sorted((decode(end) or {}).items()):
+            first = min(offset_in(begin, partition, topic_id), offset)
+            ranges.append(
+                OffsetRange(partition, topic_id, first, offset, () if epoch is None else ((epoch, 0),))
+            )
         return tasks_of(self._read, ranges)
 
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
@@ -103,7 +101,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         for _ in range(_LOOKS - 1):
             with suppress(UnknownTopicError):  # deleted between the two requests
                 latest = self._look_once()
-                if all(p in latest and latest[p].topic_id == place.topic_id for p, place in done.items()):
+                if _alive(done, latest) == done:
                     return latest
         return self._look_once()
 
@@ -119,9 +117,34 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             starts = resolve(consumer, options.start, earliest, ends, must_match=options.late_start_is_error)
         return {partition: Place(latest[partition].topic_id, offset) for partition, offset in starts.items()}
 
+    def _plan(self, begin: Places, latest: Places, limit: ReadLimit) -> tuple[Places, Places]:
+        """Where the next micro-batch begins, which is earlier in a log that was cut, and where it ends."""
+        alive = _alive(begin, latest)
+        try:
+            with consumer_of(self._read, [place.topic_id for place in latest.values()]) as consumer:
+                epochs = consumer.epoch_starts(
+                    {p: offset_in(begin, p, at.topic_id) for p, at in latest.items()}
+                )
+                cuts = find_cuts(consumer, {p: Position(at.offset, at.epoch) for p, at in alive.items()})
+        except UnknownTopicError:  # deleted since it was last seen
+            cuts, epochs = {}, None
+        for cut in cuts.values():
+            report_loss(cut.loss, fail=self._read.fail_on_data_loss)
+        if cuts or epochs is None:
+            resumed = {p: Place(alive[p].topic_id, *cut.resume) for p, cut in cuts.items()}
+            self._latest = self._look(begin)
+            return self._plan({**begin, **resumed}, self._latest, limit)
+        self._report_losses(begin, latest)
+        end = {}
+        for p, place in self._advance(begin, latest, limit).items():
+            # A log no longer tells the epoch of a record that retention has removed.
+            is_known = p in alive and alive[p].offset == place.offset and alive[p].epoch is not None
+            end[p] = alive[p] if is_known else Place(place.topic_id, *position_at(place.offset, epochs[p]))
+        return begin, end
+
     def _report_losses(self, done: Places, latest: Places) -> None:
         """Records that retention has removed are for the tasks to report, since more can go until then."""
-        for partition, (topic_id, offset) in sorted(done.items()):
+        for partition, (topic_id, offset, _) in sorted(done.items()):
             now = latest.get(partition)
             if now is None:
                 cause = "its topic was deleted, or the options no longer name it"
@@ -135,7 +158,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             report_loss(loss, fail=self._read.fail_on_data_loss)
 
     def _advance(self, done: Places, latest: Places, limit: ReadLimit) -> Places:
-        starts = {p: min(offset_in(done, p, topic_id), end) for p, (topic_id, end) in latest.items()}
+        starts = {p: min(offset_in(done, p, topic_id), end) for p, (topic_id, end, _) in latest.items()}
         backlog = sum(latest[partition].offset - start for partition, start in starts.items())
         now_s = time.monotonic()
         if backlog < self._options.min_offsets and now_s < self._due_s and not self._is_available_now:
@@ -155,16 +178,20 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         group = self._options.progress_group
         if group is None or done == self._published:
             return
-        alive = {
-            p: place for p, place in done.items() if p in latest and latest[p].topic_id == place.topic_id
-        }
         settings = {**self._read.consumer_settings, "group_id": group, "enable_auto_commit": False}
         self._published = done
         try:
             with borrowed(Consumer, self._read.servers, settings) as consumer:
-                consumer.commit({partition: place.offset for partition, place in alive.items()})
+                consumer.commit(
+                    {partition: place.offset for partition, place in _alive(done, latest).items()}
+                )
         except KafkaliteError as error:
             logger.warning("The stream's progress was not committed to group %r: %s", group, error)
+
+
+def _alive(done: Places, latest: Places) -> Places:
+    """Those whose topic has been neither deleted nor made again."""
+    return {p: place for p, place in done.items() if p in latest and latest[p].topic_id == place.topic_id}
 
 
 def share(most: int, backlogs: Offsets) -> Offsets:

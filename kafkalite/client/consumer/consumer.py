@@ -174,6 +174,20 @@ class _Consumer(Core):
         return await self._run(self._offsets.look_up(wanted))
 
     @exclusive
+    async def epoch_starts(
+        self, since: Mapping[Partition, int]
+    ) -> dict[TopicPartition, list[tuple[int, int]]]:
+        """Each log's (leader epoch, first offset) pairs, from that of the record before the offset given."""
+        wanted = {as_partition(p): as_count(offset, "An offset") for p, offset in since.items()}
+        return await self._run(self._offsets.epoch_starts(wanted))
+
+    @exclusive
+    async def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[TopicPartition, tuple[int, int]]:
+        """The last leader epoch that each log has, up to the one given, and the offset at which it ends."""
+        wanted = {as_partition(p): as_count(epoch, "A leader epoch") for p, epoch in epochs.items()}
+        return await self._run(self._offsets.epoch_ends(wanted))
+
+    @exclusive
     async def lag(self) -> dict[TopicPartition, int]:
         """How far each assigned partition's position is from its end."""
         positions = {partition: await self._position(partition) for partition in self._or_assigned(None)}

@@ -7,7 +7,15 @@ from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.inbox import Inbox
 from kafkalite.client.consumer.member import Member
 from kafkalite.client.router import Router
-from kafkalite.model.data import ListOffsetsRequest, OffsetQuery
+from kafkalite.model.data import (
+    EARLIEST,
+    LATEST,
+    EpochEndRequest,
+    EpochQuery,
+    FoundOffset,
+    ListOffsetsRequest,
+    OffsetQuery,
+)
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, RebalanceError, UnavailableError
 from kafkalite.model.groups import CommitOffsetsRequest, CommittedOffset, FetchOffsetsRequest
 from kafkalite.model.ids import TopicPartition
@@ -28,10 +36,49 @@ class Offsets:
         return self._config.group_id
 
     async def look_up(self, times_ms: Mapping[TopicPartition, int]) -> dict[TopicPartition, int | None]:
+        found = await self._list(times_ms)
+        return {partition: found[partition].offset for partition in times_ms}
+
+    async def epoch_ends(self, epochs: Mapping[TopicPartition, int]) -> dict[TopicPartition, tuple[int, int]]:
+        queries = [EpochQuery(partition, epoch) for partition, epoch in epochs.items()]
+        timeout_s = self._config.retry_timeout_s
+
+        async def attempt() -> dict[TopicPartition, tuple[int, int]]:
+            ends = {}
+            for partition, end in (
+                await self._router.ask_leaders(queries, EpochEndRequest, timeout_s)
+            ).items():
+                if end.leader_epoch is None or end.offset is None:  # it has yet to hear that it was replaced
+                    raise UnavailableError(f"the leader of {partition} knows no epoch {epochs[partition]}")
+                ends[partition] = end.leader_epoch, end.offset
+            return ends
+
+        return await retry(attempt, timeout_s, "looking up leader epochs") if queries else {}
+
+    async def epoch_starts(
+        self, since: Mapping[TopicPartition, int]
+    ) -> dict[TopicPartition, list[tuple[int, int]]]:
+        """Goes back from each leader's own epoch: one starts where the one before it ends."""
+        firsts = await self._list(dict.fromkeys(since, EARLIEST))
+        lasts = await self._list(dict.fromkeys(since, LATEST))
+        starts: dict[TopicPartition, list[tuple[int, int]]] = {partition: [] for partition in since}
+        pending = {partition: last.leader_epoch or 0 for partition, last in lasts.items()}
+        while pending:
+            ends = await self.epoch_ends(
+                {p: epoch - 1 for p, epoch in pending.items() if epoch > (firsts[p].leader_epoch or 0)}
+            )
+            for partition, epoch in list(pending.items()):
+                first = firsts[partition].offset or 0
+                pending[partition], start = ends.get(partition, (epoch, first))
+                starts[partition].insert(0, (epoch, start))
+                if start < since[partition] or start <= first:
+                    del pending[partition]
+        return starts
+
+    async def _list(self, times_ms: Mapping[TopicPartition, int]) -> dict[TopicPartition, FoundOffset]:
         queries = [OffsetQuery(partition, time_ms) for partition, time_ms in times_ms.items()]
         request = functools.partial(ListOffsetsRequest, read_committed=self._config.read_committed)
-        found = await self._router.ask_leaders(queries, request, self._config.retry_timeout_s)
-        return {partition: found[partition].offset for partition in times_ms}
+        return await self._router.ask_leaders(queries, request, self._config.retry_timeout_s)
 
     async def committed(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         request = FetchOffsetsRequest(self.group_id, tuple(partitions), require_stable=True)

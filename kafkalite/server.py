@@ -14,6 +14,7 @@ from typing import Any
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.faults import Faults
+from kafkalite.broker.world import World
 from kafkalite.listeners.grpc import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.listeners.metrics.listener import MetricsListener
@@ -52,7 +53,7 @@ class Server:
         self.directory = LogDirectory(
             Path(config.log_dirs), config.broker_id, sync=config.log_flush_before_ack
         )
-        broker = Broker(config, self.directory, self.faults)
+        broker = Broker(config, World(), self.directory, self.faults)
         grpc_listeners: list[GrpcListener] = []
         async with AsyncExitStack() as listeners:
             for endpoint in config.listeners:

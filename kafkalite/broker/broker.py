@@ -23,6 +23,7 @@ from kafkalite.broker.transactions.coordinator import TransactionCoordinator
 from kafkalite.broker.transactions.participant import Participant
 from kafkalite.broker.upkeep import Upkeep
 from kafkalite.broker.view import View
+from kafkalite.broker.world import World
 from kafkalite.broker.writes import Writes
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.log import LogSlice
@@ -57,16 +58,21 @@ _START_PATIENCE_S = 1
 
 
 class Broker:
-    def __init__(self, config: BrokerConfig, directory: LogDirectory, faults: Faults | None = None) -> None:
+    def __init__(
+        self, config: BrokerConfig, world: World, directory: LogDirectory, faults: Faults | None = None
+    ) -> None:
+        self.world = world
         self.config = config
         self.faults = faults or Faults()
-        self.view = View(config.topic_defaults)
+        self.view = View(config.topic_defaults, world)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
-        self.replicas = Replicas(config, directory, self.view, self._tasks, self.faults)
+        self.replicas = Replicas(config, world, directory, self.view, self._tasks, self.faults)
         self.counters = self.replicas.counters
         self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
-        self.membership = Membership(config, directory, self._tasks, self.faults, self.replicas.drop_roles)
+        self.membership = Membership(
+            config, world, directory, self._tasks, self.faults, self.replicas.drop_roles
+        )
         self._reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
         self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
@@ -109,7 +115,9 @@ class Broker:
     async def stop(self, *, hand_over: bool) -> None:
         if hand_over and self.config.controlled_shutdown_enable:
             try:
-                await retry(self._hand_over, _HAND_OVER_TIMEOUT_S, "handing over leaderships")
+                await retry(
+                    self._hand_over, _HAND_OVER_TIMEOUT_S, "handing over leaderships", self.world.backoff_s
+                )
             except TimedOutError as error:
                 logger.warning("%s", error)
         self._tasks.cancel()
@@ -179,11 +187,11 @@ class Broker:
     @contextlib.contextmanager
     def feeding(self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]) -> Iterator[Feed]:
         feed = Feed(follower, self.replicas.partitions, send)
-        self.replicas.feeds.add(feed)
+        self.replicas.feeds[feed] = None
         try:
             yield feed
         finally:
-            self.replicas.feeds.discard(feed)
+            del self.replicas.feeds[feed]
             feed.close()
 
     async def _await_start(self) -> None:

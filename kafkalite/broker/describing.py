@@ -21,7 +21,6 @@ from kafkalite.model.ids import INTERNAL_TOPICS, TRANSACTIONS_TOPIC, check_topic
 from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
 from kafkalite.model.settings import declared, to_text
 from kafkalite.model.topic_config import TopicConfig
-from kafkalite.random_id import random_id
 from kafkalite.rules.topics import describe_config
 
 _CREATE_TIMEOUT_S = 5
@@ -82,7 +81,7 @@ class Describing:
 
     async def _create(self, name: str) -> None:
         with contextlib.suppress(TopicExistsError, UnavailableError, TimeoutError):
-            request = CreateTopicRequest(name, random_id())
+            request = CreateTopicRequest(name, self._replicas.world.random_id())
             await asyncio.wait_for(self._membership.ask_controller(request), _CREATE_TIMEOUT_S)
         if name not in self._view.topics:
             raise error_for(

@@ -36,8 +36,8 @@ class Cursor:
         # A follower checks every CRC, and asks again from a bad batch. So checking those of each cursor's
         # first records is enough for a leader to find its own damage, and give way to a sound replica.
         self.load: Callable[[LogSlice], Records] = LogSlice.read
-        partition.on_append.add(self.has_records)
-        partition.on_commit.add(self.has_news)
+        partition.on_append[self.has_records] = None
+        partition.on_commit[self.has_news] = None
 
     @property
     def is_current(self) -> bool:
@@ -50,8 +50,8 @@ class Cursor:
         self.feed.mark(self, urgent=False)
 
     def close(self) -> None:
-        self.partition.on_append.discard(self.has_records)
-        self.partition.on_commit.discard(self.has_news)
+        self.partition.on_append.pop(self.has_records, None)
+        self.partition.on_commit.pop(self.has_news, None)
 
 
 def _read_without_crcs(piece: LogSlice) -> bytes:

@@ -17,7 +17,8 @@ from kafkalite.broker.controller.controller import Controller
 from kafkalite.broker.faults import ArmedFault, Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.registration import Registrar, eviction
-from kafkalite.broker.tasks import Tasks, wall_ms
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import Registration
@@ -26,7 +27,7 @@ from kafkalite.model.faults import LINK
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import peer_security
 from kafkalite_zk.election import CONTROLLER, Seat
-from kafkalite_zk.session import Conflict, Denied, Disconnected, ForeignData, Node, Session
+from kafkalite_zk.session import Conflict, Denied, Disconnected, ForeignData, Node
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
@@ -38,26 +39,23 @@ class Membership:
     def __init__(
         self,
         config: BrokerConfig,
+        world: World,
         directory: LogDirectory,
         tasks: Tasks,
         faults: Faults,
         drop_roles: Callable[[], None],
     ) -> None:
-        self.session = Session(
-            config.zookeeper_connect,
-            config.zookeeper_session_timeout_ms / 1000,
-            _credentials(config),
-            reachable=faults.reaches_zookeeper,
-        )
+        self.session = world.zookeeper(config, _credentials(config), faults.reaches_zookeeper)
         self.broker_epoch: int | None = None  # while this process is registered
         self.controller: Controller | None = None  # while it holds the seat
         self.terms = 0  # as controller
         self._config = config
+        self._world = world
         self._directory = directory
         self._faults = faults
         self._drop_roles = drop_roles
-        self._registrar = Registrar(config, directory, self.session)
-        self.peers = Peers(tasks, self.session.changed.set, peer_security(config), self._find_cut)
+        self._registrar = Registrar(config, world, directory, self.session)
+        self.peers = Peers(world, tasks, self.session.changed.set, peer_security(config), self._find_cut)
         self._controller_id: int | None = None
         self._settled = asyncio.Event()
         self._unreadable: set[int] = set()  # the writes that have been reported
@@ -179,7 +177,7 @@ class Membership:
     async def _claim(self, seat: Seat, holder: int | None, registered: dict[int, Node]) -> None:
         """A controller that is unsure of its last write claims again too: the new epoch voids it."""
         me = self._config.broker_id
-        data = nodes.encode(version=1, brokerid=me, timestamp=str(wall_ms()))
+        data = nodes.encode(version=1, brokerid=me, timestamp=str(self._world.wall_ms()))
         if holder is None or holder == me:
             fence = await seat.claim(self.session, data)
         else:
@@ -190,7 +188,7 @@ class Membership:
         self.terms += 1
         assert self._directory.cluster_id
         self.controller = Controller(
-            self._config, self._directory.cluster_id, fence, self.peers, self._faults
+            self._config, self._world, self._directory.cluster_id, fence, self.peers, self._faults
         )
         self.controller.tasks.start(chores.rebalance_leaders(self.controller))
         self.controller.tasks.start(chores.take_zookeeper_requests(self.controller))

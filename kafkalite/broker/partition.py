@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from kafkalite.broker.tasks import steady_ms, wall_ms
+from kafkalite.broker.world import World
 from kafkalite.log.log import Log, LogDamagedError, LogSlice
 from kafkalite.model.control import PartitionState
 from kafkalite.model.data import ACKS_ALL, Appended
@@ -28,10 +28,14 @@ class Watcher(Protocol):
     def __call__(self) -> None: ...
 
 
+Watchers = dict[Watcher, None]  # a set that keeps its order
+
+
 @dataclass(frozen=True, slots=True)
 class Surroundings:
     """What a replica needs of its broker."""
 
+    world: World
     sync: Callable[["Partition"], None]
     needs_ticks: Callable[["Partition"], None]
     proposed_isr: Callable[["Partition"], None]
@@ -49,6 +53,7 @@ class Partition:
         around: Surroundings,
     ) -> None:
         self.id = id
+        self.world = around.world
         self.topic_id = topic_id
         self.state = state
         self.log = log
@@ -58,9 +63,9 @@ class Partition:
         self.served_epoch = -1  # the last leader epoch in which it may have claimed to hold its records
         self.records_in = self.bytes_in = self.bytes_out = 0  # from and to clients, while it has led
         # All three are also called when the role ends.
-        self.on_append: set[Watcher] = set()
-        self.on_commit: set[Watcher] = set()  # the watermark or a start offset has moved, or the ISR
-        self.on_stored: set[Watcher] = set()
+        self.on_append: Watchers = {}
+        self.on_commit: Watchers = {}  # the watermark or a start offset has moved, or the ISR
+        self.on_stored: Watchers = {}
         self._around = around
         self._replicated_offset = 0  # as the leader last told this follower
         self._unacknowledged: list[tuple[int, int, asyncio.Future[Appended], Appended]] = []  # a heap
@@ -98,7 +103,7 @@ class Partition:
 
     def on_state(self, min_isr: int) -> None:
         assert self.leader
-        effects = self.leader.on_state(self.state, min_isr=min_isr, now_ms=steady_ms())
+        effects = self.leader.on_state(self.state, min_isr=min_isr, now_ms=self.world.steady_ms())
         if not self.leader.takes_acks_all:
             self._fail_waiting(ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, self.describe_shortage())
         self.perform(effects)
@@ -107,7 +112,9 @@ class Partition:
 
     def on_progress(self, replica: int, broker_epoch: int, stored_offset: int) -> None:
         assert self.leader
-        self.perform(self.leader.on_progress(replica, broker_epoch, stored_offset, now_ms=steady_ms()))
+        self.perform(
+            self.leader.on_progress(replica, broker_epoch, stored_offset, now_ms=self.world.steady_ms())
+        )
         self._around.needs_ticks(self)
 
     def on_synced(self) -> None:
@@ -125,7 +132,7 @@ class Partition:
             offset, end_offset, timestamp_ms = earlier.base_offset, earlier.end_offset, earlier.timestamp_ms
         else:
             try:
-                offset = log.append(batch, header, leader.state.leader_epoch, wall_ms())
+                offset = log.append(batch, header, leader.state.leader_epoch, self.world.wall_ms())
             except OSError as error:
                 raise self.fail(error) from error
             end_offset, timestamp_ms = log.end_offset, header.max_timestamp
@@ -135,7 +142,9 @@ class Partition:
             self._sync()
             self._around.needs_ticks(self)
             self.perform(
-                leader.on_append(end_offset=end_offset, stored_offset=log.stored_offset, now_ms=steady_ms())
+                leader.on_append(
+                    end_offset=end_offset, stored_offset=log.stored_offset, now_ms=self.world.steady_ms()
+                )
             )
         appended = Appended(
             offset,
@@ -159,7 +168,7 @@ class Partition:
         log = self.log
         try:
             if records:
-                log.append_replicated(records, wall_ms())
+                log.append_replicated(records, self.world.wall_ms())
                 self._sync()
             if log.start_offset < start_offset <= log.end_offset:
                 log.advance_start(start_offset)
@@ -235,6 +244,6 @@ def offline_error(id: TopicPartition, problem: str | None) -> KafkaliteError:
     return error_for(ErrorCode.KAFKA_STORAGE_ERROR, f"This broker's replica of {id} is offline: {problem}")
 
 
-def notify(watchers: set[Watcher]) -> None:
+def notify(watchers: Watchers) -> None:
     for watcher in list(watchers):
         watcher()

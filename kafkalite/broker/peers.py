@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from kafkalite.broker.faults import ArmedFault
-from kafkalite.broker.tasks import Tasks, steady_ms
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import HANDSHAKE_TIMEOUT_S, Connection
-from kafkalite.rpc.retry import backoff_s
 from kafkalite.rpc.stream import PEER_CONTROL
 
 if TYPE_CHECKING:
@@ -33,10 +33,12 @@ class Peer:
     def __init__(
         self,
         broker: Registration,
+        world: World,
         on_death: Callable[[], None],
         security: "Security | None",
         find_cut: FindCut,
     ) -> None:
+        self._world = world
         self._security = security
         self.broker = broker
         self.seems_dead = False
@@ -45,7 +47,7 @@ class Peer:
         self._on_death = on_death
         self._find_cut = find_cut
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL, security)
+        self._connection = Connection(broker.peer_endpoint.address, PEER_CONTROL, security, world.dial)
 
     async def connection(self) -> Connection:
         """Waits for a handshake that is under way, and raises if there is none."""
@@ -84,7 +86,7 @@ class Peer:
     async def watch(self) -> None:
         """Keeps a stream open, and looks for evidence of death whenever there is none."""
         seen_ms: int | None = None  # when a stream that had shaken hands with this incarnation broke
-        started_ms = steady_ms()
+        started_ms = self._world.steady_ms()
         while True:
             try:
                 connection = await self.connection()
@@ -95,25 +97,30 @@ class Peer:
                 self.seems_dead = is_replaced = False
                 self.lost_ms = None
                 await connection.broken()
-                self.lost_ms = seen_ms = steady_ms()
+                self.lost_ms = seen_ms = self._world.steady_ms()
             while cut := self._find_cut(self.broker.id):  # no evidence crosses it either
                 await asyncio.wait([cut.lifted])
-            if seen_ms and not self.seems_dead and (is_replaced or await refuses_twice(self.broker)):
+            if (
+                seen_ms
+                and not self.seems_dead
+                and (is_replaced or await refuses_twice(self._world, self.broker))
+            ):
                 self.seems_dead = self.was_accused = True
                 self._on_death()
-            await asyncio.sleep(backoff_s((steady_ms() - (seen_ms or started_ms)) / 1000))
-            self._connection = Connection(self.broker.peer_endpoint.address, PEER_CONTROL, self._security)
+            await asyncio.sleep(
+                self._world.backoff_s((self._world.steady_ms() - (seen_ms or started_ms)) / 1000)
+            )
+            self._connection = Connection(
+                self.broker.peer_endpoint.address, PEER_CONTROL, self._security, self._world.dial
+            )
 
 
-async def refuses_twice(broker: Registration) -> bool:
+async def refuses_twice(world: World, broker: Registration) -> bool:
     """A timeout is no evidence, and neither is gRPC's UNAVAILABLE, which has many causes."""
     for _ in range(2):
         try:
             async with asyncio.timeout(1):
-                _, writer = await asyncio.open_connection(
-                    broker.peer_endpoint.host, broker.peer_endpoint.port
-                )
-            writer.close()
+                await world.probe(broker.peer_endpoint)
         except ConnectionRefusedError:
             continue
         except OSError:
@@ -125,11 +132,13 @@ async def refuses_twice(broker: Registration) -> bool:
 class Peers:
     def __init__(
         self,
+        world: World,
         tasks: Tasks,
         on_death: Callable[[], None],
         security: "Security | None" = None,
         find_cut: FindCut = lambda _: None,
     ) -> None:
+        self._world = world
         self._security = security
         self._tasks = tasks
         self._find_cut = find_cut
@@ -153,7 +162,7 @@ class Peers:
                 task.cancel()
                 peer.close()
                 del self._peers[id]
-                self._left_ms[id] = steady_ms()
+                self._left_ms[id] = self._world.steady_ms()
                 if peer.was_accused:
                     self._accused[id] = peer.broker.incarnation
         for id, broker in live.items():
@@ -162,20 +171,20 @@ class Peers:
                     logger.warning(
                         "Broker %d seemed dead but is alive; for now only its session can end it", id
                     )
-                    self._distrusted_until_ms[id] = steady_ms() + _DISTRUST_MS
-                peer = Peer(broker, self._on_death, self._security, self._find_cut)
+                    self._distrusted_until_ms[id] = self._world.steady_ms() + _DISTRUST_MS
+                peer = Peer(broker, self._world, self._on_death, self._security, self._find_cut)
                 self._peers[id] = (peer, self._tasks.start(peer.watch()))
 
     def is_just_lost(self, broker: Registration, within_ms: int) -> bool:
         """Whether its stream broke, or its registration went, that recently."""
         peer = self.get(broker.id)
         lost_ms = peer.lost_ms if peer and peer.broker == broker else self._left_ms.get(broker.id)
-        return lost_ms is not None and steady_ms() - lost_ms < within_ms
+        return lost_ms is not None and self._world.steady_ms() - lost_ms < within_ms
 
     def dead(self) -> list[int]:
         """Those that may be evicted without waiting for their sessions."""
         return [
             id
             for id, (peer, _) in self._peers.items()
-            if peer.seems_dead and steady_ms() >= self._distrusted_until_ms.get(id, 0)
+            if peer.seems_dead and self._world.steady_ms() >= self._distrusted_until_ms.get(id, 0)
         ]

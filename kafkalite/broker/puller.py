@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition, Watcher
+from kafkalite.broker.world import World
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import InvalidRecordError, UnavailableError
 from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
-from kafkalite.rpc.connection import dial
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.stream import PEER_REPLICATE, Stream
 from kafkalite.rules.divergence import offset_to_keep
@@ -26,11 +26,17 @@ _WINDOW = 2  # replies with records that may be on their way; beyond it, the lea
 
 class Puller:
     def __init__(
-        self, me: ReplicaHello, leader: Registration, faults: Faults, security: "Security | None"
+        self,
+        me: ReplicaHello,
+        leader: Registration,
+        world: World,
+        faults: Faults,
+        security: "Security | None",
     ) -> None:
         self._security = security
         self.leader = leader
         self._me = me
+        self._world = world
         self._faults = faults
         self._stream: Stream | None = None
         self._slot_numbers = itertools.count()
@@ -53,7 +59,7 @@ class Puller:
         watcher = functools.partial(self._on_stored, slot)
         self._slots[slot] = partition
         self._following[partition] = (slot, watcher)
-        partition.on_stored.add(watcher)
+        partition.on_stored[watcher] = None
         self._follow.append(slot)
         self._start_offsets[slot] = partition.log.start_offset
         if partition.log.start_offset:
@@ -63,18 +69,19 @@ class Puller:
     def unfollow(self, partition: Partition) -> None:
         slot, watcher = self._following.pop(partition)
         del self._slots[slot], self._start_offsets[slot]
-        partition.on_stored.discard(watcher)
+        del partition.on_stored[watcher]
         self._unfollow.append(slot)
         self._fetch_soon()
 
     async def run(self) -> None:
         while True:
-            await retry(self._pull, None, "following")
+            await retry(self._pull, None, "following", self._world.backoff_s)
             await asyncio.sleep(0.01)
 
     async def _pull(self) -> None:
         """Raises if it cannot connect, and returns when a stream that it had breaks."""
-        async with dial(self.leader.peer_endpoint.address, PEER_REPLICATE, self._security) as (stream, hello):
+        address = self.leader.peer_endpoint.address
+        async with self._world.dial(address, PEER_REPLICATE, self._security) as (stream, hello):
             if hello.incarnation != self.leader.incarnation:
                 raise UnavailableError("Another process has the leader's address")
             stream.send(0, self._me)

@@ -63,7 +63,7 @@ class Reads:
             wake = changed.set
             watched = [each.partition.on_commit for each in found if isinstance(each, _Found)]
             for watchers in watched:
-                watchers.add(wake)
+                watchers[wake] = None
             try:
                 while not is_enough and not is_late:
                     await changed.wait()
@@ -72,7 +72,7 @@ class Reads:
             finally:
                 timer.cancel()
                 for watchers in watched:
-                    watchers.discard(wake)
+                    watchers.pop(wake, None)
         if await_room and await await_room():
             found, _ = self._find(request)
         return FetchResponse(

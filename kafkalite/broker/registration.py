@@ -5,12 +5,11 @@ import json
 
 from kafkalite.broker import nodes
 from kafkalite.broker.peers import refuses_twice
-from kafkalite.broker.tasks import steady_ms, wall_ms
+from kafkalite.broker.world import World
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import StartError, UnavailableError
-from kafkalite.random_id import random_id
-from kafkalite.rpc.connection import dial, peer_security
+from kafkalite.rpc.connection import peer_security
 from kafkalite.rpc.stream import PEER_CONTROL
 from kafkalite_zk.session import Check, Conflict, Create, Delete, Node, Operation, Session, Set
 
@@ -22,8 +21,9 @@ def eviction(broker_id: int, node: Node) -> list[Operation]:
 
 
 class Registrar:
-    def __init__(self, config: BrokerConfig, directory: LogDirectory, session: Session) -> None:
-        self.incarnation = random_id()
+    def __init__(self, config: BrokerConfig, world: World, directory: LogDirectory, session: Session) -> None:
+        self._world = world
+        self.incarnation = self._world.random_id()
         self.has_registered = False  # ever, in this process
         self._config = config
         self._directory = directory
@@ -53,7 +53,7 @@ class Registrar:
             incarnation=self.incarnation,
             guard_version=guard.version + 1 if guard else 0,
             intact_since=intact_since,
-            now_ms=wall_ms(),
+            now_ms=self._world.wall_ms(),
         )
         await self._session.commit([*operations, Create(path, data, ephemeral=True)])
         self.has_registered = True
@@ -72,7 +72,7 @@ class Registrar:
             await self._session.ensure(nodes.FOLDERS)
             with contextlib.suppress(Conflict):
                 await self._session.commit(
-                    [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=random_id()))]
+                    [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=self._world.random_id()))]
                 )
             return await self._join_cluster()
         return self._directory.bind_cluster(nodes.decode_cluster_id(node))
@@ -89,17 +89,21 @@ class Registrar:
                 "kafkalite broker. Stop whatever holds it or delete it, or choose another id or chroot"
             ) from None
         endpoint = other.peer_endpoint
-        if other.incarnation == self.incarnation or await refuses_twice(other):
+        if other.incarnation == self.incarnation or await refuses_twice(self._world, other):
             return
         answered = None
         with contextlib.suppress(UnavailableError):
-            async with dial(endpoint.address, PEER_CONTROL, peer_security(self._config)) as (_, hello):
+            security = peer_security(self._config)
+            async with self._world.dial(endpoint.address, PEER_CONTROL, security) as (_, hello):
                 answered = hello.incarnation
         if answered != other.incarnation:
             # Another process has its address, or this one has the lock that it held.
             if answered or had_directory:
                 return
-            self._contested_since_ms = self._contested_since_ms or steady_ms()
-            if steady_ms() - self._contested_since_ms < 2 * self._config.zookeeper_session_timeout_ms:
+            self._contested_since_ms = self._contested_since_ms or self._world.steady_ms()
+            if (
+                self._world.steady_ms() - self._contested_since_ms
+                < 2 * self._config.zookeeper_session_timeout_ms
+            ):
                 raise Conflict("Its session may be about to expire")
         raise StartError(f"broker.id {other.id} is taken by a live broker at {endpoint.address}")

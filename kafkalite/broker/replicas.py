@@ -12,6 +12,7 @@ from kafkalite.broker.puller import Puller
 from kafkalite.broker.syncer import Syncer
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.view import View
+from kafkalite.broker.world import World
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
@@ -27,17 +28,24 @@ logger = logging.getLogger(__name__)
 
 class Replicas:
     def __init__(
-        self, config: BrokerConfig, directory: LogDirectory, view: View, tasks: Tasks, faults: Faults
+        self,
+        config: BrokerConfig,
+        world: World,
+        directory: LogDirectory,
+        view: View,
+        tasks: Tasks,
+        faults: Faults,
     ) -> None:
+        self.world = world
         self.counters = Counters()
         self.partitions: dict[TopicPartition, Partition] = {}
         self.unopened: dict[TopicPartition, str] = {}  # why the disk would not give their logs
         self.broker_epoch: int | None = None  # roles are held under it, and end with it
-        self.feeds: set[Feed] = set()
+        self.feeds: dict[Feed, None] = {}
         self.on_leadership: list[Callable[[Partition], None]] = []  # when one begins and when it ends
-        self.ticking: set[Partition] = set()
+        self.ticking: dict[Partition, None] = {}
         self.has_ticking = asyncio.Event()
-        self.proposing: set[Partition] = set()
+        self.proposing: dict[Partition, None] = {}
         self.has_reports = asyncio.Event()
         self.has_deletions = asyncio.Event()
         self._config = config
@@ -50,6 +58,7 @@ class Replicas:
         self._pullers: dict[int, tuple[Puller, asyncio.Task[None]]] = {}  # by the leader's broker epoch
         self._following: dict[Partition, tuple[Puller, int]] = {}  # and the leader epoch
         self._around = Surroundings(
+            world,
             Syncer(tasks, faults, self.counters.syncs).request,
             self._needs_ticks,
             self._proposed_isr,
@@ -233,7 +242,7 @@ class Replicas:
         leader = self._view.brokers[leader_id]
         if leader.epoch not in self._pullers:
             me = ReplicaHello(self._config.broker_id, self.broker_epoch)
-            puller = Puller(me, leader, self._faults, peer_security(self._config))
+            puller = Puller(me, leader, self.world, self._faults, peer_security(self._config))
             self._pullers[leader.epoch] = (puller, self._tasks.start(puller.run()))
         puller, _ = self._pullers[leader.epoch]
         if self._following.get(partition) != (puller, partition.state.leader_epoch):
@@ -288,11 +297,11 @@ class Replicas:
         self.has_deletions.set()
 
     def _needs_ticks(self, partition: Partition) -> None:
-        self.ticking.add(partition)
+        self.ticking[partition] = None
         self.has_ticking.set()
 
     def _proposed_isr(self, partition: Partition) -> None:
-        self.proposing.add(partition)
+        self.proposing[partition] = None
         self.has_reports.set()
 
     def _went_offline(self, partition: Partition) -> None:

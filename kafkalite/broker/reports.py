@@ -33,7 +33,7 @@ async def report_forever(replicas: Replicas, membership: Membership) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(replicas.has_reports.wait(), _RESEND_S if replicas.proposing else None)
         replicas.has_reports.clear()
-        await retry(report, None, "reporting to the controller")
+        await retry(report, None, "reporting to the controller", replicas.world.backoff_s)
 
 
 def _proposals(replicas: Replicas) -> tuple[IsrProposal, ...]:
@@ -42,5 +42,5 @@ def _proposals(replicas: Replicas) -> tuple[IsrProposal, ...]:
         for partition in replicas.proposing
         if (leader := partition.leader) and leader.proposed is not None
     }
-    replicas.proposing = set(proposals)
+    replicas.proposing = dict.fromkeys(proposals)
     return tuple(proposals.values())

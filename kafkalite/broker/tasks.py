@@ -1,31 +1,20 @@
 """Every task of a broker has an owner, which cancels it. One that fails has broken an invariant."""
 
 import asyncio
-import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 R = TypeVar("R")
 
 
-def wall_ms() -> int:
-    """For timestamps that are stored."""
-    return time.time_ns() // 1_000_000
-
-
-def steady_ms() -> int:
-    """For deadlines."""
-    return time.monotonic_ns() // 1_000_000
-
-
 class Tasks:
     def __init__(self) -> None:
         self.are_cancelled = False
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running: dict[asyncio.Task[Any], None] = {}
 
     def start(self, work: Coroutine[Any, Any, R]) -> asyncio.Task[R]:
         task = asyncio.create_task(work)
-        self._running.add(task)
+        self._running[task] = None
         task.add_done_callback(self._ended)
         if self.are_cancelled:
             task.cancel()
@@ -37,6 +26,6 @@ class Tasks:
             task.cancel()
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
+        del self._running[task]
         if not task.cancelled() and (error := task.exception()):
             raise error  # reaches the loop's exception handler, which stops the broker

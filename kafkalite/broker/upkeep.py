@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kafkalite.broker.partition import Partition, notify
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
+from kafkalite.broker.tasks import Tasks
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.retention import apply_retention
@@ -24,6 +24,7 @@ class Upkeep:
         self._config = config
         self._directory = directory
         self._replicas = replicas
+        self._world = replicas.world
         self._saved: dict[tuple[str, int], int] = {}
         self._cleaning = asyncio.Lock()
 
@@ -57,13 +58,18 @@ class Upkeep:
             log, start_offset = partition.log, partition.log.start_offset
             with contextlib.suppress(UnavailableError), partition.touching_disk():
                 apply_retention(
-                    log, partition.high_watermark, wall_ms(), self._config.producer_id_expiration_ms
+                    log,
+                    partition.high_watermark,
+                    self._world.wall_ms(),
+                    self._config.producer_id_expiration_ms,
                 )
             if log.start_offset > start_offset:
                 notify(partition.on_commit)
-            if steady_ms() >= pause_at_ms:  # a turn of the loop costs more than a log with nothing to drop
+            if (
+                self._world.steady_ms() >= pause_at_ms
+            ):  # a turn of the loop costs more than a log with nothing to drop
                 await asyncio.sleep(0)
-                pause_at_ms = steady_ms() + 1
+                pause_at_ms = self._world.steady_ms() + 1
 
     async def compact(self, topic: str | None = None, *, force: bool = False) -> None:
         """`force` takes in the active segment too, and does not wait for the dirty ratio."""
@@ -81,9 +87,9 @@ class Upkeep:
             await asyncio.sleep(min(0.5, self._config.replica_lag_time_max_ms / 4000))
             for partition in list(replicas.ticking):
                 if partition.leader:
-                    partition.perform(partition.leader.on_tick(now_ms=steady_ms()))
+                    partition.perform(partition.leader.on_tick(now_ms=self._world.steady_ms()))
                 if not partition.leader or partition.leader.is_idle:
-                    replicas.ticking.discard(partition)
+                    del replicas.ticking[partition]
             if not replicas.ticking:
                 replicas.has_ticking.clear()
 
@@ -132,7 +138,7 @@ async def _clean(partition: Partition, force: bool) -> None:
         partition.log,
         high_watermark=partition.high_watermark,
         replicated_offset=partition.replicated_offset,
-        now_ms=wall_ms(),
+        now_ms=partition.world.wall_ms(),
         force=force,
     )
     if cleaning:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kafkalite.broker.tasks import steady_ms
+from kafkalite.broker.world import World
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
@@ -11,7 +11,7 @@ from kafkalite.model.topic_config import TopicConfig
 
 
 class View:
-    def __init__(self, topic_defaults: TopicConfig) -> None:
+    def __init__(self, topic_defaults: TopicConfig, world: World) -> None:
         self.cluster_id = ""
         self.controller_id = 0
         self.brokers: dict[int, Registration] = {}
@@ -19,6 +19,7 @@ class View:
         self.topics: dict[str, Topic] = {}
         self.configs: dict[str, TopicConfig] = {}
         self._topic_defaults = topic_defaults
+        self._world = world
         self._described: dict[str, TopicMetadata] = {}
         self._departed: dict[int, tuple[BrokerMetadata, int]] = {}  # and when
         self._position = (0, 0)
@@ -34,7 +35,7 @@ class View:
         self.cluster_id, self.controller_id = update.cluster_id, update.controller_id
         brokers = {broker.id: broker for broker in update.brokers}
         for id in self.brokers.keys() - brokers.keys():
-            self._departed[id] = (self.describe_broker(id), steady_ms())
+            self._departed[id] = (self.describe_broker(id), self._world.steady_ms())
         self.brokers = brokers
         self.broker_epochs.clear()
         self.broker_epochs.update({broker.id: broker.epoch for broker in update.brokers})
@@ -71,7 +72,7 @@ class View:
         return [
             broker
             for broker, left_ms in self._departed.values()
-            if broker.id not in self.brokers and steady_ms() - left_ms < within_ms
+            if broker.id not in self.brokers and self._world.steady_ms() - left_ms < within_ms
         ]
 
     def describe_topic(self, name: str) -> TopicMetadata:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from kafkalite.broker.acknowledgements import refused, settled
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import Tasks, wall_ms
+from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.transactions.participant import Participant
 from kafkalite.model.data import (
     ACKS_ALL,
@@ -122,7 +122,7 @@ class Writes:
                 raise error_for(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {acks}")
             _refuse_internal(batch.partition.topic)
             partition, _ = self._replicas.leading(batch.partition)
-            header, records = admit(batch.records, partition.log.config, wall_ms())
+            header, records = admit(batch.records, partition.log.config, partition.world.wall_ms())
             producers = partition.log.producers
             if (
                 header.attributes & TRANSACTIONAL
@@ -171,7 +171,7 @@ class Writes:
 
 async def _until(partition: Partition, condition: Callable[[], bool], timeout_ms: int) -> None:
     leader, changed = partition.leader, asyncio.Event()
-    partition.on_commit.add(changed.set)
+    partition.on_commit[changed.set] = None
     try:
         async with asyncio.timeout(timeout_ms / 1000):
             while partition.leader is leader and not condition():
@@ -182,7 +182,7 @@ async def _until(partition: Partition, condition: Callable[[], bool], timeout_ms
             ErrorCode.REQUEST_TIMED_OUT, f"The followers of {partition.id} did not answer in time"
         ) from None
     finally:
-        partition.on_commit.discard(changed.set)
+        del partition.on_commit[changed.set]
     if partition.leader is not leader:
         raise error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {partition.id}")
 

@@ -5,8 +5,8 @@ import functools
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import grpc
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kafkalite.rpc.security import Security
 
 R = TypeVar("R")
+Dial = Callable[[str, str, "Security | None"], AbstractAsyncContextManager[tuple[Stream, Hello]]]
 logger = logging.getLogger(__name__)
 
 HANDSHAKE_TIMEOUT_S = 5.0
@@ -102,7 +103,9 @@ class Connection:
 
     hello: Hello
 
-    def __init__(self, address: str, method: str, security: "Security | None" = None) -> None:
+    def __init__(
+        self, address: str, method: str, security: "Security | None" = None, dial: Dial = dial
+    ) -> None:
         self.address = address
         self._security = security
         self._loop = asyncio.get_running_loop()
@@ -111,7 +114,7 @@ class Connection:
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._failure = (ErrorCode.NETWORK_EXCEPTION, f"The connection to {address} was closed")
         self._settled = asyncio.Event()
-        self._task = asyncio.create_task(self._run(method))
+        self._task = asyncio.create_task(self._run(dial, method))
         self._task.add_done_callback(self._fail_waiting)
 
     @property
@@ -152,7 +155,7 @@ class Connection:
         self._stream.send(0, request)
         await self._stream.drained()
 
-    async def _run(self, method: str) -> None:
+    async def _run(self, dial: Dial, method: str) -> None:
         try:
             async with dial(self.address, method, self._security) as (stream, self.hello):
                 self._stream = stream

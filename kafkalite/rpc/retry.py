@@ -16,7 +16,12 @@ def backoff_s(failing_for_s: float) -> float:
     return min(0.5, max(0.005, failing_for_s / 10))
 
 
-async def retry(attempt: Callable[[], Awaitable[R]], timeout_s: float | None, doing: str) -> R:
+async def retry(
+    attempt: Callable[[], Awaitable[R]],
+    timeout_s: float | None,
+    doing: str,
+    backoff: Callable[[float], float] = backoff_s,
+) -> R:
     """Repeats `attempt` while it raises UnavailableError. `doing` completes "Gave up ..."."""
     cause = "no answer came"
 
@@ -24,7 +29,7 @@ async def retry(attempt: Callable[[], Awaitable[R]], timeout_s: float | None, do
         nonlocal cause
         assert state.outcome
         cause = str(state.outcome.exception())
-        return backoff_s(state.seconds_since_start or 0)
+        return backoff(now_s() - failed_s)
 
     limit = asyncio.timeout(timeout_s)
     try:
@@ -33,6 +38,8 @@ async def retry(attempt: Callable[[], Awaitable[R]], timeout_s: float | None, do
                 return await attempt()
             except UnavailableError as error:
                 cause = str(error)
+            now_s = asyncio.get_running_loop().time
+            failed_s = now_s()
             async for trial in tenacity.AsyncRetrying(
                 retry=tenacity.retry_if_exception_type(UnavailableError), wait=pause
             ):

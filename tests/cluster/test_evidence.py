@@ -7,6 +7,7 @@ import pytest
 
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World
 from kafkalite.model.control import Registration
 from kafkalite.model.metadata import Endpoint
 
@@ -58,7 +59,7 @@ def tell(shared_cluster):
         with socket.socket() as holder:
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             holder.bind(("127.0.0.1", 0))
-            relay, peers = Relay(holder), Peers(Tasks(), lambda: None)
+            relay, peers = Relay(holder), Peers(World(), Tasks(), lambda: None)
 
             def register(epoch):
                 endpoint = Endpoint("GRPC", "GRPC", "127.0.0.1", relay.port)

@@ -47,23 +47,15 @@ class Network:
     def refuses(self, source, target):
         return target.broker is None or (source.id, target.id) in self.rejections
 
-    async def open_connection(self, _, port):
-        source, target = self._world.current_host(), self._world.hosts[port]
+    async def probe(self, source, target):
         await asyncio.sleep(self.delay_s("Connect"))
         if not self.reaches(source, target):
             await asyncio.Future()
         if self.refuses(source, target):
             raise ConnectionRefusedError
-        return None, _Probe()
 
-    def dial(self, address, method, *_, **__):
-        target = self._world.hosts[int(address.rpartition(":")[2])]
-        return _Dialled(self._world, self._world.current_host(), target, method)
-
-
-class _Probe:
-    def close(self):
-        pass
+    def dial(self, source, target, method):
+        return _Dialled(self._world, source, target, method)
 
 
 class _End:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World as RealWorld
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.ids import TopicPartition
 from tests.sim import clients
@@ -17,7 +18,7 @@ from tests.sim.faults import Faults
 from tests.sim.loop import Clock, Process, Violation
 from tests.sim.network import ZOOKEEPER, Network
 from tests.sim.seams import standing_in
-from tests.sim.zookeeper import ZooKeeper
+from tests.sim.zookeeper import Session, ZooKeeper
 
 _RECOVERY_S = 60  # of simulated time, from the last fault
 
@@ -77,10 +78,41 @@ def _config(id, session_ms, lag_ms, replicas, has_coordinators, unclean):
     return BrokerConfig.parse({name: str(value) for name, value in settings.items()})
 
 
+class HostWorld(RealWorld):
+    """The simulation, as one broker sees it."""
+
+    def __init__(self, world, host):
+        self._world, self._host, self._clock = world, host, world.clock
+
+    def wall_ms(self):
+        return int(self._clock.now * 1000) + self._host.skew_ms
+
+    def steady_ms(self):
+        return int(self._clock.now * 1000)
+
+    def random_id(self):
+        return self._world.fresh_name("id")
+
+    def backoff_s(self, failing_for_s):
+        """It doubles. The real one grows by a tenth, and a run would be spent on retries."""
+        return min(1.0, max(0.01, failing_for_s))
+
+    def dial(self, address, method, security):
+        target = self._world.hosts[int(address.rpartition(":")[2])]
+        return self._world.network.dial(self._host, target, method)
+
+    def probe(self, endpoint):
+        return self._world.network.probe(self._host, self._world.hosts[endpoint.port])
+
+    def zookeeper(self, *_):
+        return Session(self._world)
+
+
 class Host:
     def __init__(self, world, id):
         self.id = id
         self.has_power = True
+        self.skew_ms = 0  # how far its wall clock is ahead
         self.process = self.broker = None
         self.ends = {}  # of its open streams
         self._world = world
@@ -123,7 +155,7 @@ class Host:
             shape.transactions or shape.groups,
             shape.unclean,
         )
-        self.broker = Broker(config, self.disk)
+        self.broker = Broker(config, HostWorld(self._world, self), self.disk)
         self.process.after_step = self._world.checker.watching(self)
         self.broker.start()
         self.reach_zookeeper()

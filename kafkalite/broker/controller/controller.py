@@ -18,13 +18,13 @@ from kafkalite.broker.controller.story import log_brokers, log_changes
 from kafkalite.broker.faults import Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World
 from kafkalite.model.admin import DescribeLogsRequest, ReplicaLog
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.topic_config import TopicConfig
-from kafkalite.random_id import random_id
 from kafkalite.rules import election, topics
 from kafkalite_zk.election import Fence
 from kafkalite_zk.session import Conflict, Disconnected, Operation
@@ -37,9 +37,10 @@ States = Mapping[TopicPartition, PartitionState]
 
 class Controller:
     def __init__(
-        self, config: BrokerConfig, cluster_id: str, fence: Fence, peers: Peers, faults: Faults
+        self, config: BrokerConfig, world: World, cluster_id: str, fence: Fence, peers: Peers, faults: Faults
     ) -> None:
         self.config = config
+        self.world = world
         self.session = fence.session
         self.epoch = fence.epoch
         self.roster = election.Roster()
@@ -63,7 +64,7 @@ class Controller:
             topics=(),
             deleted_topic_ids=(),
         )
-        self.publisher = Publisher(blank, self.store, peers, self.tasks, self._is_due.set)
+        self.publisher = Publisher(world, blank, self.store, peers, self.tasks, self._is_due.set)
         self.tasks.start(self._run())
 
     @property
@@ -223,7 +224,7 @@ class Controller:
     def _new_internal_topics(self) -> list[Topic]:
         taken = self.store.topics.keys() | self.store.ignored
         return [
-            topics.create(replace(request, id=random_id()), self.config, self.roster)
+            topics.create(replace(request, id=self.world.random_id()), self.config, self.roster)
             for request in topics.missing_internal_topics(taken, self.config, self.roster)
         ]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from kafkalite.broker.controller.store import Store
 from kafkalite.broker.peers import Peer, Peers
-from kafkalite.broker.tasks import Tasks, steady_ms
+from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.world import World
 from kafkalite.model.control import ClusterUpdate, Registration, Topic
 from kafkalite.model.errors import UnavailableError
-from kafkalite.rpc.retry import backoff_s
 
 _PATIENCE_S = 5.0  # a broker that has not taken an update by then counts as unreachable
 
@@ -29,12 +29,14 @@ class _Channel:
 class Publisher:
     def __init__(
         self,
+        world: World,
         blank: ClusterUpdate,
         store: Store,
         peers: Peers,
         tasks: Tasks,
         on_deletions_taken: Callable[[], None],
     ) -> None:
+        self._world = world
         self._blank = blank
         self._store = store
         self._peers = peers
@@ -79,7 +81,7 @@ class Publisher:
         return self._store.deleted_ids.intersection(*told)
 
     async def _serve(self, channel: _Channel) -> None:
-        working_ms = steady_ms()
+        working_ms = self._world.steady_ms()
         tried = channel.tried
         try:
             while True:
@@ -96,9 +98,9 @@ class Publisher:
                     tried.set()
                     if channel.tried is tried:  # it failed before an update was made
                         channel.tried = asyncio.Event()
-                    await asyncio.sleep(backoff_s((steady_ms() - working_ms) / 1000))
+                    await asyncio.sleep(self._world.backoff_s((self._world.steady_ms() - working_ms) / 1000))
                 else:
-                    working_ms = steady_ms()
+                    working_ms = self._world.steady_ms()
                     tried.set()
                     channel.deleted.update(update.deleted_topic_ids)
                     channel.deleted &= self._store.deleted_ids
@@ -123,5 +125,5 @@ class Publisher:
             brokers=tuple(self._live.values()),
             full=full,
             topics=tuple(topics.values() if full else changed),
-            deleted_topic_ids=tuple(self._store.deleted_ids - channel.deleted),
+            deleted_topic_ids=tuple(sorted(self._store.deleted_ids - channel.deleted)),
         )

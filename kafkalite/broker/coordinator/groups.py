@@ -18,7 +18,6 @@ from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.model.ids import OFFSETS_TOPIC
 from kafkalite.model.metadata import BrokerMetadata
 from kafkalite.model.transactions import CommitTransactionOffsetsRequest
-from kafkalite.random_id import random_id
 from kafkalite.rules.effects import Effect, Ended, Now
 from kafkalite.rules.groups.group import State
 from kafkalite.rules.groups.groups import Groups, Join, check_named
@@ -29,6 +28,7 @@ class GroupCoordinator:
         self, config: BrokerConfig, view: View, replicas: Replicas, participant: Participant
     ) -> None:
         self._participant = participant
+        self._world = replicas.world
         self._max_groups = config.max_groups
         participant.marker_writers[OFFSETS_TOPIC] = self._write_marker
         self._runtime = Runtime(
@@ -94,7 +94,9 @@ class GroupCoordinator:
 
     def _join(self, request: groups.JoinGroupRequest) -> Awaitable[groups.Joined]:
         """It counts as a write: a rebalance that cannot be stored would only stop the other members."""
-        return self._shard_with_room(request.group_id).ask(Join(request, random_id()), writes=True)
+        return self._shard_with_room(request.group_id).ask(
+            Join(request, self._world.random_id()), writes=True
+        )
 
     async def _list(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
         parts, error = await self._runtime.ask_each(request)

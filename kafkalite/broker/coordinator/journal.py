@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from kafkalite.broker.partition import Partition
-from kafkalite.broker.tasks import steady_ms, wall_ms
 from kafkalite.model.data import ACKS_ALL, Appended
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, error_for
 from kafkalite.records.batch import read_header
@@ -33,6 +32,7 @@ class Journal:
         assert partition.leader
         self._partition, self._leader = partition, partition.leader
         self._timeout_ms = timeout_ms
+        self._world = partition.world
         self._replay, self._report = replay, report
         self._loop = asyncio.get_running_loop()
         self._unwritten: list[Store] = []
@@ -56,7 +56,9 @@ class Journal:
             self._end_offset += len(store.records)
             self._uncommitted.append((self._end_offset, store.records))
         if store.sequel:
-            self._unreported.append((self._end_offset, steady_ms() + self._timeout_ms, store.sequel))
+            self._unreported.append(
+                (self._end_offset, self._world.steady_ms() + self._timeout_ms, store.sequel)
+            )
         self._flush_soon()
 
     def write_marker(
@@ -106,7 +108,9 @@ class Journal:
             stores, self._unwritten = self._unwritten, []
             try:
                 for producer, run in itertools.groupby(stores, key=lambda store: store.producer):
-                    for batch in _batches([record for store in run for record in store.records]):
+                    for batch in _batches(
+                        [record for store in run for record in store.records], self._world.wall_ms()
+                    ):
                         if producer:
                             stamp_producer(batch, producer.id, producer.epoch, -1, transactional=True)
                         self._partition.append(batch, read_header(batch), ACKS_ALL)
@@ -115,11 +119,13 @@ class Journal:
 
     def _watch_deadline(self) -> None:
         if self._unreported and self._timer is None:
-            self._timer = self._loop.call_later((self._unreported[0][1] - steady_ms()) / 1000, self._time_out)
+            self._timer = self._loop.call_later(
+                (self._unreported[0][1] - self._world.steady_ms()) / 1000, self._time_out
+            )
 
     def _time_out(self) -> None:
         self._timer = None
-        while self._unreported and self._unreported[0][1] <= steady_ms():
+        while self._unreported and self._unreported[0][1] <= self._world.steady_ms():
             message = f"The in-sync replicas of {self._partition.id} did not answer in {self._timeout_ms} ms"
             self._report(
                 self._unreported.popleft()[2], error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, message)
@@ -127,8 +133,8 @@ class Journal:
         self._watch_deadline()
 
 
-def _batches(records: list[Record]) -> Iterator[bytearray]:
-    builder, now_ms = BatchBuilder(_BATCH_BYTES), wall_ms()
+def _batches(records: list[Record], now_ms: int) -> Iterator[bytearray]:
+    builder = BatchBuilder(_BATCH_BYTES)
     for record in records:
         key, value, headers = record.encode()
         while not builder.append(now_ms, key, value, headers):

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from kafkalite.broker.coordinator.journal import Journal
 from kafkalite.broker.partition import Partition
-from kafkalite.broker.tasks import Tasks, steady_ms, wall_ms
+from kafkalite.broker.tasks import Tasks
 from kafkalite.model.data import Appended
 from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, UnavailableError, error_for
 from kafkalite.model.ids import Records
@@ -51,21 +51,22 @@ class Shard(Generic[M]):
         self.partition, self._leader = partition, partition.leader
         self.machine = machine
         self._worker = worker
+        self._world = partition.world
         self._tasks = Tasks()
         self._journal = Journal(partition, write_timeout_ms, machine.replay, self._on_written)
         self._loop = asyncio.get_running_loop()
         self.is_serving = False
-        self._callers: set[asyncio.Future[Any]] = set()
+        self._callers: dict[asyncio.Future[Any], None] = {}
         self._early: dict[asyncio.Future[Any], tuple[Request[Any], bool]] = {}  # in order of arrival
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
         self._loading = self._tasks.start(self._load()) if partition.log.size_bytes else None
-        partition.on_commit.add(self._on_commit)
+        partition.on_commit[self._on_commit] = None
         self._on_commit()
 
     async def ask(self, request: Request[R], *, writes: bool = False) -> R:
         """With `writes`, it is refused while the ISR is too small, before it can change anything."""
         caller: asyncio.Future[R | KafkaliteError] = self._loop.create_future()
-        self._callers.add(caller)
+        self._callers[caller] = None
         try:
             if self.is_serving:
                 self._decide(request, caller, writes)
@@ -74,7 +75,7 @@ class Shard(Generic[M]):
                 self._loop.call_later(_LOAD_PATIENCE_S, self._give_up, caller)
             answer = await caller
         finally:
-            self._callers.discard(caller)
+            del self._callers[caller]
         if isinstance(answer, KafkaliteError):
             raise answer
         return answer
@@ -82,7 +83,7 @@ class Shard(Generic[M]):
     def tell(self, event: Callable[[M, Now], list[Effect]]) -> None:
         """A machine that is still loading misses it, and looks at the world when it has loaded."""
         if self.is_serving:
-            self._perform(event(self.machine, _now()))
+            self._perform(event(self.machine, self._now()))
 
     def write_marker(
         self, ended: Ended, append: Callable[[], asyncio.Future[Appended]]
@@ -92,7 +93,7 @@ class Shard(Generic[M]):
         return self._journal.write_marker(ended, append)
 
     def close(self) -> None:
-        self.partition.on_commit.discard(self._on_commit)
+        del self.partition.on_commit[self._on_commit]
         self._journal.close()
         self._tasks.cancel()
         for timer in self._timers.values():
@@ -146,7 +147,7 @@ class Shard(Generic[M]):
             self._journal.on_commit()
         elif self._loading is None and self._leader.knows_watermark:
             self.is_serving = True
-            self._perform(self.machine.on_loaded(_now()))
+            self._perform(self.machine.on_loaded(self._now()))
             early, self._early = self._early, {}
             for caller, (request, writes) in early.items():
                 self._decide(request, caller, writes)
@@ -161,14 +162,17 @@ class Shard(Generic[M]):
         if writes and (shortage := self._journal.shortage()):
             _answer(caller, shortage)
         else:
-            self._perform(self.machine.on_request(request, caller, _now()))
+            self._perform(self.machine.on_request(request, caller, self._now()))
 
     def _on_written(self, sequel: Sequel, error: KafkaliteError | None) -> None:
-        self._perform(self.machine.on_written(sequel, error, _now()))
+        self._perform(self.machine.on_written(sequel, error, self._now()))
 
     def _on_wake(self, key: Hashable) -> None:
         del self._timers[key]
-        self._perform(self.machine.on_wake(key, _now()))
+        self._perform(self.machine.on_wake(key, self._now()))
+
+    def _now(self) -> Now:
+        return Now(self._world.steady_ms(), self._world.wall_ms())
 
     def _perform(self, effects: list[Effect]) -> None:
         for effect in effects:
@@ -182,7 +186,7 @@ class Shard(Generic[M]):
                 if timer := self._timers.pop(effect.key, None):
                     timer.cancel()
                 if effect.at_ms is not None:
-                    delay_s = (effect.at_ms - steady_ms()) / 1000
+                    delay_s = (effect.at_ms - self._world.steady_ms()) / 1000
                     self._timers[effect.key] = self._loop.call_later(delay_s, self._on_wake, effect.key)
 
 
@@ -190,10 +194,6 @@ def not_coordinator(topic: str, index: int) -> KafkaliteError:
     return error_for(
         ErrorCode.NOT_COORDINATOR, f"The coordinator is the leader of {topic}-{index}, not this broker"
     )
-
-
-def _now() -> Now:
-    return Now(steady_ms(), wall_ms())
 
 
 def _answer(caller: asyncio.Future[Any], value: object) -> None:

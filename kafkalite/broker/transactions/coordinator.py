@@ -25,6 +25,7 @@ class TransactionCoordinator:
         self, config: BrokerConfig, view: View, replicas: Replicas, producer_ids: ProducerIds, ask: AskBroker
     ) -> None:
         self._view = view
+        self._world = replicas.world
         self._producer_ids = producer_ids
         self._ask_broker = ask
         self._runtime = Runtime(
@@ -87,12 +88,12 @@ class TransactionCoordinator:
             if unmarked:
                 raise UnavailableError("Some markers are not yet committed")
 
-        await retry(attempt, None, "writing markers")
+        await retry(attempt, None, "writing markers", self._world.backoff_s)
 
     def _by_leader(self, partitions: set[TopicPartition]) -> dict[int | None, list[model.MarkerTarget]]:
         """Removes those of topics that have been deleted."""
         targets = defaultdict(list)
-        for partition in list(partitions):
+        for partition in sorted(partitions):
             topic = self._view.topics.get(partition.topic)
             if topic and partition.partition < len(topic.partitions):
                 state = topic.partitions[partition.partition]

@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol, TypeVar
 from kafkalite.broker.acknowledgements import refused, settled
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.tasks import wall_ms
 from kafkalite.model.admin import PartitionOutcome, PartitionOutcomes
 from kafkalite.model.data import ACKS_ALL, Appended
 from kafkalite.model.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
@@ -54,6 +53,7 @@ class Participant:
         # For an internal topic, whose coordinator must put the marker in order among its own writes.
         self.marker_writers: dict[str, Callable[[Partition, Ended, Append], asyncio.Future[Appended]]] = {}
         self._replicas = replicas
+        self._world = replicas.world
         self._ask = ask
         self._coordinator_of = coordinator_of
         self._last_markers: dict[tuple[TopicPartition, int], _Marker] = {}  # by producer id, oldest first
@@ -78,7 +78,12 @@ class Participant:
                 partition.log.producers.check_coordinator(producer.id, confirmed.coordinator_epoch)
 
         try:
-            await retry(attempt, _CONFIRM_TIMEOUT_S, "confirming the transaction with its coordinator")
+            await retry(
+                attempt,
+                _CONFIRM_TIMEOUT_S,
+                "confirming the transaction with its coordinator",
+                self._world.backoff_s,
+            )
         except TimedOutError as error:
             raise error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, str(error)) from None
         for partition, leader in zip(partitions, leaders, strict=True):
@@ -111,7 +116,7 @@ class Participant:
                 producer.epoch,
                 commit=request.commit,
                 coordinator_epoch=request.coordinator_epoch,
-                timestamp_ms=wall_ms(),
+                timestamp_ms=self._world.wall_ms(),
             )
             append = functools.partial(partition.append, batch, read_header(batch), ACKS_ALL)
             writer = self.marker_writers.get(target.partition.topic)

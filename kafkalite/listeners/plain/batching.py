@@ -1,9 +1,9 @@
 """A request's records, as batches for each partition. The same request always gives the same batches."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from kafkalite.broker.tasks import wall_ms
 from kafkalite.model.errors import RecordTooLargeError, UnknownTopicError
 from kafkalite.model.metadata import TopicMetadata
 from kafkalite.records.builder import BatchBuilder
@@ -16,7 +16,7 @@ def batches_of(
     records: Sequence[Any], topic: TopicMetadata, spread: int, unkeyed: int
 ) -> tuple[list[int], dict[int, list[BatchBuilder]]]:
     """Each record's partition, and each partition's batches. Keys go to the first `spread` partitions."""
-    now_ms, max_bytes = wall_ms(), topic.max_message_bytes
+    now_ms, max_bytes = time.time_ns() // 1_000_000, topic.max_message_bytes
     partitions: list[int] = []
     batches: dict[int, list[BatchBuilder]] = {}
     for record in records:  # the hot loop: each touch of a field costs about as much as the append

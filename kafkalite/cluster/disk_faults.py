@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from kafkalite.broker.faults import Faults
+from kafkalite.log.files import Disk
 from kafkalite.model.faults import DISK
 
 
@@ -23,13 +24,13 @@ class DiskFaults:
         if not self._is_hooked:
             self._is_hooked = True
             sys.addaudithook(self._audit)
-            writev = os.writev  # only a segment's append uses it
+            writev = Disk.writev  # only a segment's append uses it
 
             def append(*arguments: Any) -> int:
                 self._need_room()
                 return writev(*arguments)
 
-            os.writev = append
+            Disk.writev = staticmethod(append)
 
     def crash_before_change(self, number: int, folder: str) -> None:
         self._crash, self._changes = (number, folder), itertools.count(1)

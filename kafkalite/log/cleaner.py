@@ -1,11 +1,10 @@
 """Compaction: rewrite a log's older segments so that each key keeps only its last record."""
 
 import copy
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kafkalite.log.files import OpenFiles, sync_path
+from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CLEANED
 from kafkalite.log.log import Log
 from kafkalite.log.markers import Ending, read_endings
@@ -72,7 +71,8 @@ class _CancelledError(Exception):
 class _Output:
     """A cleaned segment being written. It ends where its last source ends, so that no gap opens."""
 
-    def __init__(self, segment: Segment, first_append_ms: int) -> None:
+    def __init__(self, segment: Segment, first_append_ms: int, disk: Disk) -> None:
+        self._disk = disk
         self.segment = segment
         self.closing_batch: Kept | None = None  # needed only if no other source follows
         self._buffer = bytearray()
@@ -91,7 +91,7 @@ class _Output:
             self._flush()
 
     def _flush(self) -> None:
-        with open(self.segment.path, "ab") as file:
+        with self._disk.open(self.segment.path, "ab") as file:
             file.write(self._buffer)
         self._buffer.clear()
         self.segment.flush_indexes()
@@ -101,7 +101,7 @@ class _Output:
             self.add(self.closing_batch)
         self._flush()
         for path in self.segment.paths if sync else ():
-            sync_path(path)
+            self._disk.sync(path)
 
 
 class Cleaning:
@@ -121,7 +121,7 @@ class Cleaning:
         end_offset = sources[-1].end_offset
         self._later_aborts = log.aborted_between(end_offset, end_offset + 1)
         self._cleaned_offset = log.state.cleaned_offset
-        self._suffix = f".{os.urandom(4).hex()}{CLEANED}"
+        self._suffix = f".{log.folder.disk.random_id()}{CLEANED}"
         self._outputs: list[_Output] = []
         self._reading = 0  # which source
         self._complete = self._cancelled = False
@@ -205,14 +205,14 @@ class Cleaning:
                 return
 
     def _rewrite(self, sieve: Sieve) -> None:
-        folder, files = self._log.folder, OpenFiles()
+        folder, files = self._log.folder, OpenFiles(self._log.folder.disk)
         for slot, source in enumerate(self._sources):
             if not self._outputs or not self._can_merge(self._outputs[-1].segment, source):
                 if self._outputs:
                     self._outputs[-1].seal(sync=folder.sync)
                 segment = Segment(folder.path, source.base_offset, files, self._suffix)
                 segment.index_interval_bytes = self._config.index_interval_bytes
-                self._outputs.append(_Output(segment, source.first_append_ms))
+                self._outputs.append(_Output(segment, source.first_append_ms, folder.disk))
                 segment.create()
             output = self._outputs[-1]
             output.closing_batch = None

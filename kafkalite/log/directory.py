@@ -1,6 +1,5 @@
 """A broker's log directory: its identity, its lock, and the logs in it."""
 
-import base64
 import fcntl
 import json
 import logging
@@ -13,7 +12,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from kafkalite.log.files import OpenFiles, replace_file, sync_path, sync_tree
+from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import METADATA, Folder, read_topic_id
 from kafkalite.log.log import Log
 from kafkalite.log.recovery import Recovery
@@ -36,18 +35,17 @@ def current_boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def _random_id() -> str:
-    return base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip("=")
-
-
 class LogDirectory:
     """`directory_id` stays the same for as long as nothing that was reported stored can have been lost."""
 
-    def __init__(self, path: Path, broker_id: int, *, sync: bool, boot_id: str | None = None) -> None:
+    def __init__(
+        self, path: Path, broker_id: int, *, sync: bool, boot_id: str | None = None, disk: Disk | None = None
+    ) -> None:
         self.path = path
+        self.disk = disk or Disk()
         self._sync = sync
         self._claims, self._trash = path / "claims", path / "trash"
-        self._files = OpenFiles()
+        self._files = OpenFiles(self.disk)
         self._logs: dict[TopicPartition, Log] = {}
         self._purging, self._saving = threading.Lock(), threading.Lock()
         self._lock: int | None = None
@@ -72,9 +70,9 @@ class LogDirectory:
     def _start(self, broker_id: int, boot_id: str) -> None:
         last = self._read_meta(broker_id)
         for folder in (self._claims, self._trash):
-            folder.mkdir(mode=0o700, exist_ok=True)
+            self.disk.mkdir(folder)
         self.cluster_id: str | None = last["cluster_id"] if last else None
-        self.directory_id: str = last["directory_id"] if last else _random_id()
+        self.directory_id: str = last["directory_id"] if last else self.disk.random_id()
         if last:
             exposed = not (last["sync"] or last["clean"])
             if last["boot_id"] != boot_id:
@@ -82,12 +80,12 @@ class LogDirectory:
                     logger.warning(
                         "%s was not synced before the machine restarted: data may be lost", self.path
                     )
-                    self.directory_id = _random_id()
+                    self.directory_id = self.disk.random_id()
                 self._recover_from_reboot(trusted=not exposed)
             if exposed and self._sync:
-                sync_tree(self.path)
+                self.disk.sync_tree(self.path)
         elif self._sync:
-            sync_path(self.path.absolute().parent, folder=True)
+            self.disk.sync(self.path.absolute().parent, folder=True)
         self._identity = {"version": FORMAT_VERSION, "broker_id": broker_id, "boot_id": boot_id}
         self._write_meta(clean=False)
 
@@ -117,7 +115,7 @@ class LogDirectory:
         # Synced in either mode: a power cut must not bring back the last run's claim to be clean.
         ids = {"cluster_id": self.cluster_id, "directory_id": self.directory_id}
         meta = self._identity | ids | {"sync": self._sync, "clean": clean}
-        replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
+        self.disk.replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
 
     def _recover_from_reboot(self, *, trusted: bool) -> None:
         """Recover every log now, because once the new boot id is recorded nothing shows the reboot."""
@@ -171,8 +169,9 @@ class LogDirectory:
         if claimed != folder.topic_id:
             self._drop_claim(folder.claim)
         if folder.path.exists() and (read_topic_id(folder.path / METADATA) or claimed) != folder.topic_id:
-            stray = self.path / "stray" / _random_id()
-            stray.mkdir(mode=0o700, parents=True)
+            stray = self.path / "stray" / self.disk.random_id()
+            self.disk.mkdir(stray.parent)
+            self.disk.mkdir(stray)
             logger.warning("%s is not of topic id %s: moving it to %s", folder.path, folder.topic_id, stray)
             self._move(folder.path, stray / folder.path.name)
 
@@ -181,19 +180,19 @@ class LogDirectory:
         if log := self._logs.pop(partition, None):
             log.close(discard=True)
         self._drop_claim(self._claims / str(partition))  # first, since a claim with no folder is damage
-        self._move(self.path / str(partition), self._trash / _random_id())
+        self._move(self.path / str(partition), self._trash / self.disk.random_id())
 
     def _drop_claim(self, claim: Path) -> None:
         if claim.exists():
             claim.unlink()
             if self._sync:
-                sync_path(self._claims, folder=True)
+                self.disk.sync(self._claims, folder=True)
 
     def _move(self, folder: Path, target: Path) -> None:
         if folder.exists():
             folder.rename(target)
             if self._sync:
-                sync_path(self.path, folder=True)
+                self.disk.sync(self.path, folder=True)
 
     def purge(self) -> None:
         """Unlink the files of deleted partitions. Any thread may."""
@@ -220,7 +219,7 @@ class LogDirectory:
         """Any thread may."""
         lines = [f"{topic} {partition} {mark}\n" for (topic, partition), mark in marks.items()]
         with self._saving:
-            replace_file(
+            self.disk.replace_file(
                 self.path / _HIGH_WATERMARKS, f"0\n{len(lines)}\n{''.join(lines)}".encode(), sync=self._sync
             )
 
@@ -248,5 +247,5 @@ class LogDirectory:
             raise failures[0]
         if not self._sync:
             with self._purging, self._saving:
-                sync_tree(self.path)
+                self.disk.sync_tree(self.path)
         self._write_meta(clean=True)

@@ -6,6 +6,9 @@ import resource
 import threading
 from collections import OrderedDict
 from pathlib import Path
+from typing import IO
+
+from kafkalite.random_id import random_id
 
 _SLOW_UNLINK_BYTES = 8 << 20
 _sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has no fdatasync
@@ -19,22 +22,53 @@ def sync_path(path: str | Path, *, folder: bool = False) -> None:
         os.close(descriptor)
 
 
-def sync_tree(root: Path) -> None:
-    for folder, _, names in os.walk(root, topdown=False):
-        for name in names:
-            sync_path(f"{folder}/{name}")
-        sync_path(folder, folder=True)
+class Disk:
+    """The real disk. The simulation gives each broker a subclass, which can fail, fill up and lose power.
+
+    Whatever takes space or makes something durable goes through it. Reading, renaming and unlinking need not.
+    """
+
+    writev = staticmethod(os.writev)
+
+    def open(self, path: str | Path, mode: str) -> IO[bytes]:
+        """For writing, in a binary mode."""
+        return open(path, mode)
+
+    def mkdir(self, path: Path) -> None:
+        path.mkdir(mode=0o700, exist_ok=True)
+
+    def sync(self, path: str | Path, *, folder: bool = False) -> None:
+        sync_path(path, folder=folder)
+
+    def modified_ms(self, path: str | Path) -> int:
+        return os.stat(path).st_mtime_ns // 1_000_000
+
+    def random_id(self) -> str:
+        """For a name that must not be used twice."""
+        return random_id()
+
+    def write_file(self, path: str | Path, content: bytes) -> None:
+        with self.open(path, "wb") as file:
+            file.write(content)
+
+    def replace_file(self, path: Path, content: bytes, *, sync: bool, draft: Path | None = None) -> None:
+        """After a crash the file has its old content or its new, never a mixture."""
+        draft = draft or path.with_name(path.name + ".tmp")
+        self.write_file(draft, content)
+        if sync:
+            self.sync(draft)
+        os.replace(draft, path)
+        if sync:
+            self.sync(path.parent, folder=True)
+
+    def sync_tree(self, root: Path) -> None:
+        for folder, _, names in os.walk(root, topdown=False):
+            for name in names:
+                self.sync(f"{folder}/{name}")
+            self.sync(folder, folder=True)
 
 
-def replace_file(path: Path, content: bytes, *, sync: bool, draft: Path | None = None) -> None:
-    """After a crash the file has its old content or its new, never a mixture."""
-    draft = draft or path.with_name(path.name + ".tmp")
-    draft.write_bytes(content)
-    if sync:
-        sync_path(draft)
-    os.replace(draft, path)
-    if sync:
-        sync_path(path.parent, folder=True)
+replace_file = Disk().replace_file  # for files that are no part of a log directory
 
 
 def free_later(path: Path) -> int | None:
@@ -51,7 +85,8 @@ def release(descriptor: int | None) -> None:
 class OpenFiles:
     """The most recently used descriptors and mappings. One is valid until the next is asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, disk: Disk) -> None:
+        self.disk = disk
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._capacity = 4096 if allowed == resource.RLIM_INFINITY else min(4096, max(8, allowed // 4))
         self._descriptors: OrderedDict[str, int] = OrderedDict()

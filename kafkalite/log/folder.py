@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kafkalite.log.files import OpenFiles, free_later, release, replace_file, sync_path
+from kafkalite.log.files import OpenFiles, free_later, release
 from kafkalite.log.segment import Segment
 from kafkalite.log.state import LogState, Renames
 
@@ -33,6 +33,7 @@ class Folder:
         self.claim = claim  # a copy of the metadata outside the folder, which shows that a folder was lost
         self.topic_id = topic_id
         self.files = files
+        self.disk = files.disk
         self.sync = sync
         self.claimed = False
         self.closed = False
@@ -45,8 +46,8 @@ class Folder:
         return f"version: 0\ntopic_id: {self.topic_id}\n".encode()
 
     def create(self) -> None:
-        self.path.mkdir(mode=0o700, exist_ok=True)
-        (self.path / METADATA).write_bytes(self._metadata)
+        self.disk.mkdir(self.path)
+        self.disk.write_file(self.path / METADATA, self._metadata)
 
     def segment(self, base_offset: int) -> Segment:
         return Segment(self.path, base_offset, self.files)
@@ -89,14 +90,16 @@ class Folder:
             if self.closed or checkpoint.number < self._written:
                 return
             if self.sync:
-                sync_path(self.path, folder=True)
-            replace_file(self.path / CHECKPOINT, checkpoint.content, sync=self.sync)
+                self.disk.sync(self.path, folder=True)
+            self.disk.replace_file(self.path / CHECKPOINT, checkpoint.content, sync=self.sync)
             self._written = checkpoint.number
             if not self.claimed:
                 if self.sync:
-                    sync_path(self.path / METADATA)
-                    sync_path(self.path.parent, folder=True)
-                replace_file(self.claim, self._metadata, sync=self.sync, draft=self.path / "claim.tmp")
+                    self.disk.sync(self.path / METADATA)
+                    self.disk.sync(self.path.parent, folder=True)
+                self.disk.replace_file(
+                    self.claim, self._metadata, sync=self.sync, draft=self.path / "claim.tmp"
+                )
                 self.claimed = True
 
     def listing(self) -> Iterator[tuple[int, str, Path]]:
@@ -126,13 +129,13 @@ class Folder:
         elif os.path.exists(last.path) and os.path.getsize(last.path) > last.size_bytes:
             os.truncate(last.path, last.size_bytes)
         if self.sync:
-            sync_path(last.path)
-            sync_path(self.path, folder=True)
+            self.disk.sync(last.path)
+            self.disk.sync(self.path, folder=True)
 
     def suspect(self, segment: Segment) -> None:
         """Have every recovery check the whole segment, until its damage is cut."""
-        Path(segment.path).with_suffix(".suspect").touch()
-        sync_path(self.path, folder=True)
+        self.disk.write_file(Path(segment.path).with_suffix(".suspect"), b"")
+        self.disk.sync(self.path, folder=True)
 
     def keep_aside(self, last: Segment) -> None:
         """Save, as `.damaged` files, all the bytes that lie past the end of `last`."""
@@ -147,11 +150,11 @@ class Folder:
             if base_offset > last.base_offset:
                 os.rename(path, aside)
                 continue
-            with path.open("rb") as source, aside.open("wb") as target:
+            with path.open("rb") as source, self.disk.open(aside, "wb") as target:
                 source.seek(position)
                 shutil.copyfileobj(source, target)
             if self.sync:
-                sync_path(aside)
+                self.disk.sync(aside)
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,7 +181,7 @@ class SyncJob:
         with self.folder.changing():
             for segment, path in paths + (self.checkpoint.indexes if self.checkpoint else []):
                 try:
-                    sync_path(path)
+                    self.folder.disk.sync(path)
                 except FileNotFoundError:
                     if not (segment.retired or self.folder.closed):
                         raise

@@ -50,7 +50,7 @@ class Index:
 
     def flush(self) -> None:
         if self.pending:
-            with open(self.path, "r+b") as file:
+            with self._files.disk.open(self.path, "r+b") as file:
                 file.seek(self.written_bytes)
                 file.write(self.pending)
             self.crc = crc32c(self.pending, self.crc)
@@ -66,7 +66,7 @@ class Index:
             return
         self.pending.clear()
         self._files.forget(self.path)
-        with open(self.path, "a+b") as file:
+        with self._files.disk.open(self.path, "a+b") as file:
             file.truncate(size_bytes)
             self.crc = crc32c(os.pread(file.fileno(), size_bytes, 0))
         self.written_bytes = size_bytes

@@ -1,6 +1,5 @@
 """A segment's index of its markers: which transaction each ended, and what undoing it would restore."""
 
-import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -55,7 +54,7 @@ class MarkerIndex(Index):
 
     def flush(self) -> None:
         if self.pending and not self.written_bytes:
-            os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o666))
+            self._files.disk.open(self.path, "ab").close()
         super().flush()
 
     def first_from(self, offset: int) -> Ending | None:

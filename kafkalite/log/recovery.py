@@ -1,10 +1,8 @@
 """Opening a log: take the checkpoint's word for what it covers, and check the rest."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 
-from kafkalite.log.files import sync_path
 from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_topic_id
 from kafkalite.log.scan import FlawError, is_torn
 from kafkalite.log.segment import Segment
@@ -48,7 +46,7 @@ class Recovery:
                 break
         self.state.rewind(candidates[len(self.state.segments) :])
         if folder.sync and self.scanned_bytes:
-            sync_path(folder.path, folder=True)
+            folder.disk.sync(folder.path, folder=True)
 
     def _load(self) -> None:
         folder = self.folder
@@ -142,10 +140,10 @@ class Recovery:
         self.scanned_bytes += size_bytes - segment.size_bytes
         epochs, producers = self.state.epochs, self.state.producers
         if size_bytes > promised:
-            segment.last_append_ms = os.stat(segment.path).st_mtime_ns // 1_000_000
+            segment.last_append_ms = self.folder.disk.modified_ms(segment.path)
             segment.first_append_ms = segment.first_append_ms if promised else segment.last_append_ms
         if self.folder.sync:  # a killed process leaves bytes that only the page cache holds
-            sync_path(segment.path)
+            self.folder.disk.sync(segment.path)
         try:
             for header, batch in segment.scan(size_bytes):
                 epoch, known = header.leader_epoch, header.base_offset < self._known_offset

@@ -131,7 +131,7 @@ class Segment:
 
     def create(self) -> None:
         for path in reversed(self.paths):
-            open(path, "wb").close()
+            self._files.disk.open(path, "wb").close()
 
     def close(self) -> None:
         for path in (*self.paths, self.markers.path):
@@ -168,12 +168,12 @@ class Segment:
         if len(self.offsets.pending) >= _PENDING_INDEX_BYTES:
             self.flush_indexes()
         descriptor = self._files.descriptor(self.path)
-        written = os.writev(descriptor, parts)
+        written = self._files.disk.writev(descriptor, parts)
         if written != size_bytes:
             rest = memoryview(b"".join(parts))[written:]
             try:
                 while rest:
-                    rest = rest[os.write(descriptor, rest) :]
+                    rest = rest[self._files.disk.writev(descriptor, [rest]) :]
             except OSError:
                 os.ftruncate(descriptor, self.size_bytes)
                 raise

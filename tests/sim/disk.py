@@ -98,7 +98,7 @@ def run_sync(job):
 
 class _Folder(Folder):
     def __init__(self, disk, file):
-        super().__init__(disk.path, None, "", None, sync=disk.sync)
+        super().__init__(disk.path, None, "", SimpleNamespace(disk=None), sync=disk.sync)
         self.disk, self.file = disk, file
 
     def create(self):

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from kafkalite.log import directory as directory_module
+from kafkalite.log import files
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import StartError
@@ -71,7 +71,7 @@ def test_a_synced_run_first_syncs_what_an_unsynced_one_left(new_disk, monkeypatc
     disk, synced = new_disk(), []
     disk.fill(1)
     disk.kill()
-    monkeypatch.setattr(directory_module, "sync_tree", synced.append)
+    monkeypatch.setattr(files.Disk, "sync_tree", lambda _, root: synced.append(root))
     disk.sync = True
     assert (disk.open().stored_offset, synced) == (1, [disk.path])
 

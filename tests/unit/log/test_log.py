@@ -6,7 +6,6 @@ import struct
 
 import pytest
 
-from kafkalite.log import folder
 from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import InvalidRecordError
 from kafkalite.records.batch import batches
@@ -127,7 +126,7 @@ def test_a_sync_does_not_vouch_for_offsets_that_were_truncated_and_refilled(new_
 
 def test_rolling_leaves_its_syncs_to_the_job(new_disk, monkeypatch):
     disk, synced = new_disk(sync=True, segment_bytes=14), []
-    monkeypatch.setattr(folder, "sync_path", lambda path, **_: synced.append(str(path)))
+    monkeypatch.setattr(disk.directory.disk, "sync", lambda path, **_: synced.append(str(path)))
     disk.fill(3)
     assert synced == []
 
@@ -143,7 +142,7 @@ def test_a_failed_sync_is_never_retried_into_a_success(new_disk, monkeypatch):
     disk.fill(1)
     job = disk.log.begin_sync()
     with monkeypatch.context() as patch, pytest.raises(OSError, match="the disk failed"):
-        patch.setattr(folder, "sync_path", fail)
+        patch.setattr(disk.directory.disk, "sync", fail)
         job.run()
     disk.log.finish_sync(job)
 

@@ -77,6 +77,18 @@ def decode_cluster_id(node: Node) -> str:
     raise ForeignData(CLUSTER_ID, node.data, 'JSON with the cluster\'s "id"')
 
 
+def encode_guard(life: int) -> bytes:
+    return encode(version=1, life=life)
+
+
+def decode_life(guard: Node | None) -> int:
+    """0 if the guard has none, as one of version 0.1 does not."""
+    with contextlib.suppress(*UNREADABLE):
+        if guard and 0 <= (life := int(json.loads(guard.data)["life"])) < 2**62:
+            return life
+    return 0
+
+
 def decode_last_producer_id(node: Node) -> int:
     with contextlib.suppress(*UNREADABLE):
         if 0 <= (id := int(json.loads(node.data)["block_end"])) < 2**62:

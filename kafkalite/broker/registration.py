@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 
 from kafkalite.broker import nodes
 from kafkalite.broker.peers import refuses_twice
@@ -12,6 +13,8 @@ from kafkalite.model.errors import StartError, UnavailableError
 from kafkalite.rpc.connection import peer_security
 from kafkalite.rpc.stream import PEER_CONTROL
 from kafkalite_zk.session import Check, Conflict, Create, Delete, Node, Operation, Session, Set
+
+logger = logging.getLogger(__name__)
 
 
 def eviction(broker_id: int, node: Node) -> list[Operation]:
@@ -39,14 +42,21 @@ class Registrar:
         paths = [f"{folder}/{id}" for folder in (nodes.GUARDS, nodes.DIRECTORIES, nodes.BROKER_IDS)]
         guard_path, directory_path, path = paths
         guard, directory, stale = await self._session.read(paths)
-        directory_id = self._directory.directory_id.encode()
-        intact_since = directory.modified if directory and directory.data == directory_id else None
-
-        operations: list[Operation] = [Set(guard_path, b"", guard.version) if guard else Create(guard_path)]
-        if intact_since is None:
-            operations.append((Set if directory else Create)(directory_path, directory_id))
+        last_life = nodes.decode_life(guard)
+        is_same_directory = directory is not None and directory.data == self._directory.directory_id.encode()
+        is_older_copy = is_same_directory and self._directory.life < last_life
+        intact_since = directory.modified if directory and is_same_directory and not is_older_copy else None
         if stale:
             await self._check_can_replace(stale, had_directory=intact_since is not None)
+
+        life = nodes.encode_guard(self._begin_life(last_life, is_older_copy=is_older_copy))
+        operations: list[Operation] = [
+            Set(guard_path, life, guard.version) if guard else Create(guard_path, life)
+        ]
+        if intact_since is None:
+            directory_id = self._directory.directory_id.encode()
+            operations.append((Set if directory else Create)(directory_path, directory_id))
+        if stale:
             operations.append(Delete(path))
         data = nodes.encode_registration(
             self._config,
@@ -58,6 +68,22 @@ class Registrar:
         await self._session.commit([*operations, Create(path, data, ephemeral=True)])
         self.has_registered = True
         self._contested_since_ms = None
+
+    def _begin_life(self, last_life: int, *, is_older_copy: bool) -> int:
+        """The number for the guard. The directory stores it first, so only an older copy has a lower one."""
+        directory = self._directory
+        if is_older_copy:
+            logger.warning(
+                "%s is a copy from before this broker last registered, so it may have lost data. "
+                "Its replicas lead again once they have caught up with another, or after an unclean election",
+                directory.path,
+            )
+        try:
+            directory.begin_life(max(last_life, directory.life) + 1, has_lost_data=is_older_copy)
+        except OSError as error:
+            logger.warning("Could not note this registration in %s: %s", directory.path, error)
+            return last_life
+        return directory.life
 
     async def _join_cluster(self) -> None:
         # A running broker that cannot read the node waits for it to be restored.

@@ -73,6 +73,7 @@ class LogDirectory:
             self.disk.mkdir(folder)
         self.cluster_id: str | None = last["cluster_id"] if last else None
         self.directory_id: str = last["directory_id"] if last else self.disk.random_id()
+        self.life: int = last["life"] if last else 0  # never below the one in its broker's guard
         if last:
             exposed = not (last["sync"] or last["clean"])
             if last["boot_id"] != boot_id:
@@ -102,7 +103,7 @@ class LogDirectory:
                     f"the log directory {self.path} has format {meta['version']}, "
                     f"and this kafkalite reads only up to {FORMAT_VERSION}: upgrade it"
                 )
-            meta = {key: meta[key] for key in _META_KEYS}
+            meta = {key: meta[key] for key in _META_KEYS} | {"life": int(meta.get("life", 0))}
         except (ValueError, KeyError, TypeError) as error:
             raise StartError(f"{path} is damaged: {error!r}") from error
         if meta["broker_id"] != broker_id:
@@ -113,7 +114,7 @@ class LogDirectory:
 
     def _write_meta(self, *, clean: bool) -> None:
         # Synced in either mode: a power cut must not bring back the last run's claim to be clean.
-        ids = {"cluster_id": self.cluster_id, "directory_id": self.directory_id}
+        ids = {"cluster_id": self.cluster_id, "directory_id": self.directory_id, "life": self.life}
         meta = self._identity | ids | {"sync": self._sync, "clean": clean}
         self.disk.replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
 
@@ -134,6 +135,18 @@ class LogDirectory:
                 f"but ZooKeeper holds cluster {cluster_id}",
                 ErrorCode.INCONSISTENT_CLUSTER_ID,
             )
+
+    def begin_life(self, life: int, *, has_lost_data: bool) -> None:
+        """Durably, or else it raises OSError and nothing has changed."""
+        before = self.life, self.directory_id
+        self.life = life
+        if has_lost_data:
+            self.directory_id = self.disk.random_id()
+        try:
+            self._write_meta(clean=False)
+        except OSError:
+            self.life, self.directory_id = before
+            raise
 
     def stored(self) -> dict[TopicPartition, str]:
         """The topic id of each partition that has files, or had them and lost them."""

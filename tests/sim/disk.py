@@ -43,6 +43,12 @@ class Disk:
     def bind_cluster(self, cluster_id):
         self.cluster_id = cluster_id
 
+    life = 0
+
+    def begin_life(self, life, *, has_lost_data):
+        self.check()
+        self.life = life
+
     def stored(self):
         return {partition: file.topic_id for partition, file in self.files.items()}
 

@@ -102,7 +102,8 @@ class Ledger:
         self.failure, self._reported = None, self._failed
 
     def close(self) -> None:
-        self._last_due.set_result(None)
+        if not self._last_due.done():  # the process may end while another thread closes the producer
+            self._last_due.set_result(None)
 
     async def run_callbacks(
         self, wait: Callable[[Future[Any]], Awaitable[Any]], call_back: Callable[..., Awaitable[None]]

@@ -2,14 +2,16 @@
 
 import asyncio
 import atexit
+import concurrent.futures
 import contextlib
-import logging
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kafkalite.client.io_thread import is_adopted
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
+from kafkalite.client.producer import exits
 from kafkalite.client.producer.accumulator import Accumulator, BlockingSend, Topic
 from kafkalite.client.producer.batch import OnDelivery
 from kafkalite.client.producer.delivery import Delivery
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-_log = logging.getLogger("kafkalite.producer")
 _NOT_SETTINGS = ("self", "__class__", "security")
 _INTERRUPTED_FLUSH_S = 2.0  # what Ctrl-C or a cancellation leaves for the records that are still held
 
@@ -66,7 +67,9 @@ class _Producer(Client):
             transactor = Transactor(transactional_id, self._settings, self._router, self._sender)
             self._transactions = Transactions(transactor, self._accumulator, self._run)
         self._begin()
-        atexit.register(self._close_at_exit)
+        if not is_adopted():  # or else the loop's owner closes it, since nothing can wait for that loop
+            exits.watch(self)
+            atexit.register(self._close_at_exit)
 
     def _begin(self) -> None:
         raise NotImplementedError
@@ -189,6 +192,8 @@ class _Producer(Client):
         return await self._confirming(topic, append)
 
     async def _topic(self, name: str, *, fresh: bool = False) -> Topic:
+        if exits.is_signalled() and not self._is_in_callback():
+            await self._wait(concurrent.futures.Future())  # until the signal ends the process
         if self._accumulator.is_closing and not self._is_in_callback():
             raise InvalidRequestError(f"This {type(self).__name__} is closed")
         if not isinstance(name, str):
@@ -247,8 +252,14 @@ class _Producer(Client):
                     self._sender.hurry()
                     await self._ledger.drain(callbacks=False)
                     await self._sender.see_off()
+        except asyncio.CancelledError:
+            await self._sender.close()
+            if error := self._ledger.report(self._ledger.reported):
+                exits.report_loss(f"A producer was interrupted as it closed: {error}")
+            raise
         finally:
             await self._sender.close()
+            exits.forget(self)
         return self._ledger.report(since)
 
     async def _close_once(self, *, failed: bool) -> None:
@@ -258,7 +269,7 @@ class _Producer(Client):
     async def _close(self, *, failed: bool) -> None:
         leaving = sys.exception() if failed else None
         await self._take_turns()
-        atexit.unregister(self._close_at_exit)
+        atexit.unregister(self._close_at_exit)  # until it has finished, `exits` still holds it
         self._accumulator.begin_closing()
         try:
             if self._transactions:
@@ -276,16 +287,25 @@ class _Producer(Client):
             accumulator.begin_closing()
 
     def _close_at_exit(self) -> None:
-        if self._is_inherited:  # a forked child has the records, but they are its parent's to send
-            return
+        if not self._is_inherited:  # a forked child has the records, but they are its parent's to send
+            self._close_unasked(_time_to_flush_s(getattr(sys, "last_value", None))).result()
+            self._closed = True
+
+    def _begin_last_flush(self, *, is_abrupt: bool) -> tuple[concurrent.futures.Future[None], float]:
+        if is_abrupt and self._transactions:  # as after a crash: an abort could overtake a commit under way
+            return asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop), 0
+        limit_s = exits.GRACE_S if is_abrupt else self._settings.delivery_timeout_ms / 1000
+        return self._close_unasked(limit_s), limit_s
+
+    def _close_unasked(self, timeout_s: float | None) -> concurrent.futures.Future[None]:
+        async def work() -> None:
+            if error := await self._finish(timeout_s, callbacks=callbacks):
+                exits.report_loss(f"A producer was still open when its process ended: {error}")
+
+        # An event loop may have stopped by now, and then its callbacks cannot run.
+        callbacks = isinstance(self, Blocking) and not self._is_in_callback()
         self._accumulator.begin_closing()
-        self._closed = True
-        # An event loop has stopped by now, so its callbacks cannot run.
-        work = self._finish(
-            _time_to_flush_s(getattr(sys, "last_value", None)), callbacks=isinstance(self, Blocking)
-        )
-        if error := asyncio.run_coroutine_threadsafe(work, self._loop).result():
-            _log.error("A producer that was never closed failed at exit: %s", error)
+        return asyncio.run_coroutine_threadsafe(work(), self._loop)
 
     def _refuse_in_callback(self, method: str) -> None:
         if self._is_in_callback():

@@ -1,8 +1,9 @@
 """The consumer's public methods, blocking and for asyncio. docs/consumer.md is their reference."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Self
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 from kafkalite.client.consumer.arguments import (
     Partition,
@@ -14,11 +15,13 @@ from kafkalite.client.consumer.arguments import (
 )
 from kafkalite.client.consumer.bell import TaskBell, ThreadBell
 from kafkalite.client.consumer.core import Core, exclusive
-from kafkalite.client.consumer.decoding import take_batches, take_records, take_table
+from kafkalite.client.consumer.decoding import Step, take_batches, take_records, take_table
 from kafkalite.client.consumer.fetcher import recreated
 from kafkalite.client.consumer.group import Callback, Callbacks, Group
+from kafkalite.client.consumer.inbox import Portion
 from kafkalite.client.consumer.member import Member
-from kafkalite.client.operation import Awaiting, Blocking
+from kafkalite.client.consumer.progress import Polled, Progress
+from kafkalite.client.operation import Awaiting, Blocking, finish
 from kafkalite.model.data import EARLIEST, LATEST
 from kafkalite.model.errors import InvalidRequestError, UnknownTopicError
 from kafkalite.model.ids import TopicPartition, check_topic_name
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
 
 
 class _Consumer(Core):
+    _is_iterated = False
+
     @exclusive
     async def assign(
         self, partitions: Iterable[Partition], *, topic_ids: Mapping[str, str] | None = None
@@ -89,18 +94,19 @@ class _Consumer(Core):
     async def unsubscribe(self) -> None:
         """Gives up every partition, and leaves the group."""
         self._refuse_in_callback("unsubscribe")
-        if self._group:
-            await self._leave(self._group, for_good=True)
-        else:
-            await self._release(list(self._reading.scans))
+        await self._give_up_all(for_good=True, failed=self._is_failing())
 
     @exclusive
     async def poll(self, timeout: float | None = 1.0, max_records: int | None = None) -> list[Record]:
         """The next records, as soon as there are any. Empty after `timeout` seconds; None is no limit."""
         limit = None if max_records is None else as_count(max_records, "max_records", 1)
-        records, self._reading.returned = await self._poll(
-            as_seconds(timeout), lambda portions: take_records(portions, limit, self._config)
-        )
+
+        def take(portions: Iterator[Portion]) -> tuple[list[Record], list[Step]]:
+            records, steps = take_records(portions, limit, self._config)
+            self._progress = Progress(polled := Polled(records))
+            return polled, steps
+
+        records, self._reading.returned = await self._poll(as_seconds(timeout), take)
         return records
 
     @exclusive
@@ -223,6 +229,18 @@ class _Consumer(Core):
     async def paused(self) -> list[TopicPartition]:
         return sorted(partition for partition, scan in self._reading.scans.items() if scan.is_paused)
 
+    @exclusive
+    async def _poll_one(self) -> list[Record]:
+        """A loop over the consumer has finished with a record only when it asks for the next."""
+
+        def take(portions: Iterator[Portion]) -> tuple[list[Record], list[Step]]:
+            records, steps = take_records(portions, 1, self._config)
+            self._progress = Progress(records, has_begun=self._is_iterated)
+            return records, steps
+
+        records, self._reading.returned = await self._poll(math.inf, take)
+        return records
+
     def _or_assigned(self, partitions: Iterable[Partition] | None) -> list[TopicPartition]:
         return sorted(self._reading.scans) if partitions is None else as_partitions(partitions)
 
@@ -249,11 +267,20 @@ class Consumer(_Consumer, Blocking):
 
     _bell_type = ThreadBell
 
+    def close(self) -> None:
+        """Leaves the group. Auto-commit covers what was processed, and after an exception nothing."""
+        finish(self._close_once(failed=self._is_failing()))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._trusts_last_record = True
+        super().__exit__(kind)
+
     def __iter__(self) -> Self:
+        self._is_iterated = True
         return self
 
     def __next__(self) -> Record:
-        if records := self.poll(None, 1):
+        if records := self._poll_one():
             return records[0]
         raise StopIteration
 
@@ -263,10 +290,19 @@ class AsyncConsumer(_Consumer, Awaiting):
 
     _bell_type = TaskBell
 
+    def close(self) -> Coroutine[Any, Any, None]:
+        """It looks for an exception when called, since `shield` or `wait_for` runs it in another task."""
+        return self._close_once(failed=self._is_failing())
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._trusts_last_record = True
+        await super().__aexit__(kind)
+
     def __aiter__(self) -> Self:
+        self._is_iterated = True
         return self
 
     async def __anext__(self) -> Record:
-        if records := await self.poll(None, 1):
+        if records := await self._poll_one():
             return records[0]
         raise StopAsyncIteration

@@ -2,6 +2,8 @@
 
 import contextvars
 import functools
+import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sized
@@ -17,6 +19,7 @@ from kafkalite.client.consumer.group import Callback, Group
 from kafkalite.client.consumer.inbox import Inbox, Portion
 from kafkalite.client.consumer.member import Member
 from kafkalite.client.consumer.offsets import Offsets
+from kafkalite.client.consumer.progress import Progress
 from kafkalite.client.consumer.reading import Reading
 from kafkalite.client.consumer.watch import Watch
 from kafkalite.client.operation import Client, P, R, operation
@@ -28,6 +31,7 @@ from kafkalite.rpc.security import Security
 S = TypeVar("S", bound=Sized)
 
 _MAX_SLEEP_S = 3600.0
+_NO_PROGRESS = Progress([])
 
 # A context, and not a thread or task id, so that a callback may hand its call to asyncio.wait_for.
 _callback_pass: contextvars.ContextVar[object] = contextvars.ContextVar("callback_pass", default=False)
@@ -68,6 +72,9 @@ class Core(Client):
         self._group: Group | None = None
         self._is_in_use = False
         self._callback_pass: object = None
+        self._progress = _NO_PROGRESS  # with the last poll's records
+        self._trusts_last_record = False  # a `with` block is ending, which tells of any exception itself
+        self._earlier_exception = sys.exception()  # it may be made and closed inside an `except` block
         # One that is dropped unclosed must not fetch and heartbeat for ever.
         self._finalizer = weakref.finalize(self, self._loop.call_soon_threadsafe, _halt, self._router, inbox)
         self._finalizer.atexit = False
@@ -120,6 +127,8 @@ class Core(Client):
         if not self._group and not self._reading.scans:
             raise InvalidRequestError("This consumer has nothing to poll: call subscribe or assign first")
         member, reading = self._member, self._reading
+        self._progress.release()
+        self._progress, reading.last_poll_from = _NO_PROGRESS, {}
         deadline_s = time.monotonic() + timeout_s
         await self._inbox.bell.clear()
         try:
@@ -187,6 +196,27 @@ class Core(Client):
             self._pass_on_news()
             await self._run(group.member.leave(for_good=for_good))
 
+    def _is_failing(self) -> bool:
+        """Whether an exception is on its way past the caller, or has ended the program."""
+        error = sys.exception() or (getattr(sys, "last_value", None) if _is_exit_handler() else None)
+        return error is not None and error is not self._earlier_exception
+
+    async def _give_up_all(self, *, for_good: bool, failed: bool) -> None:
+        self._reading.settle()
+        self._commits.cancel()
+        unprocessed = self._progress.unprocessed(trusts_last=self._trusts_last_record)
+        if _is_exit_handler() and not self._progress.is_finished:  # `sys.exit` leaves no trace to go by
+            unprocessed = unprocessed or self._reading.last_poll_from
+        if unprocessed:
+            self._reading.rewind({**self._commits.positions(), **unprocessed})
+        if self._group:
+            await self._leave(self._group, for_good=for_good, failed=failed)
+        elif failed:
+            self._commits.forget(self._reading.scans)
+            self._reading.drop(self._reading.scans)
+        else:
+            await self._release(list(self._reading.scans))
+
     async def _close_once(self, *, failed: bool) -> None:
         if self._is_in_use:
             self._check_is_callback()
@@ -198,18 +228,20 @@ class Core(Client):
             self._is_in_use = False
 
     async def _close(self, *, failed: bool) -> None:
-        self._reading.settle()
-        self._commits.cancel()
         try:
-            if self._group:
-                await self._leave(self._group, for_good=False, failed=failed)
-            elif not failed:
-                await self._release(list(self._reading.scans))
+            await self._give_up_all(for_good=False, failed=failed)
         finally:
             self._finalizer.detach()
             self._loop.call_soon_threadsafe(self._inbox.stop)
             await super()._close(failed=failed)
             self._inbox.portions.clear()
+            self._progress.release()
+            self._progress = _NO_PROGRESS
+
+
+def _is_exit_handler() -> bool:
+    main = threading.main_thread()
+    return threading.current_thread() is main and not main.is_alive()
 
 
 def _act_on_news(inbox: Inbox, watch: Watch, fetcher: Fetcher, member: Member | None) -> None:

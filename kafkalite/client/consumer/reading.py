@@ -28,6 +28,7 @@ class Reading:
         # A poll's last act is to store its steps here, and the next call applies them. So however a poll
         # is interrupted, either the caller has its records or no position has moved.
         self.returned: Sequence[Step] = ()
+        self.last_poll_from: dict[TopicPartition, int] = {}  # where the last poll's records begin
         # What a transaction must know before it commits the positions.
         self.first_returned_s = math.inf
         self.has_dropped_uncommitted = False  # since the last rewind
@@ -41,6 +42,8 @@ class Reading:
             start = portion.scan.uncommitted_from
             if not is_gap and (start is None or portion.offset < start):
                 portion.scan.uncommitted_from = portion.offset
+            if not is_gap:
+                self.last_poll_from.setdefault(portion.scan.partition, portion.offset)
             portion.scan.position = portion.offset = offset
             portion.decoded = decoded
             self._has_spent_portions |= decoded is None

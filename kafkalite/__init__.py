@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kafkalite.cluster.cluster import Cluster as Cluster
     from kafkalite.model.errors import *  # noqa: F403
     from kafkalite.model.faults import Fault as Fault
+    from kafkalite.model.groups import CommittedOffset as CommittedOffset
     from kafkalite.model.ids import TopicPartition as TopicPartition
     from kafkalite.records.reader import Record as Record
     from kafkalite.rpc.security import Security as Security
@@ -46,6 +47,7 @@ _NAMES_IN = {
         "UnknownTopicError",
     ],
     "model.faults": ["Fault"],
+    "model.groups": ["CommittedOffset"],
     "model.ids": ["TopicPartition"],
     "records.reader": ["Record"],
     "rpc.security": ["Security"],

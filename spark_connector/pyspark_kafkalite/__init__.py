@@ -49,24 +49,25 @@ class DefaultSource(DataSource):
     def schema(self) -> "StructType":
         from pyspark_kafkalite.columns import spark_schema
         from pyspark_kafkalite.options import includes_headers
+        from pyspark_kafkalite.tables import table_schema
         from pyspark_kafkalite.worker import freeze_imports
 
         freeze_imports()
+        if "provider" in self.options:  # CREATE TABLE
+            return table_schema(self.options)
         return spark_schema(includes_headers(self.options))
 
     def reader(self, schema: "StructType") -> "DataSourceReader":
         from pyspark_kafkalite.options import ReadOptions
         from pyspark_kafkalite.reader import BatchReader
 
-        self._check_is_ours(schema)
-        return BatchReader(ReadOptions.parse(self.options))
+        return BatchReader(ReadOptions.parse(self._read_options(schema)))
 
     def streamReader(self, schema: "StructType") -> "DataSourceStreamReader":
         from pyspark_kafkalite.options import StreamOptions
         from pyspark_kafkalite.stream import StreamReader
 
-        self._check_is_ours(schema)
-        return StreamReader(StreamOptions.parse(self.options))
+        return StreamReader(StreamOptions.parse(self._read_options(schema)))
 
     def writer(self, schema: "StructType", overwrite: bool) -> "DataSourceWriter":
         from pyspark_kafkalite.sink.options import WriteOptions
@@ -74,15 +75,26 @@ class DefaultSource(DataSource):
 
         if overwrite:
             raise ConfigError('A topic cannot be overwritten: use mode("append")')
-        return BatchWriter(WriteOptions.parse(self.options, schema))
+        return BatchWriter(WriteOptions.parse(self._write_options(schema), schema))
 
     def streamWriter(self, schema: "StructType", overwrite: bool) -> "DataSourceStreamWriter":
         """In the output mode `complete` each result is appended, as by Spark's Kafka sink."""
         from pyspark_kafkalite.sink.options import WriteOptions
         from pyspark_kafkalite.sink.writers import StreamWriter
 
-        return StreamWriter(WriteOptions.parse(self.options, schema))
+        return StreamWriter(WriteOptions.parse(self._write_options(schema), schema))
 
-    def _check_is_ours(self, schema: "StructType") -> None:
-        if schema != self.schema():
+    def _read_options(self, schema: "StructType") -> dict[str, str]:
+        from pyspark_kafkalite.columns import spark_schema
+        from pyspark_kafkalite.options import includes_headers
+        from pyspark_kafkalite.tables import read_options
+
+        options = read_options(self.options, schema)
+        if schema.simpleString() != spark_schema(includes_headers(options)).simpleString():
             raise ConfigError("The kafkalite source has fixed columns: do not give it a schema")
+        return options
+
+    def _write_options(self, schema: "StructType") -> dict[str, str]:
+        from pyspark_kafkalite.tables import write_options
+
+        return write_options(self.options, schema)

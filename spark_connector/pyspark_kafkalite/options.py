@@ -13,18 +13,18 @@ from pyspark_kafkalite.security import security_settings
 EARLIEST = -2
 LATEST = -1
 
-_TOPICS = ("subscribe", "subscribePattern", "assign")
+TOPIC_OPTIONS = ("subscribe", "subscribePattern", "assign")
 _CONSUMER_SETTINGS = {
     "kafka.fetch.max.bytes": "fetch_max_bytes",
     "kafka.request.timeout.ms": "request_timeout_ms",
     "kafka.default.api.timeout.ms": "retry_timeout_ms",
     "kafkaConsumer.pollTimeoutMs": "retry_timeout_ms",
 }
-_WITHOUT_EFFECT = ("fetchOffset.numRetries", "fetchOffset.retryIntervalMs", "groupIdPrefix")
+_WITHOUT_EFFECT = ("fetchOffset.numRetries", "fetchOffset.retryIntervalMs")
 _ENDS = ("endingTimestamp", "endingOffsetsByTimestamp", "endingOffsets")
 _WORDS = {"earliest": EARLIEST, "latest": LATEST}
-_KNOWN = (
-    *_TOPICS,
+READ_OPTIONS = (
+    *TOPIC_OPTIONS,
     "startingTimestamp",
     "startingOffsetsByTimestamp",
     "startingOffsets",
@@ -34,6 +34,8 @@ _KNOWN = (
     "maxRecordsPerPartition",
     "failOnDataLoss",
     "includeHeaders",
+    "freezeOffsets",
+    "groupIdPrefix",
     "maxOffsetsPerTrigger",
     "minOffsetsPerTrigger",
     "maxTriggerDelay",
@@ -82,11 +84,13 @@ class ReadOptions:
     max_records_per_partition: int | None
     fail_on_data_loss: bool
     include_headers: bool
+    freezes_offsets: bool
+    group_prefix: str
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
         """Those of a batch."""
-        given = Given(options, _KNOWN, _REFUSED)
+        given = Given(options, READ_OPTIONS, _REFUSED)
         given.refuse({"progressGroup": "Spark tells only a stream which records have been processed"})
         return cls.of(given, _bound(given, "starting", "earliest"))
 
@@ -107,6 +111,8 @@ class ReadOptions:
             max_records_per_partition=given.get("maxRecordsPerPartition", whole_number(1)),
             fail_on_data_loss=given.flag("failOnDataLoss", default=True),
             include_headers=given.flag("includeHeaders", default=False),
+            freezes_offsets=given.flag("freezeOffsets", default=False),
+            group_prefix=given.get("groupIdPrefix", a_name) or "spark-kafka-relation",
         )
 
 
@@ -120,7 +126,7 @@ class StreamOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
-        given = Given(options, _KNOWN, _REFUSED)
+        given = Given(options, READ_OPTIONS, _REFUSED)
         given.refuse(dict.fromkeys(_ENDS, "a stream has no end. To stop at the latest, use availableNow"))
         most = given.get("maxOffsetsPerTrigger", whole_number(1))
         least = given.get("minOffsetsPerTrigger", whole_number(0)) or 0
@@ -138,15 +144,15 @@ class StreamOptions:
 
 def includes_headers(options: Mapping[str, str]) -> bool:
     """Spark asks for the columns before it says whether it reads a batch or a stream."""
-    return Given(options, _KNOWN, _REFUSED).flag("includeHeaders", default=False)
+    return Given(options, READ_OPTIONS, _REFUSED).flag("includeHeaders", default=False)
 
 
 def _topics(given: Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
     parsers: list[Callable[[str], re.Pattern[str] | Mapping[str, list[int] | None]]]
     parsers = [_names, _pattern, _assignment]
-    chosen = [found for found in map(given.get, _TOPICS, parsers) if found is not None]
+    chosen = [found for found in map(given.get, TOPIC_OPTIONS, parsers) if found is not None]
     if len(chosen) != 1:
-        raise ConfigError(f"Exactly one of the options {', '.join(_TOPICS)} must be set")
+        raise ConfigError(f"Exactly one of the options {', '.join(TOPIC_OPTIONS)} must be set")
     return chosen[0]
 
 

@@ -42,13 +42,17 @@ def consumer_of(options: ReadOptions, topic_ids: Collection[str]) -> AbstractCon
     return borrowed(Consumer, options.servers, options.consumer_settings, scope=frozenset(topic_ids))
 
 
-def choose_partitions(options: ReadOptions, *, must_exist: bool = True) -> dict[TopicPartition, str]:
-    """With the id of each one's topic."""
+def admin_of(options: ReadOptions, scope: str | None = None) -> AbstractContextManager[Admin]:
     given = options.consumer_settings
     settings = {"timeout": given.get("retry_timeout_ms", 30_000) / 1000, "security": given.get("security")}
+    return borrowed(Admin, options.servers, settings, scope=scope)
+
+
+def choose_partitions(options: ReadOptions, *, must_exist: bool = True) -> dict[TopicPartition, str]:
+    """With the id of each one's topic."""
 
     def attempt() -> dict[TopicPartition, str]:
-        with borrowed(Admin, options.servers, settings) as admin:
+        with admin_of(options) as admin:
             return _describe(admin, options, must_exist)
 
     with suppress(ConfigError):  # a client that was kept refuses a new cluster at its old one's addresses

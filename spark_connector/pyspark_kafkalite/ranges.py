@@ -33,6 +33,11 @@ class OffsetRange:
     end: int  # exclusive
     epoch_starts: tuple[tuple[int, int], ...] = ()  # the log's (leader epoch, first offset), when planned
 
+    @classmethod
+    def up_to(cls, partition: TopicPartition, topic_id: str, start: int, end: Position) -> "OffsetRange":
+        """The end's epoch stands for the whole range: while a log has the end, it has all before it."""
+        return cls(partition, topic_id, start, end.offset, () if end.epoch is None else ((end.epoch, 0),))
+
     @property
     def size(self) -> int:
         return self.end - self.start

@@ -1,12 +1,14 @@
-"""A batch read: planned once, then each range fetched from its partition's leader by a task."""
+"""A batch read: its tasks, and each one's ranges fetched from their leaders."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceReader, InputPartition
 
 from kafkalite import Consumer, OffsetOutOfRangeError, UnknownTopicError
+from pyspark_kafkalite.actions import Actions, Share, shares_of
 from pyspark_kafkalite.columns import spark_batches
 from pyspark_kafkalite.epochs import find_cuts
 from pyspark_kafkalite.options import ReadOptions
@@ -18,29 +20,43 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class BatchTask(InputPartition):
+    """Its `value` is its range as first planned."""
+
+    def __init__(self, value: OffsetRange, share: Share) -> None:
+        super().__init__(value)
+        self.share = share
+
+
 class BatchReader(DataSourceReader):
     """Spark pickles it from process to process, so it holds no connection."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
+        self._actions = Actions(options)
 
     def partitions(self) -> list[InputPartition]:
-        ranges = plan(self._options)
+        logs = plan(self._options)
+        tasks = split(logs, self._options.min_partitions, self._options.max_records_per_partition)
+        tasks += [log for log in logs if not log.size]  # a later action can find records there
+        tasks.sort(key=lambda task: task.partition)
         freeze_imports()
-        return tasks_of(self._options, ranges)
+        return list(map(BatchTask, tasks, shares_of(tasks)))
 
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
-        return read_task(self._options, partition)
+        task = TaskContext.get()
+        if task is None or self._options.freezes_offsets:
+            return read_task(self._options, [partition.value] if partition.value else [])
+        # Spark makes up a task for a plan that has none.
+        share = partition.share if isinstance(partition, BatchTask) else Share(planned=frozenset())
+        return read_task(self._options, self._actions.ranges_of(share, task))
 
 
-def tasks_of(options: ReadOptions, ranges: list[OffsetRange]) -> list[InputPartition]:
-    return list(map(InputPartition, split(ranges, options.min_partitions, options.max_records_per_partition)))
-
-
-def read_task(options: ReadOptions, task: InputPartition) -> Iterator["pa.RecordBatch"]:
-    if task.value is not None:  # Spark makes up one such task for a plan that has none
-        for table in read_range(options, task.value):
-            yield from spark_batches(table, options.include_headers)
+def read_task(options: ReadOptions, ranges: list[OffsetRange]) -> Iterator["pa.RecordBatch"]:
+    for wanted in ranges:
+        if wanted.size:
+            for table in read_range(options, wanted):
+                yield from spark_batches(table, options.include_headers)
     freeze_imports()
 
 
@@ -60,9 +76,9 @@ def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"
                 # After the fetch, so that no record of a later leader passes for one that was planned.
                 if cut := find_cuts(consumer, {partition: wanted.position_at(wanted.end)}).get(partition):
                     report_loss(cut.loss, fail=fail)
-                    end = max(wanted.start, cut.resume.offset)
-                    wanted = replace(wanted, end=end, epoch_starts=((cut.resume.epoch or 0, 0),))
-                    consumer.seek(partition, wanted.start, end_offset=end)
+                    start = min(wanted.start, cut.resume.offset)
+                    wanted = OffsetRange.up_to(partition, wanted.topic_id, start, cut.resume)
+                    consumer.seek(partition, wanted.start, end_offset=wanted.end)
                     continue
                 wanted = replace(wanted, start=consumer.position(partition))
                 if table.num_rows:

@@ -20,8 +20,8 @@ from pyspark_kafkalite.clients import borrowed
 from pyspark_kafkalite.epochs import Position, find_cuts, position_at
 from pyspark_kafkalite.options import StreamOptions
 from pyspark_kafkalite.planning import Offsets, choose_partitions, consumer_of, resolve
-from pyspark_kafkalite.ranges import OffsetRange, logger, report_loss
-from pyspark_kafkalite.reader import read_task, tasks_of
+from pyspark_kafkalite.ranges import OffsetRange, logger, report_loss, split
+from pyspark_kafkalite.reader import read_task
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -77,13 +77,15 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         ranges = []
         for partition, (topic_id, offset, epoch) in sorted((decode(end) or {}).items()):
             first = min(offset_in(begin, partition, topic_id), offset)
-            ranges.append(
-                OffsetRange(partition, topic_id, first, offset, () if epoch is None else ((epoch, 0),))
+            ranges.append(OffsetRange.up_to(partition, topic_id, first, Position(offset, epoch)))
+        return list(
+            map(
+                InputPartition, split(ranges, self._read.min_partitions, self._read.max_records_per_partition)
             )
-        return tasks_of(self._read, ranges)
+        )
 
     def read(self, partition: InputPartition) -> Iterator["pa.RecordBatch"]:
-        return read_task(self._read, partition)
+        return read_task(self._read, [partition.value] if partition.value else [])
 
     def _check_names(self, done: Places | None) -> None:
         """A topic that is missing is an error, unless a checkpoint is resumed that may have lost it."""

@@ -27,7 +27,8 @@ def read_offsets(cluster, **options):
     """Of each partition that has any, by its number."""
     reader, offsets = reader_of(cluster, **options), {}
     for task in reader.partitions():
-        offsets.setdefault(task.value.partition.partition, []).extend(offsets_in(reader.read(task)))
+        if found := offsets_in(reader.read(task)):
+            offsets.setdefault(task.value.partition.partition, []).extend(found)
     return offsets
 
 

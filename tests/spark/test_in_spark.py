@@ -44,23 +44,40 @@ def test_a_partition_splits_across_tasks(load, topic):
     )
 
 
-def test_a_frame_keeps_the_offsets_of_its_first_action(load, shared_cluster, shared_admin, fresh_name):
+def test_each_action_sees_the_topic_as_it_is_then(load, shared_cluster, shared_admin, fresh_name):
     shared_admin.create_topic(fresh_name)
-    frame = load(subscribe=fresh_name)
+    frame = load(subscribe=fresh_name, groupIdPrefix=fresh_name)
     assert frame.count() == 0
 
+    shared_admin.add_partitions(fresh_name, 2)
     with Producer(shared_cluster.grpc_servers) as producer:
-        producer.send(fresh_name, b"later")
+        for partition in range(2):
+            producer.send(fresh_name, b"later", partition=partition)
 
-    assert frame.count() == 0
-    assert load(subscribe=fresh_name).count() == 1
+    assert frame.select("partition", "offset").collect() == [(0, 0), (1, 0)]
+    assert not [name for name in shared_admin.list_groups() if name.startswith(fresh_name)]
+
+
+def test_a_table_is_read_and_written_with_its_own_options(spark, shared_cluster, fresh_name):
+    first, second = (Topic(shared_cluster, f"{fresh_name}.{end}") for end in ("first", "second"))
+    using = f"USING kafkalite OPTIONS (servers '{first.servers}'"
+    spark.sql(f"CREATE TABLE first {using}, subscribe '{first.name}', includeHeaders true) COMMENT 'Orders'")
+    spark.sql(f"CREATE TABLE second {using}, topic '{second.name}', includeHeaders true)")
+
+    spark.sql("INSERT INTO first (value) VALUES (binary('7'))")
+    spark.sql("INSERT INTO second SELECT * FROM first")
+    with pytest.raises(PySparkException, match="has no AS SELECT"):
+        spark.sql(f"CREATE TABLE third {using}, topic '{second.name}') AS SELECT * FROM first")
+
+    assert visible(first) == [7]
+    assert spark.sql("SELECT topic, string(value) FROM second").collect() == [(second.name, "7")]
 
 
 def test_errors_reach_the_driver_with_their_cause(load, shared_admin, topic):
     with pytest.raises(PySparkException, match="the nearest is 'subscribe'"):
         load(subscibe=topic)
 
-    frame = load(subscribe=topic)
+    frame = load(subscribe=topic, freezeOffsets=True)
     assert frame.count() == 20
     shared_admin.delete_records({(topic, 1): 4})
     with pytest.raises(PySparkException, match=f"Offsets 0 to 3 of {topic}-1 cannot be read"):

@@ -80,6 +80,16 @@ class CoordinatorOperations(Asking):
         return await self._group_offsets(group_id)
 
     @operation
+    async def group_commits(self, group_id: str) -> list[groups.CommittedOffset]:
+        """Like `group_offsets`, with each commit's leader epoch and metadata."""
+        return await self._group_commits(group_id)
+
+    @operation
+    async def commit_offsets(self, group_id: str, commits: Iterable[groups.CommittedOffset]) -> None:
+        """For a group with no members."""
+        await self._commit(group_id, commits)
+
+    @operation
     async def group_lag(self, group_id: str) -> dict[TopicPartition, int]:
         """How far each committed offset is from the end that a read_committed consumer can reach."""
         committed = await self._group_offsets(group_id)
@@ -118,10 +128,7 @@ class CoordinatorOperations(Asking):
             )
         if (await self._ask_coordinator(group_id, groups.DescribeGroupRequest(group_id))).members:
             raise error_for(ErrorCode.NON_EMPTY_GROUP, f"Group {group_id!r} has members: stop them first")
-        commits = tuple(groups.CommittedOffset(*each) for each in offsets.items())
-        raise_first(
-            await self._ask_coordinator(group_id, groups.CommitOffsetsRequest(group_id, None, commits))
-        )
+        await self._commit(group_id, (groups.CommittedOffset(*each) for each in offsets.items()))
         return offsets
 
     @operation
@@ -161,11 +168,18 @@ class CoordinatorOperations(Asking):
 
         return await self._retrying(attempt, f"listing {what}")
 
-    async def _group_offsets(self, group_id: str) -> dict[TopicPartition, int]:
+    async def _commit(self, group_id: str, commits: Iterable[groups.CommittedOffset]) -> None:
+        request = groups.CommitOffsetsRequest(group_id, None, tuple(commits))
+        raise_first(await self._ask_coordinator(group_id, request))
+
+    async def _group_commits(self, group_id: str) -> list[groups.CommittedOffset]:
         answer = await self._ask_coordinator(
             group_id, groups.FetchOffsetsRequest(group_id, all_partitions=True)
         )
-        return {each.partition: each.offset for each in answer.offsets}
+        return list(answer.offsets)
+
+    async def _group_offsets(self, group_id: str) -> dict[TopicPartition, int]:
+        return {each.partition: each.offset for each in await self._group_commits(group_id)}
 
     async def _list_offsets(
         self, partitions: Iterable[TopicPartition], timestamp_ms: int

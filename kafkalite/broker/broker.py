@@ -29,7 +29,7 @@ from kafkalite.log.directory import LogDirectory
 from kafkalite.log.log import LogSlice
 from kafkalite.model import admin, data
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClusterUpdate, HandOverRequest
+from kafkalite.model.control import ClockRequest, ClusterUpdate, HandOverRequest, ReplicaEndsRequest
 from kafkalite.model.errors import (
     ErrorCode,
     InvalidRequestError,
@@ -104,7 +104,8 @@ class Broker:
             ConfirmTransactionRequest: transactions.change,
             WriteMarkersRequest: participant.write_markers,
             data.ListOffsetsRequest: self._reads.list_offsets,
-            admin.DescribeLogsRequest: describing.logs,
+            ReplicaEndsRequest: self.replicas.ends,
+            ClockRequest: self.replicas.clock.reading,
             **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
         }
 
@@ -234,6 +235,10 @@ class Broker:
             self._tasks.start(report_forever(self.replicas, self.membership))
             self._tasks.start(self._producer_ids.reserve_forever())
             self.upkeep.start(self._tasks)
+            wait_ms = self.config.clock_jump_wait_ms
+            self._tasks.start(
+                self.replicas.clock.settle_jumps(wait_ms, self.view.broker_epochs, self.ask_broker)
+            )
             self.ready.set()
         return Done()
 

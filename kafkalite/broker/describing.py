@@ -77,6 +77,7 @@ class Describing:
                 for id, each in self._replicas.partitions.items()
                 for log in [each.log]
             ),
+            self._replicas.set_aside.entries,
         )
 
     async def _create(self, name: str) -> None:

@@ -9,7 +9,7 @@ from kafkalite.log.log import LogSlice
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
-from kafkalite.rules.divergence import find_divergence
+from kafkalite.rules.divergence import find_divergence, has_missed_purge
 from kafkalite.rules.leader import Leader
 
 _REPLY_BYTES = 4 << 20
@@ -33,6 +33,7 @@ class Cursor:
         self.partition = partition
         self.leader = leader
         self.offset = follow.end_offset  # sent up to here
+        self.copied_purge = follow.copied_purge
         # A follower checks every CRC, and asks again from a bad batch. So checking those of each cursor's
         # first records is enough for a leader to find its own damage, and give way to a sound replica.
         self.load: Callable[[LogSlice], Records] = LogSlice.read
@@ -42,6 +43,24 @@ class Cursor:
     @property
     def is_current(self) -> bool:
         return self.partition.leader is self.leader and self.feed.follower.broker_id in self.leader.followers
+
+    def must_start_over(self) -> Divergence | None:
+        """If the follower needs records, or tombstones, that the leader has since removed."""
+        log, leader = self.partition.log, self.leader
+        if self.offset <= log.start_offset:
+            self.copied_purge = log.state.purged_offset
+            if self.offset < log.start_offset:
+                return Divergence(self.slot, None, log.start_offset, log.end_offset)
+        elif (
+            self.offset < log.state.purged_offset
+            and log.config.compacts
+            and self.feed.follower.broker_id not in leader.state.isr
+            and has_missed_purge(
+                self.offset, self.copied_purge, log.state.purged_offset, leader.joining_offset
+            )
+        ):
+            return Divergence(self.slot, None, log.start_offset, log.end_offset, is_purged=True)
+        return None
 
     def has_records(self) -> None:
         self.feed.mark(self, urgent=True)
@@ -170,9 +189,9 @@ class Feed:
         for cursor in list(self._marked):
             if not cursor.is_current:
                 self._drop(cursor.slot)
-            elif cursor.offset < cursor.partition.log.start_offset:
+            elif divergence := cursor.must_start_over():
                 self._drop(cursor.slot)
-                self._divergences.append(Divergence(cursor.slot, None, cursor.partition.log.start_offset))
+                self._divergences.append(divergence)
             elif self._credit and room > 0 and (chunk := self._next_chunk(cursor, room)):
                 chunks.append(chunk)
                 room -= len(chunk.records)
@@ -207,4 +226,5 @@ class Feed:
             partition.high_watermark,
             partition.log.start_offset,
             partition.replicated_offset,
+            partition.log.state.purged_offset,
         )

@@ -164,6 +164,8 @@ def encode_state(state: PartitionState, controller_epoch: int) -> bytes:
         isr_epochs=state.isr,
         eligible_epochs=state.eligible,
         unclean=state.unclean,
+        unclean_epoch=state.unclean_epoch,
+        offline_epoch=state.offline_epoch,
     )
 
 
@@ -172,6 +174,10 @@ def decode_state(index: int, assignment: dict[str, Any], node: Node) -> Partitio
     _expect(int, fields["leader"], fields["leader_epoch"])
     _expect(int, *fields["isr_epochs"].values(), *fields["eligible_epochs"].values())
     _expect(bool, fields["unclean"])
+    # Version 0.1 stored neither.
+    unclean_epoch = fields.get("unclean_epoch", fields["leader_epoch"] if fields["unclean"] else None)
+    offline_epoch = fields.get("offline_epoch")
+    _expect(int, unclean_epoch or 0, offline_epoch or 0)
     if not 0 <= fields["leader_epoch"] < INT32:
         raise ValueError("its leader epoch is out of range")
     if fields["leader"] != -1 and str(fields["leader"]) not in fields["isr_epochs"]:
@@ -188,5 +194,7 @@ def decode_state(index: int, assignment: dict[str, Any], node: Node) -> Partitio
         isr={int(id): epoch for id, epoch in fields["isr_epochs"].items()},
         eligible={int(id): epoch for id, epoch in fields["eligible_epochs"].items()},
         unclean=fields["unclean"],
+        unclean_epoch=unclean_epoch,
+        offline_epoch=offline_epoch,
         version=node.version,
     )

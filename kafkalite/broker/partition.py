@@ -7,17 +7,21 @@ import asyncio
 import heapq
 import itertools
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+from kafkalite.broker.trusted_clock import TrustedClock
 from kafkalite.broker.world import World
 from kafkalite.log.log import Log, LogDamagedError, LogSlice
-from kafkalite.model.control import PartitionState
+from kafkalite.model.control import LogEnd, PartitionState, ReplicaEnd
 from kafkalite.model.data import ACKS_ALL, Appended
 from kafkalite.model.errors import ErrorCode, KafkaliteError, error_for
-from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.model.ids import INTERNAL_TOPICS, Records, TopicPartition
+from kafkalite.model.replication import Chunk
+from kafkalite.model.topic_config import FOREVER_MS
 from kafkalite.records.batch import LOG_APPEND_TIME, BatchHeader
 from kafkalite.rules.leader import Committed, Effect, Leader
 
@@ -36,10 +40,12 @@ class Surroundings:
     """What a replica needs of its broker."""
 
     world: World
+    clock: TrustedClock
     sync: Callable[["Partition"], None]
     needs_ticks: Callable[["Partition"], None]
     proposed_isr: Callable[["Partition"], None]
     went_offline: Callable[["Partition"], None]
+    objected: Callable[[], None]
 
 
 class Partition:
@@ -53,7 +59,7 @@ class Partition:
         around: Surroundings,
     ) -> None:
         self.id = id
-        self.world = around.world
+        self.world, self.clock = around.world, around.clock
         self.topic_id = topic_id
         self.state = state
         self.log = log
@@ -61,6 +67,9 @@ class Partition:
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
         self.failure: str | None = None  # why it cannot write
         self.served_epoch = -1  # the last leader epoch in which it may have claimed to hold its records
+        self.objected_epoch: int | None = None  # its leader in this epoch lacks committed records
+        # The leader from which it began to copy the log afresh, and that leader's purged offset at the time.
+        self.copied_purge: tuple[int | None, int] = (None, 0)
         self.records_in = self.bytes_in = self.bytes_out = 0  # from and to clients, while it has led
         # All three are also called when the role ends.
         self.on_append: Watchers = {}
@@ -70,6 +79,8 @@ class Partition:
         self._replicated_offset = 0  # as the leader last told this follower
         self._unacknowledged: list[tuple[int, int, asyncio.Future[Appended], Appended]] = []  # a heap
         self._arrivals = itertools.count()
+        self._unflushed: deque[tuple[int, asyncio.Future[Appended], Appended]] = deque()  # with acks=0 or 1
+        self._flush_timer: asyncio.TimerHandle | None = None
 
     @property
     def problem(self) -> str | None:
@@ -83,11 +94,24 @@ class Partition:
     def last_stable_offset(self) -> int:
         return self.log.last_stable_offset(self.high_watermark)
 
+    def end(self, broker_epoch: int) -> ReplicaEnd:
+        log, offline_epoch = self.log, self.state.offline_epoch
+        whole = committable = LogEnd(-1 if log.last_epoch is None else log.last_epoch, log.end_offset)
+        if offline_epoch is not None and offline_epoch < whole.epoch:
+            committable = LogEnd(*log.end_of_epoch(offline_epoch) or (-1, log.state.epochs.start_offsets[0]))
+        return ReplicaEnd(self.id, broker_epoch, self.state.version, whole, committable, not self.problem)
+
     def resign(self) -> None:
         """Waiting writes fail now, before a truncation can put other records at their offsets."""
         self.leader = None
         self._replicated_offset = 0
-        self._fail_waiting(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {self.id}")
+        message = f"This broker no longer leads {self.id}"
+        self._fail_waiting(ErrorCode.NOT_LEADER_OR_FOLLOWER, message)
+        while self._unflushed:
+            _answer(
+                self._unflushed.popleft()[1],
+                Appended(error=error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, message)),
+            )
         for watchers in (self.on_append, self.on_commit, self.on_stored):
             notify(watchers)
 
@@ -118,6 +142,8 @@ class Partition:
         self._around.needs_ticks(self)
 
     def on_synced(self) -> None:
+        while self._unflushed and self._unflushed[0][0] <= self.log.flushed_offset:
+            _answer(*self._unflushed.popleft()[1:])
         if self.leader:
             self.perform(self.leader.on_stored(self.log.stored_offset))
         notify(self.on_stored)
@@ -132,8 +158,12 @@ class Partition:
             offset, end_offset, timestamp_ms = earlier.base_offset, earlier.end_offset, earlier.timestamp_ms
         else:
             try:
-                offset = log.append(batch, header, leader.state.leader_epoch, self.world.wall_ms())
+                offset = log.append(batch, header, leader.state.leader_epoch, self.clock.latest_ms())
             except OSError as error:
+                # Nobody could take over from it, and only a leader can delete records to make room.
+                if log.is_writable and len(self.state.isr) == 1 and self.id.topic not in INTERNAL_TOPICS:
+                    message = f"This broker cannot append to {self.id}: {error}"
+                    raise error_for(ErrorCode.KAFKA_STORAGE_ERROR, message) from error
                 raise self.fail(error) from error
             end_offset, timestamp_ms = log.end_offset, header.max_timestamp
             self.records_in += header.record_count
@@ -152,6 +182,10 @@ class Partition:
             log.start_offset,
             is_repeat=bool(earlier),
         )
+        if acks != ACKS_ALL and log.flushed_offset < log.due_offset:
+            flushed: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
+            self._unflushed.append((log.due_offset, flushed, appended))
+            return flushed
         return self.when_committed(end_offset if acks == ACKS_ALL else 0, appended)
 
     def when_committed(self, end_offset: int, appended: Appended) -> asyncio.Future[Appended]:
@@ -162,20 +196,31 @@ class Partition:
             done.set_result(appended)
         return done
 
-    def replicate(
-        self, records: Records, high_watermark: int, start_offset: int, replicated_offset: int
-    ) -> None:
+    def replicate(self, chunk: Chunk) -> None:
         log = self.log
         try:
-            if records:
-                log.append_replicated(records, self.world.wall_ms())
+            # The start offset goes first, since on a full disk it is what makes room.
+            log.advance_start(chunk.start_offset)
+            if chunk.offset <= chunk.start_offset:
+                self.copied_purge = (self.state.leader, chunk.purged_offset)
+            if chunk.records:
+                log.inherit_purge(chunk.purged_offset)
+                log.append_replicated(chunk.records, self.clock.latest_ms())
                 self._sync()
-            if log.start_offset < start_offset <= log.end_offset:
-                log.advance_start(start_offset)
         except OSError as error:
             raise self.fail(error) from error
-        self.high_watermark = max(self.high_watermark, min(high_watermark, log.end_offset))
-        self._replicated_offset = replicated_offset
+        self.high_watermark = max(self.high_watermark, min(chunk.high_watermark, log.end_offset))
+        self._replicated_offset = chunk.replicated_offset
+
+    def object_to_leader(self) -> None:
+        """Instead of cutting records that it knows to be committed. The controller deposes that leader."""
+        if self.objected_epoch != self.state.leader_epoch:
+            logger.error(
+                "%s is committed up to offset %d, but broker %s leads without all of that: nothing is cut",
+                *(self.id, self.high_watermark, self.state.leader),
+            )
+        self.objected_epoch = self.state.leader_epoch
+        self._around.objected()
 
     def advance_start(self, offset: int) -> None:
         if offset > self.log.start_offset:
@@ -223,21 +268,33 @@ class Partition:
         )
 
     def _sync(self) -> None:
-        if self.log.stored_offset < self.log.end_offset:
+        log = self.log
+        if log.needs_sync:
+            self._around.sync(self)
+        if log.config.flush_ms < FOREVER_MS and not (log.folder.sync or self._flush_timer):
+            self._flush_timer = asyncio.get_running_loop().call_later(log.config.flush_ms / 1000, self._flush)
+
+    def _flush(self) -> None:
+        self._flush_timer = None
+        if self.log.is_writable:
+            self.log.due_offset = self.log.end_offset
             self._around.sync(self)
 
     def _acknowledge(self) -> None:
         waiting = self._unacknowledged
         while waiting and waiting[0][0] <= self.high_watermark:
             _, _, done, appended = heapq.heappop(waiting)
-            if not done.done():
-                done.set_result(appended)
+            _answer(done, appended)
 
     def _fail_waiting(self, code: ErrorCode, message: str) -> None:
         waiting, self._unacknowledged = self._unacknowledged, []
         for _, _, done, _ in sorted(waiting):
-            if not done.done():
-                done.set_result(Appended(error=error_for(code, message)))
+            _answer(done, Appended(error=error_for(code, message)))
+
+
+def _answer(done: asyncio.Future[Appended], appended: Appended) -> None:
+    if not done.done():
+        done.set_result(appended)
 
 
 def offline_error(id: TopicPartition, problem: str | None) -> KafkaliteError:

@@ -14,7 +14,7 @@ from kafkalite.model.errors import InvalidRecordError, UnavailableError
 from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.stream import PEER_REPLICATE, Stream
-from kafkalite.rules.divergence import offset_to_keep
+from kafkalite.rules.divergence import lacks_committed, offset_to_keep
 
 if TYPE_CHECKING:
     from kafkalite.rpc.security import Security
@@ -126,20 +126,28 @@ class Puller:
             self._follow_again(partition)
             return
         stored_offset = log.stored_offset
-        partition.replicate(chunk.records, chunk.high_watermark, chunk.start_offset, chunk.replicated_offset)
-        if log.start_offset > self._start_offsets[chunk.slot]:  # its own retention may have moved it too
+        partition.replicate(chunk)
+        if log.start_offset > self._start_offsets[chunk.slot]:
             self._trimmed[chunk.slot] = self._start_offsets[chunk.slot] = log.start_offset
             self._fetch_soon()
         if log.stored_offset > stored_offset:
             self._on_stored(chunk.slot)
 
     def _on_divergence(self, partition: Partition, divergence: Divergence) -> None:
-        log, end_offset = partition.log, partition.log.end_offset
+        log, end_offset, state = partition.log, partition.log.end_offset, partition.state
+        last_epoch = -1 if log.last_epoch is None else log.last_epoch
+        is_loss_accepted = state.unclean_epoch is not None and last_epoch < state.unclean_epoch
+        if not is_loss_accepted and lacks_committed(
+            log, partition.high_watermark, divergence, compacts=log.config.compacts
+        ):
+            partition.object_to_leader()
+            return
         with partition.touching_disk():
+            reason = self._reason_to_keep(partition, divergence)
             if (offset := offset_to_keep(log, divergence)) is None:
-                log.reset(divergence.offset if divergence.epoch is None else 0)
+                log.reset(divergence.offset if divergence.epoch is None else 0, reason)
             else:
-                log.truncate(offset)
+                log.truncate(offset, reason)
         logger.info(
             "%s ended at %d; to match broker %d it ends at %d",
             partition.id,
@@ -148,6 +156,16 @@ class Puller:
             log.end_offset,
         )
         self._follow_again(partition)
+
+    def _reason_to_keep(self, partition: Partition, divergence: Divergence) -> str | None:
+        """None if the records that must go were surely never committed, or have been deleted by the user."""
+        if divergence.is_purged:
+            return f"broker {self.leader.id} has removed tombstones that this replica never got"
+        is_deleted = divergence.epoch is None and partition.log.end_offset <= divergence.offset
+        # A member of the ISR has not restarted since it was in sync, and neither has its leader.
+        if is_deleted or self._me.broker_id in partition.state.isr:
+            return None
+        return f"broker {self.leader.id} leads in epoch {partition.state.leader_epoch}, and lacks them"
 
     def _follow_again(self, partition: Partition) -> None:
         self.unfollow(partition)
@@ -178,7 +196,15 @@ class Puller:
 
 
 def _follow(slot: int, partition: Partition) -> Follow:
-    log = partition.log
+    log, state = partition.log, partition.state
+    source, purged_offset = partition.copied_purge
+    copied_purge = purged_offset if source == state.leader else 0
     return Follow(
-        slot, partition.id, partition.topic_id, partition.state.leader_epoch, log.end_offset, log.last_epoch
+        slot,
+        partition.id,
+        partition.topic_id,
+        state.leader_epoch,
+        log.end_offset,
+        log.last_epoch,
+        copied_purge,
     )

@@ -11,11 +11,20 @@ from kafkalite.broker.partition import Partition, Surroundings, offline_error
 from kafkalite.broker.puller import Puller
 from kafkalite.broker.syncer import Syncer
 from kafkalite.broker.tasks import Tasks
+from kafkalite.broker.trusted_clock import TrustedClock
 from kafkalite.broker.view import View
 from kafkalite.broker.world import World
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
+from kafkalite.model.control import (
+    ClusterUpdate,
+    Objection,
+    PartitionState,
+    Registration,
+    ReplicaEnds,
+    ReplicaEndsRequest,
+    Topic,
+)
 from kafkalite.model.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.replication import ReplicaHello
@@ -24,6 +33,8 @@ from kafkalite.rules.election import min_isr
 from kafkalite.rules.leader import Leader
 
 logger = logging.getLogger(__name__)
+
+_MOVED = "the partition was moved to other brokers while this one was away"
 
 
 class Replicas:
@@ -37,6 +48,8 @@ class Replicas:
         faults: Faults,
     ) -> None:
         self.world = world
+        self.clock = TrustedClock(world, directory.watermarks.time_ms)
+        self.set_aside = directory.set_aside
         self.counters = Counters()
         self.partitions: dict[TopicPartition, Partition] = {}
         self.unopened: dict[TopicPartition, str] = {}  # why the disk would not give their logs
@@ -54,15 +67,16 @@ class Replicas:
         self._brokers: tuple[Registration, ...] = ()  # as of the last update
         self._tasks = tasks
         self._faults = faults
-        self._high_watermarks = directory.high_watermarks()
         self._pullers: dict[int, tuple[Puller, asyncio.Task[None]]] = {}  # by the leader's broker epoch
         self._following: dict[Partition, tuple[Puller, int]] = {}  # and the leader epoch
         self._around = Surroundings(
             world,
+            self.clock,
             Syncer(tasks, faults, self.counters.syncs).request,
             self._needs_ticks,
             self._proposed_isr,
             self._went_offline,
+            self.has_reports.set,
         )
 
     def leading(self, id: TopicPartition, leader_epoch: int | None = None) -> tuple[Partition, Leader]:
@@ -120,8 +134,22 @@ class Replicas:
             self._reopen(partition)
         for id in list(self.unopened) if self.broker_epoch is not None else ():
             self._apply_state(self._view.topic(id.topic), self._view.state(id))
-        if self.unopened or any(each.problem for each in self.partitions.values()):
+        if self.unopened or self.objections() or any(each.problem for each in self.partitions.values()):
             self.has_reports.set()  # the last report may have gone to a controller that had been deposed
+
+    def objections(self) -> tuple[Objection, ...]:
+        return tuple(
+            Objection(each.id, each.topic_id, each.state.leader_epoch)
+            for each in self.partitions.values()
+            if each.objected_epoch == each.state.leader_epoch
+        )
+
+    async def ends(self, _: ReplicaEndsRequest) -> ReplicaEnds:
+        if (broker_epoch := self.broker_epoch) is None:
+            return ReplicaEnds(())
+        return ReplicaEnds(
+            tuple(each.end(broker_epoch) for each in self.partitions.values() if each.state.leader is None)
+        )
 
     def _reopen(self, partition: Partition) -> None:
         """Only once nothing counts on it."""
@@ -140,17 +168,16 @@ class Replicas:
             self.has_reports.set()
 
     def _apply_state(self, topic: Topic, state: PartitionState) -> None:
-        id = TopicPartition(topic.name, state.index)
+        me, id = self._config.broker_id, TopicPartition(topic.name, state.index)
         partition = self.partitions.get(id)
-        if self._config.broker_id not in state.replicas:
-            if partition:
-                self._forget(partition)
+        if me not in state.replicas:
             if partition or id in self.unopened:
                 self._forget_unopened(id)
-                self._delete(id)
+                # Having seen the move begin, it knows that the user asked for it and that it has finished.
+                self._delete(id, None if partition and me in partition.state.removing else _MOVED)
             return
         config = self._view.configs[topic.name]
-        if state.leader == self._config.broker_id:
+        if state.leader == me:
             self._count_change(partition.state if partition else None, state)
         if partition is None:
             try:
@@ -162,7 +189,7 @@ class Replicas:
                 self.unopened[id] = str(error)
                 return
             self._forget_unopened(id)
-            high_watermark = self._high_watermarks.pop((topic.id, state.index), 0)
+            high_watermark = self._directory.watermarks.get(log.folder.key)
             partition = self.partitions[id] = Partition(
                 id, topic.id, state, log, high_watermark, self._around
             )
@@ -188,7 +215,7 @@ class Replicas:
                     partition.log.cut_damage()
                     if partition.log.config.compacts and state.leader != me:
                         # The leader may have removed a tombstone or a marker that was past the cut.
-                        partition.log.reset(0)
+                        partition.log.reset(0, "a compacted log is copied afresh after damage")
             except UnavailableError:
                 return
             logger.warning(
@@ -276,6 +303,7 @@ class Replicas:
 
     def _delete_unwanted(self, update: ClusterUpdate) -> None:
         """A log goes only on the controller's word. One whose topic is merely unknown stays on disk."""
+        self.set_aside.on_topics_deleted(update.deleted_topic_ids)
         for id, topic_id in self._directory.stored().items():
             topic = self._view.topics.get(id.topic)
             is_moved = (
@@ -284,14 +312,17 @@ class Replicas:
                 and id.partition < len(topic.partitions)
                 and self._config.broker_id not in topic.partitions[id.partition].replicas
             )
-            if is_moved or topic_id in update.deleted_topic_ids:
-                if id in self.partitions:
-                    self._forget(self.partitions[id])
-                self._delete(id)
+            if topic_id in update.deleted_topic_ids:
+                self._delete(id, None)
+            elif is_moved and id not in self.partitions:  # else `_apply_state` is about to see to it
+                self._delete(id, _MOVED)
 
-    def _delete(self, id: TopicPartition) -> None:
+    def _delete(self, id: TopicPartition, reason: str | None) -> None:
+        """With a reason, its records are set aside."""
+        if id in self.partitions:
+            self._forget(self.partitions[id])
         try:
-            self._directory.delete(id)
+            self._directory.delete(id, reason)
         except OSError as error:
             logger.error("Could not delete %s, whose files stay on the disk: %s", id, error)
         self.has_deletions.set()

@@ -20,11 +20,14 @@ async def report_forever(replicas: Replicas, membership: Membership) -> None:
         if replicas.broker_epoch is None:
             return
         offline = [partition for partition in replicas.partitions.values() if partition.problem]
-        if offline or replicas.unopened or had_offline:
+        objections = replicas.objections()
+        if offline or objections or replicas.unopened or had_offline:
             had_offline = True
             failed = (*replicas.unopened, *(partition.id for partition in offline if partition.failure))
             damaged = tuple(partition.id for partition in offline if partition.log.damage)
-            await membership.ask_controller(OfflineReplicasRequest(replicas.broker_epoch, failed, damaged))
+            await membership.ask_controller(
+                OfflineReplicasRequest(replicas.broker_epoch, failed, damaged, objections)
+            )
             had_offline = bool(failed or damaged)
         if proposals := _proposals(replicas):
             await membership.ask_controller(AlterIsrRequest(proposals))

@@ -28,7 +28,7 @@ class Syncer:
     async def _sync(self, partition: Partition) -> None:
         try:
             await self._faults.passing("Sync")
-            if not partition.failure and partition.log.stored_offset == partition.log.end_offset:
+            if not partition.failure and not partition.log.needs_sync:
                 partition.on_synced()  # retention or the cleaner has synced it since, and told nobody
             # A replica that recovers meanwhile has another log, for which this job proves nothing.
             while not partition.failure and (job := (log := partition.log).begin_sync()):

@@ -10,7 +10,8 @@ from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.tasks import Tasks
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
-from kafkalite.log.retention import apply_retention
+from kafkalite.log.files import is_full
+from kafkalite.log.retention import age, apply_retention
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import UnavailableError
 
@@ -25,7 +26,7 @@ class Upkeep:
         self._directory = directory
         self._replicas = replicas
         self._world = replicas.world
-        self._saved: dict[tuple[str, int], int] = {}
+        self._clock = replicas.clock
         self._cleaning = asyncio.Lock()
 
     def start(self, tasks: Tasks) -> None:
@@ -34,40 +35,41 @@ class Upkeep:
             self._retain_forever,
             self._compact_forever,
             self._checkpoint,
-            self._purge,
+            self._free_space,
         ):
             tasks.start(chore())
 
     async def save_high_watermarks(self) -> None:
-        """They let a lone survivor serve what it knew to be committed. Safety does not rest on them."""
-        current = {
-            (each.topic_id, id.partition): each.high_watermark
-            for id, each in self._replicas.partitions.items()
-            if each.high_watermark
-        }
-        if current != self._saved:
+        """They let a lone survivor serve what it knew to be committed, and reveal a file cut short."""
+        watermarks = self._directory.watermarks
+        watermarks.advance(
+            {
+                each.log.folder.key: min(each.high_watermark, each.log.stored_offset)
+                for each in self._replicas.partitions.values()
+                if each.high_watermark and not each.problem
+            },
+            self._clock.trusted_ms(),
+        )
+        if not watermarks.is_saved:
             try:
-                await asyncio.to_thread(self._directory.save_high_watermarks, current)
-                self._saved = current
+                await asyncio.to_thread(watermarks.save)
             except OSError as error:
                 logger.warning("Could not save the high watermarks: %s", error)
 
     async def apply_retention(self, topic: str | None = None) -> None:
+        """Only a leader decides it, so that no follower's clock can cost that follower its copy."""
         pause_at_ms = 0
         for partition in self._in_use(topic):
             log, start_offset = partition.log, partition.log.start_offset
+            earliest_ms, latest_ms = self._clock.bounds_ms()
             with contextlib.suppress(UnavailableError), partition.touching_disk():
-                apply_retention(
-                    log,
-                    partition.high_watermark,
-                    self._world.wall_ms(),
-                    self._config.producer_id_expiration_ms,
-                )
+                if partition.leader:
+                    apply_retention(log, partition.high_watermark, earliest_ms)
+                age(log, earliest_ms, latest_ms, self._config.producer_id_expiration_ms)
             if log.start_offset > start_offset:
                 notify(partition.on_commit)
-            if (
-                self._world.steady_ms() >= pause_at_ms
-            ):  # a turn of the loop costs more than a log with nothing to drop
+            # A turn of the loop costs more than a log with nothing to drop.
+            if self._world.steady_ms() >= pause_at_ms:
                 await asyncio.sleep(0)
                 pause_at_ms = self._world.steady_ms() + 1
 
@@ -109,14 +111,28 @@ class Upkeep:
             await self.save_high_watermarks()
             self._replicas.recover()
 
-    async def _purge(self) -> None:
+    async def _free_space(self) -> None:
+        """After each deletion, and now and then for what is set aside and for the reserve."""
+        directory, has_deletions = self._directory, self._replicas.has_deletions
+
+        def free(earliest_ms: int, latest_ms: int) -> None:
+            directory.purge()
+            directory.set_aside.sweep(
+                earliest_ms=earliest_ms,
+                latest_ms=latest_ms,
+                keep_ms=self._config.log_set_aside_ms,
+                min_free_bytes=self._config.log_set_aside_min_free_bytes,
+            )
+            directory.reserve.fill()
+
         while True:
-            self._replicas.has_deletions.clear()
+            has_deletions.clear()
             try:
-                await asyncio.to_thread(self._directory.purge)
+                await asyncio.to_thread(free, *self._clock.bounds_ms())
             except OSError as error:
                 logger.warning("Could not free the space of deleted partitions: %s", error)
-            await self._replicas.has_deletions.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(has_deletions.wait(), _CHECKPOINT_INTERVAL_S)
 
     def _in_use(self, topic: str | None) -> Iterator[Partition]:
         """Each is checked as its turn comes, because the caller awaits between them."""
@@ -134,11 +150,13 @@ class Upkeep:
 async def _clean(partition: Partition, force: bool) -> None:
     if force and partition.log.state.segments[-1].size_bytes:
         partition.log.roll()
+    earliest_ms, latest_ms = partition.clock.bounds_ms()
     cleaning = plan_cleaning(
         partition.log,
         high_watermark=partition.high_watermark,
         replicated_offset=partition.replicated_offset,
-        now_ms=partition.world.wall_ms(),
+        now_ms=earliest_ms,
+        doubt_ms=latest_ms - earliest_ms,
         force=force,
     )
     if cleaning:
@@ -147,4 +165,9 @@ async def _clean(partition: Partition, force: bool) -> None:
         except asyncio.CancelledError:
             cleaning.cancel()
             raise
-        cleaning.finish()
+        try:
+            cleaning.finish()
+        except OSError as error:
+            if not (is_full(error) and partition.log.is_writable):
+                raise
+            logger.warning("There is no room to compact %s: %s", partition.id, error)

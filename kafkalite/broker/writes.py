@@ -122,7 +122,7 @@ class Writes:
                 raise error_for(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {acks}")
             _refuse_internal(batch.partition.topic)
             partition, _ = self._replicas.leading(batch.partition)
-            header, records = admit(batch.records, partition.log.config, partition.world.wall_ms())
+            header, records = admit(batch.records, partition.log.config, partition.clock.latest_ms())
             producers = partition.log.producers
             if (
                 header.attributes & TRANSACTIONAL

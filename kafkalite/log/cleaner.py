@@ -8,6 +8,7 @@ from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CLEANED
 from kafkalite.log.log import Log
 from kafkalite.log.markers import Ending, read_endings
+from kafkalite.log.retention import newest_ms
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches
 from kafkalite.log.segment import Segment
 from kafkalite.log.sieve import Kept, Policy, Sieve
@@ -25,12 +26,14 @@ def plan_cleaning(
     high_watermark: int,
     replicated_offset: int,
     now_ms: int,
+    doubt_ms: int = 0,
     force: bool = False,
     map_bytes: int = MAP_BYTES,
 ) -> "Cleaning | None":
     """The cleaning that is due, if any. Every assigned replica has passed `replicated_offset`.
 
     `force` overrides the dirty ratio only. Finish one cleaning of a log before planning the next.
+    The true time may be later than `now_ms` by `doubt_ms`.
     """
     config, state = log.config, log.state
     if not (config.compacts and log.size_bytes and log.is_writable):
@@ -42,7 +45,7 @@ def plan_cleaning(
     sources: list[Segment] = []
     dirty_bytes, total_bytes, due = 0, 0, force
     for segment in state.segments[:-1]:
-        age_ms = now_ms - max(segment.last_append_ms, segment.max_timestamp)
+        age_ms = now_ms - newest_ms(segment, config)
         dirty = segment.end_offset > state.cleaned_offset
         too_young = dirty and config.min_compaction_lag_ms and age_ms < config.min_compaction_lag_ms
         if segment.end_offset > stable_offset or too_young:
@@ -60,7 +63,7 @@ def plan_cleaning(
         return None
     # An epoch's first batch stays, or a new replica would learn too late an end for the epoch before it.
     landmarks = log.producers.last_offsets(high_watermark) | set(state.epochs.start_offsets)
-    horizon_ms = min(now_ms + config.delete_retention_ms, FOREVER_MS)
+    horizon_ms = min(now_ms + doubt_ms + config.delete_retention_ms, FOREVER_MS)
     return Cleaning(log, sources, Policy(landmarks, replicated_offset, now_ms, horizon_ms, map_bytes))
 
 
@@ -163,6 +166,8 @@ class Cleaning:
             renames += [(Path(source).name, Path(target).name) for source, target in names]
         self._outputs, self._complete = [], False
         log.state.cleaned_offset = self._cleaned_offset
+        purged_offset = min(self._cleaned_offset, self._policy.replicated_offset)
+        log.state.purged_offset = max(log.state.purged_offset, purged_offset)
         log.replace(log.state.segments[: len(self._sources)], cleaned, renames)
         return True
 

@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from kafkalite.log.files import Disk, OpenFiles
-from kafkalite.log.folder import METADATA, Folder, read_topic_id
+from kafkalite.log.folder import CLAIMS, METADATA, Folder, Shared, read_topic_id
 from kafkalite.log.log import Log
 from kafkalite.log.recovery import Recovery
+from kafkalite.log.reserve import Reserve
+from kafkalite.log.set_aside import SetAside
+from kafkalite.log.watermarks import SavedWatermarks
 from kafkalite.model.errors import ErrorCode, StartError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.topic_config import TopicConfig
@@ -24,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _META = "meta.json"
-_HIGH_WATERMARKS = "high-watermarks"
 _META_KEYS = {"broker_id", "cluster_id", "directory_id", "boot_id", "sync", "clean"}
 _PARTITION = re.compile(r"([a-zA-Z0-9._-]+)-(0|[1-9]\d*)")
 
@@ -44,13 +46,16 @@ class LogDirectory:
         self.path = path
         self.disk = disk or Disk()
         self._sync = sync
-        self._claims, self._trash = path / "claims", path / "trash"
-        self._files = OpenFiles(self.disk)
+        self._claims, self._trash = path / CLAIMS, path / "trash"
+        self.reserve = Reserve(path / "reserve", self.disk)
+        self.set_aside = SetAside(path / "set-aside", self.disk, sync=sync)
         self._logs: dict[TopicPartition, Log] = {}
-        self._purging, self._saving = threading.Lock(), threading.Lock()
+        self._purging = threading.Lock()
         self._lock: int | None = None
         try:
             self._acquire()
+            self.watermarks = SavedWatermarks(path / "high-watermarks", self.disk, self.reserve, sync=sync)
+            self._shared = Shared(OpenFiles(self.disk), self.reserve, self.watermarks, self.set_aside, sync)
             self._start(broker_id, boot_id or current_boot_id())
         except OSError as error:
             self.close(discard=True)
@@ -82,6 +87,7 @@ class LogDirectory:
                         "%s was not synced before the machine restarted: data may be lost", self.path
                     )
                     self.directory_id = self.disk.random_id()
+                    self.watermarks.clear()
                 self._recover_from_reboot(trusted=not exposed)
             if exposed and self._sync:
                 self.disk.sync_tree(self.path)
@@ -116,14 +122,30 @@ class LogDirectory:
         # Synced in either mode: a power cut must not bring back the last run's claim to be clean.
         ids = {"cluster_id": self.cluster_id, "directory_id": self.directory_id, "life": self.life}
         meta = self._identity | ids | {"sync": self._sync, "clean": clean}
-        self.disk.replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
+        with self.reserve.lending():
+            self.disk.replace_file(self.path / _META, json.dumps(meta, indent=1).encode(), sync=True)
 
     def _recover_from_reboot(self, *, trusted: bool) -> None:
         """Recover every log now, because once the new boot id is recorded nothing shows the reboot."""
-        config = TopicConfig()
         for partition, topic_id in self.stored().items():
-            folder = self._folder(partition, topic_id)
-            Log(Recovery(folder, config.index_interval_bytes, rebooted=True, trusted=trusted), config).close()
+            self._recover(
+                self._folder(partition, topic_id), TopicConfig(), rebooted=True, trusted=trusted
+            ).close()
+
+    def _recover(
+        self,
+        folder: Folder,
+        config: TopicConfig,
+        stored_offset: int = 0,
+        *,
+        rebooted: bool = False,
+        trusted: bool = True,
+    ) -> Log:
+        promised_offset = max(stored_offset, self.watermarks.get(folder.key))
+        with self.reserve.lending():
+            return Log(
+                Recovery(folder, config.index_interval_bytes, rebooted, trusted, promised_offset), config
+            )
 
     def bind_cluster(self, cluster_id: str) -> None:
         if self.cluster_id is None:
@@ -161,19 +183,21 @@ class LogDirectory:
         return read_topic_id(self._claims / name) or read_topic_id(self.path / name / METADATA)
 
     def _folder(self, partition: TopicPartition, topic_id: str) -> Folder:
-        name = str(partition)
-        return Folder(self.path / name, self._claims / name, topic_id, self._files, sync=self._sync)
+        return Folder(self.path, partition, topic_id, self._shared)
 
     def open_log(self, partition: TopicPartition, topic_id: str, config: TopicConfig) -> Log:
         """The partition's log. One that is open already is returned as it is, unless it has failed."""
+        stored_offset = 0
         if log := self._logs.get(partition):
             if log.folder.topic_id == topic_id and not (log.folder.failure or log.folder.closed):
                 log.config = config
                 return log
+            if log.folder.topic_id == topic_id and log.folder.failure:
+                stored_offset = log.stored_offset
             self._logs.pop(partition).close()
         folder = self._folder(partition, topic_id)
         self._set_aside_if_stray(folder)
-        log = self._logs[partition] = Log(Recovery(folder, config.index_interval_bytes), config)
+        log = self._logs[partition] = self._recover(folder, config, stored_offset)
         return log
 
     def _set_aside_if_stray(self, folder: Folder) -> None:
@@ -182,18 +206,27 @@ class LogDirectory:
         if claimed != folder.topic_id:
             self._drop_claim(folder.claim)
         if folder.path.exists() and (read_topic_id(folder.path / METADATA) or claimed) != folder.topic_id:
-            stray = self.path / "stray" / self.disk.random_id()
-            self.disk.mkdir(stray.parent)
-            self.disk.mkdir(stray)
-            logger.warning("%s is not of topic id %s: moving it to %s", folder.path, folder.topic_id, stray)
-            self._move(folder.path, stray / folder.path.name)
+            topic_id = read_topic_id(folder.path / METADATA) or claimed or ""
+            self._move_aside(folder.path, topic_id, f"they are not of the topic with id {folder.topic_id}")
 
-    def delete(self, partition: TopicPartition) -> None:
-        """Remove the partition at once. `purge` frees its space."""
+    def delete(self, partition: TopicPartition, reason: str | None = None) -> None:
+        """Remove the partition at once. `purge` frees its space. With a reason, it is set aside instead."""
+        name = str(partition)
+        topic_id = self._stored_id(name) or ""
         if log := self._logs.pop(partition, None):
             log.close(discard=True)
-        self._drop_claim(self._claims / str(partition))  # first, since a claim with no folder is damage
-        self._move(self.path / str(partition), self._trash / self.disk.random_id())
+        self.watermarks.forget((topic_id, partition.partition))
+        self._drop_claim(self._claims / name)  # first, since a claim with no folder is damage
+        with self.reserve.lending():
+            if reason:
+                self._move_aside(self.path / name, topic_id, reason)
+            else:
+                self._move(self.path / name, self._trash / self.disk.random_id())
+
+    def _move_aside(self, folder: Path, topic_id: str, reason: str) -> None:
+        if folder.exists():
+            with self.set_aside.adding(folder.name, topic_id, reason) as aside:
+                self._move(folder, aside / folder.name)
 
     def _drop_claim(self, claim: Path) -> None:
         if claim.exists():
@@ -212,29 +245,6 @@ class LogDirectory:
         with self._purging:
             for folder in self._trash.iterdir():
                 shutil.rmtree(folder)
-
-    def high_watermarks(self) -> dict[tuple[str, int], int]:
-        """The last saved, by topic id and index. They are hints, so a damaged file counts as none."""
-        path = self.path / _HIGH_WATERMARKS
-        if not path.exists():
-            return {}
-        try:
-            _version, count, *lines = path.read_text().splitlines()
-            marks = {(topic, int(n)): int(mark) for topic, n, mark in map(str.split, lines)}
-            if len(marks) != int(count):
-                raise ValueError(f"it has {len(marks)} entries of {count}")
-        except ValueError as error:
-            logger.warning("Ignoring the damaged %s: %s", path, error)
-            return {}
-        return marks
-
-    def save_high_watermarks(self, marks: dict[tuple[str, int], int]) -> None:
-        """Any thread may."""
-        lines = [f"{topic} {partition} {mark}\n" for (topic, partition), mark in marks.items()]
-        with self._saving:
-            self.disk.replace_file(
-                self.path / _HIGH_WATERMARKS, f"0\n{len(lines)}\n{''.join(lines)}".encode(), sync=self._sync
-            )
 
     def close(self, *, discard: bool = False) -> None:
         """Store everything and release the directory. With `discard`, only release it, as a kill would."""
@@ -259,6 +269,6 @@ class LogDirectory:
         if failures:
             raise failures[0]
         if not self._sync:
-            with self._purging, self._saving:
+            with self._purging:
                 self.disk.sync_tree(self.path)
         self._write_meta(clean=True)

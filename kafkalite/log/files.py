@@ -1,8 +1,10 @@
 """Durable file operations, and the bound on what a directory keeps open."""
 
+import errno
 import mmap
 import os
 import resource
+import shutil
 import threading
 from collections import OrderedDict
 from pathlib import Path
@@ -12,6 +14,10 @@ from kafkalite.random_id import random_id
 
 _SLOW_UNLINK_BYTES = 8 << 20
 _sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has no fdatasync
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def sync_path(path: str | Path, *, folder: bool = False) -> None:
@@ -28,6 +34,7 @@ class Disk:
     Whatever takes space or makes something durable goes through it. Reading, renaming and unlinking need not.
     """
 
+    reserve_bytes = 4 << 20  # what a log directory holds back on it
     writev = staticmethod(os.writev)
 
     def open(self, path: str | Path, mode: str) -> IO[bytes]:
@@ -39,6 +46,11 @@ class Disk:
 
     def sync(self, path: str | Path, *, folder: bool = False) -> None:
         sync_path(path, folder=folder)
+
+    def space(self, path: Path) -> tuple[int, int]:
+        """How many bytes are free, and of how many."""
+        usage = shutil.disk_usage(path)
+        return usage.free, usage.total
 
     def modified_ms(self, path: str | Path) -> int:
         return os.stat(path).st_mtime_ns // 1_000_000

@@ -5,16 +5,20 @@ import os
 import re
 import shutil
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from kafkalite.log.files import OpenFiles, free_later, release
+from kafkalite.log.reserve import Reserve
 from kafkalite.log.segment import Segment
+from kafkalite.log.set_aside import SetAside
 from kafkalite.log.state import LogState, Renames
+from kafkalite.log.watermarks import SavedWatermarks
+from kafkalite.model.ids import TopicPartition
 
+CLAIMS = "claims"
 METADATA = "partition.metadata"
 CHECKPOINT = "log.checkpoint"
 CLEANED = ".cleaned"
@@ -27,14 +31,26 @@ def read_topic_id(path: Path) -> str | None:
     return found[1].decode() if found else None
 
 
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all the folders of one log directory have in common."""
+
+    files: OpenFiles
+    reserve: Reserve
+    watermarks: SavedWatermarks
+    set_aside: SetAside
+    sync: bool
+
+
 class Folder:
-    def __init__(self, path: Path, claim: Path, topic_id: str, files: OpenFiles, *, sync: bool) -> None:
-        self.path = path
-        self.claim = claim  # a copy of the metadata outside the folder, which shows that a folder was lost
+    def __init__(self, root: Path, partition: TopicPartition, topic_id: str, shared: Shared) -> None:
+        self.path = root / str(partition)
+        # A copy of the metadata outside the folder, which shows that a folder was lost.
+        self.claim = root / CLAIMS / str(partition)
         self.topic_id = topic_id
-        self.files = files
-        self.disk = files.disk
-        self.sync = sync
+        self.key = topic_id, partition.partition
+        self.shared = shared
+        self.files, self.disk, self.sync = shared.files, shared.files.disk, shared.sync
         self.claimed = False
         self.closed = False
         self.failure: OSError | None = None  # once set, what is on the disk is unknown until recovery
@@ -63,10 +79,12 @@ class Folder:
             raise OSError(errno.EBADF, "the log is closed", str(self.path))
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self, *, borrow: bool = True) -> Iterator[None]:
+        """Only a change that takes no lasting space may borrow from the reserve."""
         # A sync that is repeated after a failure can succeed although the data is gone.
         try:
-            yield
+            with self.shared.reserve.lending() if borrow else nullcontext():
+                yield
         except OSError as error:
             self.failure = error
             raise
@@ -86,7 +104,7 @@ class Folder:
 
     def store(self, checkpoint: "Checkpoint") -> None:
         """Write a checkpoint whose data is synced, unless a later one has overtaken it. Any thread may."""
-        with self._lock:
+        with self._lock, self.shared.reserve.lending(len(checkpoint.content)):
             if self.closed or checkpoint.number < self._written:
                 return
             if self.sync:
@@ -101,6 +119,14 @@ class Folder:
                     self.claim, self._metadata, sync=self.sync, draft=self.path / "claim.tmp"
                 )
                 self.claimed = True
+
+    def sync_names(self) -> None:
+        """In a directory that does not sync, no checkpoint has made the folder and its segments lasting."""
+        with self._lock:
+            if not self.closed:
+                self.disk.sync(self.path / METADATA)
+                self.disk.sync(self.path, folder=True)
+                self.disk.sync(self.path.parent, folder=True)
 
     def listing(self) -> Iterator[tuple[int, str, Path]]:
         """The base offset, kind and path of each file that belongs to a segment."""
@@ -134,27 +160,27 @@ class Folder:
 
     def suspect(self, segment: Segment) -> None:
         """Have every recovery check the whole segment, until its damage is cut."""
-        self.disk.write_file(Path(segment.path).with_suffix(".suspect"), b"")
+        with self.shared.reserve.lending():
+            self.disk.write_file(Path(segment.path).with_suffix(".suspect"), b"")
         self.disk.sync(self.path, folder=True)
 
-    def keep_aside(self, last: Segment) -> None:
-        """Save, as `.damaged` files, all the bytes that lie past the end of `last`."""
-        stamp = time.time_ns()
-        for base_offset, kind, path in self.listing():
-            if kind != "log" or base_offset < last.base_offset:
-                continue
-            position = last.size_bytes if base_offset == last.base_offset else 0
-            aside = path.with_suffix(f".{position}.{stamp}.damaged")
-            if path.stat().st_size <= position:
-                continue
-            if base_offset > last.base_offset:
-                os.rename(path, aside)
-                continue
-            with path.open("rb") as source, self.disk.open(aside, "wb") as target:
-                source.seek(position)
-                shutil.copyfileobj(source, target)
-            if self.sync:
-                self.disk.sync(aside)
+    def set_aside(self, last: Segment | None, reason: str) -> None:
+        """Keep all the bytes that lie past the end of `last`, which `settle` would remove."""
+        base_offset, position = (last.base_offset, last.size_bytes) if last else (-1, 0)
+        with (
+            self.changing(borrow=False),
+            self.shared.set_aside.adding(self.path.name, self.topic_id, reason) as aside,
+        ):
+            for base, kind, path in self.listing():
+                if kind != "log" or base < base_offset:
+                    continue
+                if base > base_offset and path.stat().st_size:
+                    os.rename(path, aside / path.name)
+                elif last and base == base_offset and path.stat().st_size > position:
+                    tail = aside / f"{last.end_offset:020d}.log"
+                    with path.open("rb") as source, self.disk.open(tail, "wb") as target:
+                        source.seek(position)
+                        shutil.copyfileobj(source, target)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,18 +199,21 @@ class SyncJob:
     checkpoint: Checkpoint | None
     end_offset: int
     revision: int
+    flushes: bool  # False if it only writes a checkpoint, in a directory that does not sync
     done: bool = False
 
     def run(self) -> None:
         """Safe in any thread: it opens its own descriptors, and skips what the log has dropped since."""
         paths = [(segment, segment.path) for segment, _ in self.sizes]
-        with self.folder.changing():
+        with self.folder.changing(borrow=False):
             for segment, path in paths + (self.checkpoint.indexes if self.checkpoint else []):
                 try:
                     self.folder.disk.sync(path)
                 except FileNotFoundError:
                     if not (segment.retired or self.folder.closed):
                         raise
+            if self.flushes and not self.folder.sync:
+                self.folder.sync_names()
             if self.checkpoint:
                 self.folder.store(self.checkpoint)
         self.done = True

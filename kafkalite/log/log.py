@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NoReturn, TypeVar
 
+from kafkalite.log.files import is_full
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
@@ -37,7 +38,10 @@ class LogDamagedError(KafkaliteError):
 
 
 class Log:
-    """Used from one thread. Failed I/O raises OSError, after which the log takes no more writes."""
+    """Used from one thread. Failed I/O raises OSError, after which the log takes no more writes.
+
+    An append that finds the disk full is the exception: it leaves the log as it was.
+    """
 
     def __init__(self, recovery: Recovery, config: TopicConfig) -> None:
         recovery.run()
@@ -50,7 +54,10 @@ class Log:
         self._debt_bytes = recovery.scanned_bytes  # what a recovery would scan now
         self._unlisted = 0  # segments made since the last checkpoint
         self._refresh()
-        self.stored_offset = self.end_offset
+        # flushed <= stored <= end. Stored is what a replica may report. Where the directory does not sync,
+        # that is all of the log, except while `flush.messages` has it wait for a flush.
+        self.flushed_offset = self.stored_offset = self.end_offset
+        self.due_offset = 0  # `flush.messages` or `flush.ms` has asked for a flush up to here
         if self.damage:
             logger.error("The log is damaged, and ends at offset %d: %s", self.end_offset, self.damage)
         elif recovery.changed and self.state.segments:
@@ -64,6 +71,13 @@ class Log:
         self.size_bytes = sum(segment.size_bytes for segment in segments)
         # None sends appends the slow way.
         self._active = segments[-1] if segments and not self.damage else None
+
+    def _rewind(self) -> None:
+        """After a change that may have ended the log earlier."""
+        self._refresh()
+        self.stored_offset = min(self.stored_offset, self.end_offset)
+        self.flushed_offset = min(self.flushed_offset, self.end_offset)
+        self.due_offset = min(self.due_offset, self.end_offset)
 
     # Appending
 
@@ -146,7 +160,8 @@ class Log:
         try:
             segment.write(parts, size_bytes, now_ms)
         except OSError as error:
-            self.folder.failure = error
+            if not (is_full(error) and os.path.getsize(segment.path) == segment.size_bytes):
+                self.folder.failure = error
             raise
         self.size_bytes += size_bytes
         self._debt_bytes += size_bytes
@@ -160,14 +175,16 @@ class Log:
             self.last_epoch = epoch
         if header.producer_id >= 0 and not header.attributes & CONTROL:
             self.producers.record(header, base_offset, now_ms)
-        if not self.folder.sync:
+        if end_offset - self.config.flush_messages >= max(self.flushed_offset, self.due_offset):
+            self.due_offset = end_offset
+        elif not self.folder.sync and self.due_offset <= self.flushed_offset:
             self.stored_offset = end_offset
 
     def roll(self) -> Segment:
         """Begin a new segment. Syncing the old one is left to the next sync job."""
         self._check_writable()
         segments, segment = self.state.segments, self.folder.segment(self.end_offset)
-        with self.folder.changing():
+        with self.folder.changing(borrow=bool(segments)):
             if segments:
                 segments[-1].flush_indexes()
                 segments[-1].forget_recent()
@@ -266,38 +283,53 @@ class Log:
 
     # Removing
 
-    def truncate(self, offset: int) -> None:
-        """Durably drop every batch that reaches past `offset`."""
+    def truncate(self, offset: int, reason: str | None = None) -> None:
+        """Durably drop every batch that reaches past `offset`. With a reason, they are set aside."""
         if offset >= self.end_offset:
             return
         self._check_writable()
+        self.state.purged_offset = min(self.state.purged_offset, offset)
         count = bisect_right(self.state.segments, offset, key=_base_offset)
         if not count:
-            self._restart(offset, offset)
+            self._restart(offset, offset, reason)
             return
         segment = self.state.segments[count - 1]
         with self.folder.changing():
             self.search(segment, Segment.truncate, offset)
             self.state.drop_after(segment)
+        self._rewind()
+        if reason:
+            self.folder.set_aside(segment, reason)
         self.commit()
 
-    def reset(self, offset: int) -> None:
-        """Durably drop everything, epochs and producers too, and continue from `offset`."""
+    def reset(self, offset: int, reason: str | None = None) -> None:
+        """Like `truncate`, but of everything, epochs and producers too. The log continues from `offset`."""
         self._check_writable()
         self.state.epochs.rewind(0)
         self.state.forget_producers(0)
+        self.state.purged_offset = 0
         if self.state.segments or offset:
-            self._restart(offset, offset)
+            self._restart(offset, offset, reason)
 
-    def _restart(self, base_offset: int, start_offset: int) -> None:
+    def _restart(self, base_offset: int, start_offset: int, reason: str | None = None) -> None:
         self._check_writable()
         if not self.state.segments:
             self.folder.create()
         self.state.start_offset = base_offset
         self.state.drop_after(None)
+        self._rewind()
+        if reason:
+            self.folder.set_aside(None, reason)
         self.state.segments.append(self.folder.segment(base_offset))
         self.state.start_offset = start_offset
         self.commit()
+
+    def inherit_purge(self, purged_offset: int) -> None:
+        """For a follower that is about to copy a range from which its leader has removed tombstones."""
+        if purged_offset > max(self.state.purged_offset, self.end_offset):
+            self.state.purged_offset = purged_offset
+            if self.state.segments:
+                self._checkpoint()
 
     def advance_start(self, offset: int) -> None:
         """Durably hide the records below `offset`, or all there are, and drop the segments that empties."""
@@ -335,30 +367,33 @@ class Log:
                 flaw, self.damage = earlier, f"{segment.path}, {earlier}"
         logger.error("The log is damaged: %s", self.damage)
         self.state.drop_after(segment)
-        self._refresh()
-        self.stored_offset = min(self.stored_offset, self.end_offset)
+        self._rewind()
         self.folder.suspect(segment)
         raise LogDamagedError(self.damage)
 
     def cut_damage(self) -> None:
-        """Move all from the damage on into `.damaged` files, so that the log can be refilled."""
+        """Set aside all from the damage on, so that the log can be refilled."""
         if not self.damage:
             return
         self.folder.check_usable()
-        with self.folder.changing():
-            if not self.state.segments:
+        if not self.state.segments:
+            with self.folder.changing():
                 self.folder.create()
-                self.state.segments.append(self.folder.segment(self.end_offset))
-            self.folder.keep_aside(self.state.segments[-1])
+            self.state.segments.append(self.folder.segment(self.end_offset))
+        self.folder.set_aside(self.state.segments[-1], f"they follow damage in {self.damage}")
         logger.warning("Cut the log at offset %d, before its damage: %s", self.end_offset, self.damage)
         self.damage = None
         self.commit()
 
     # Durability
 
+    @property
+    def needs_sync(self) -> bool:
+        return self.stored_offset < self.end_offset or self.flushed_offset < self.due_offset
+
     def begin_sync(self) -> SyncJob | None:
         """The work that would store all that is appended. Finish one job before beginning the next."""
-        if self.stored_offset == self.end_offset or self.folder.closed:
+        if not self.needs_sync or self.folder.closed:
             return None
         due = self._unlisted or self._debt_bytes > CHECKPOINT_BYTES
         return self._sync_job(with_checkpoint=bool(due) and not self.damage)
@@ -366,15 +401,20 @@ class Log:
     def finish_sync(self, job: SyncJob) -> None:
         # Any other change since the job began has either synced everything or ended the log earlier.
         if job.done and job.revision == self.revision and not self.folder.failure:
-            self.stored_offset = max(self.stored_offset, job.end_offset)
+            if job.flushes:
+                self.flushed_offset = max(self.flushed_offset, job.end_offset)
+            is_waiting = self.folder.sync or self.flushed_offset < self.due_offset
+            self.stored_offset = max(
+                self.stored_offset, self.flushed_offset if is_waiting else self.end_offset
+            )
             for segment, size_bytes in job.sizes:
                 segment.synced_bytes = max(segment.synced_bytes, size_bytes)
 
     def _sync_job(self, *, with_checkpoint: bool, unsettled: Renames | None = None) -> SyncJob:
         self.folder.check_usable()
-        sizes = []
-        for segment in reversed(self.state.segments) if self.folder.sync else ():
-            if segment.end_offset <= self.stored_offset:
+        flushes, sizes = self.folder.sync or self.flushed_offset < self.due_offset, []
+        for segment in reversed(self.state.segments) if flushes else ():
+            if segment.end_offset <= self.flushed_offset:
                 break
             if segment.synced_bytes < segment.size_bytes:
                 sizes.append((segment, segment.size_bytes))
@@ -383,7 +423,7 @@ class Log:
             with self.folder.changing():
                 checkpoint = self.folder.checkpoint(self.state, unsettled)
             self._debt_bytes = self._unlisted = 0
-        return SyncJob(self.folder, sizes[::-1], checkpoint, self.end_offset, self.revision)
+        return SyncJob(self.folder, sizes[::-1], checkpoint, self.end_offset, self.revision, flushes)
 
     def _checkpoint(self, unsettled: Renames | None = None) -> None:
         job = self._sync_job(with_checkpoint=True, unsettled=unsettled)
@@ -393,8 +433,9 @@ class Log:
     def commit(self, renames: Renames | None = None) -> None:
         """Make the files match the state. The first checkpoint decides; recovery can do the rest."""
         self.revision += 1
-        self._refresh()
-        self.stored_offset = min(self.stored_offset, self.end_offset)
+        self._rewind()
+        with self.folder.changing():
+            self.folder.shared.watermarks.lower(self.folder.key, self.end_offset)
         self._checkpoint(renames or [])
         with self.folder.changing():
             self.folder.settle(self.state.segments, renames or [])
@@ -409,7 +450,7 @@ class Log:
     def close(self, *, discard: bool = False) -> None:
         """Leave a checkpoint at the end, so that the next open scans nothing, unless `discard`."""
         try:
-            behind = self._debt_bytes or self._unlisted or self.stored_offset < self.end_offset
+            behind = self._debt_bytes or self._unlisted or self.needs_sync
             if behind and self.is_writable and not discard:
                 self._checkpoint()
         finally:

@@ -19,6 +19,7 @@ class Recovery:
     index_interval_bytes: int
     rebooted: bool = False  # unsynced bytes may be missing, or present in part
     trusted: bool = True  # False if the checkpoint itself may describe such bytes
+    promised_offset: int = 0  # the log has reached it before, so anything less is damage
 
     state: LogState = field(default_factory=LogState)
     damage: str | None = None
@@ -37,7 +38,7 @@ class Recovery:
         if folder.path.is_dir():
             self._load()
         if not self.state.segments:
-            if folder.claimed:
+            if folder.claimed or self.promised_offset:
                 self.damage = f"{folder.path}, position 0: the partition's files are missing"
             return
         candidates, self.state.segments = self.state.segments, []
@@ -45,6 +46,8 @@ class Recovery:
             if not self._take(segment):
                 break
         self.state.rewind(candidates[len(self.state.segments) :])
+        if not self.damage and self.state.end_offset < self.promised_offset:
+            self._stop(self.state.segments[-1], "the file ends there", torn=False)
         if folder.sync and self.scanned_bytes:
             folder.disk.sync(folder.path, folder=True)
 
@@ -87,6 +90,7 @@ class Recovery:
             state.epochs.rewind(first)
             state.forget_producers(first)
             state.start_offset, state.cleaned_offset = max(state.start_offset, first), 0
+            state.purged_offset = max(state.purged_offset, max(self._sizes, default=0))
         for base_offset in self._sizes:
             if base_offset > after:
                 state.segments.append(segment := self.folder.segment(base_offset))
@@ -103,7 +107,7 @@ class Recovery:
             self._stop(segments[-1], cause, torn=self._nothing_stored_after(segments[-1]))
             return False
         segments.append(segment)
-        promised, last_position = segment.size_bytes, segment.last_position
+        promised = segment.size_bytes
         size_bytes = self._sizes.get(base_offset)
         if size_bytes is None:
             segment.clear()
@@ -124,9 +128,8 @@ class Recovery:
                 raise FlawError(size_bytes, INCOMPLETE)
         except FlawError as flaw:
             segment.cut(flaw.position, self.state.epochs)
-            cut_short = size_bytes < promised and flaw.position == last_position
             torn = (
-                (flaw.position >= promised or cut_short)
+                flaw.position >= promised
                 and self._nothing_stored_after(segment)
                 and is_torn(segment.fileno(), flaw, segment.end_offset, rebooted=self.rebooted)
             )
@@ -173,6 +176,8 @@ class Recovery:
 
     def _stop(self, segment: Segment, cause: str, *, torn: bool) -> None:
         place = f"{segment.path}, position {segment.size_bytes}: {cause}"
+        if segment.end_offset < self.promised_offset:
+            torn, place = False, f"{place}, although the log had reached offset {self.promised_offset}"
         if torn:
             logger.warning("Cutting a torn tail at offset %d: %s", segment.end_offset, place)
             self.changed = True

@@ -32,6 +32,7 @@ class LogState:
     segments: list[Segment] = field(default_factory=list)  # each begins where the one before it ends
     start_offset: int = 0
     cleaned_offset: int = 0  # below it, no key is repeated
+    purged_offset: int = 0  # below it, tombstones and markers may have been removed, here or before the copy
     epochs: Epochs = field(default_factory=Epochs)
     producers: Producers = field(default_factory=Producers)
     outcomes: Outcomes = field(default_factory=Outcomes)
@@ -99,6 +100,7 @@ class LogState:
             {
                 "start_offset": self.start_offset,
                 "cleaned_offset": self.cleaned_offset,
+                "purged_offset": self.purged_offset,
                 "unsettled": unsettled,
                 "segments": [(segment.base_offset, segment.summary()) for segment in self.segments],
                 "epochs": (self.epochs.epochs, self.epochs.start_offsets),
@@ -122,5 +124,9 @@ class LogState:
             segments[-1].restore(summary, inherited=True)
         epochs, producers = Epochs(*fields["epochs"]), Producers.from_rows(fields["producers"])
         outcomes = Outcomes(*fields["outcomes"])
-        state = cls(segments, fields["start_offset"], fields["cleaned_offset"], epochs, producers, outcomes)
+        cleaned_offset = fields["cleaned_offset"]
+        purged_offset = fields.get("purged_offset", cleaned_offset)  # version 0.1 did not store it
+        state = cls(
+            segments, fields["start_offset"], cleaned_offset, purged_offset, epochs, producers, outcomes
+        )
         return state, fields["unsettled"]

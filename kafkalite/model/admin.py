@@ -120,9 +120,22 @@ class ReplicaLog:
 
 
 @dataclass(frozen=True, slots=True)
+class SetAsideRecords:
+    """Records that left a replica's log although nobody deleted them. They are still on the broker's disk."""
+
+    partition: str
+    topic_id: str
+    reason: str
+    path: str
+    size_bytes: int
+    until_ms: int
+
+
+@dataclass(frozen=True, slots=True)
 class BrokerLogs:
     directory: str
     replicas: tuple[ReplicaLog, ...]
+    set_aside: tuple[SetAsideRecords, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -199,6 +199,17 @@ class BrokerConfig:
     controlled_shutdown_enable: bool = setting(True, boolean, "Hand over leaderships before stopping.")
     log_retention_check_interval_ms: int = setting(30_000, integer(1), "How often retention runs.")
     log_cleaner_backoff_ms: int = setting(15_000, integer(1), "How often the cleaner looks for work.")
+    log_set_aside_ms: int = setting(
+        7 * DAY_MS,
+        integer(0, 36_500 * DAY_MS),
+        "How long records that were [set aside](storage.md#set-aside-records) stay.",
+    )
+    log_set_aside_min_free_bytes: int = setting(
+        1 << 30, integer(0), "They go early when less than this, and than a tenth of the disk, is free."
+    )
+    clock_jump_wait_ms: int = setting(
+        600_000, integer(0), "How long a jump of the wall clock must last before anything expires by it."
+    )
     producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
     socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
     max_connections: int = setting(

@@ -38,6 +38,10 @@ class PartitionState:
     eligible: dict[int, int] = field(default_factory=dict)
     unclean: bool = False  # this leader was elected although it may lack committed records
     version: int = 0  # of its node; every change raises it by one
+    unclean_epoch: int | None = None  # the leader epoch that the latest unclean election began
+    # The ISR ran out in this leader epoch, and nothing has been committed since. While it is set, a leader
+    # comes from `eligible`, and gives way if an eligible replica returns with a more complete log.
+    offline_epoch: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +89,60 @@ class AlterIsrRequest(Request[Done]):
 
 
 @dataclass(frozen=True, slots=True)
+class Objection:
+    """A follower knows records to be committed that the leader of this epoch lacks."""
+
+    partition: TopicPartition
+    topic_id: str
+    leader_epoch: int
+
+
+@dataclass(frozen=True, slots=True)
 class OfflineReplicasRequest(Request[Done]):
     """All the replicas that a live broker cannot serve. It replaces the broker's last report."""
 
     broker_epoch: int
     failed: tuple[TopicPartition, ...]  # cannot write; unless damaged too, they hold what they had stored
     damaged: tuple[TopicPartition, ...]  # may lack committed records
+    objections: tuple[Objection, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class LogEnd:
+    """The greater of two is the more complete log."""
+
+    epoch: int  # of the last record, or -1
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaEnd:
+    partition: TopicPartition
+    broker_epoch: int
+    version: int  # of the partition's state, as the broker knows it
+    whole: LogEnd
+    committable: LogEnd  # without the epochs after the state's offline epoch
+    is_sound: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaEnds:
+    replicas: tuple[ReplicaEnd, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaEndsRequest(Request[ReplicaEnds]):
+    """From the controller: how far the broker's replicas that have no leader go."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClockReading:
+    wall_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class ClockRequest(Request[ClockReading]):
+    """From a broker whose wall clock has jumped, to learn whether the others agree with it."""
 
 
 @dataclass(frozen=True, slots=True)

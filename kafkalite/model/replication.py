@@ -17,6 +17,7 @@ class Follow:
     leader_epoch: int
     end_offset: int
     last_epoch: int | None
+    copied_purge: int = 0  # the leader's purged offset when this replica, then empty, began to copy from it
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class Chunk:
     high_watermark: int
     start_offset: int
     replicated_offset: int  # every assigned replica, in sync or not, has passed it
+    purged_offset: int  # below it, the leader may have removed tombstones and markers
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,8 @@ class Divergence:
     slot: int
     epoch: int | None  # the leader's last epoch up to the follower's; None if their logs share nothing
     offset: int  # where that epoch ends; or with None, where the leader's log starts
+    end_offset: int  # of the leader's log
+    is_purged: bool = False  # the logs matched, but the follower has missed tombstones that are now gone
 
 
 @dataclass(frozen=True, slots=True)

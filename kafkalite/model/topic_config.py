@@ -12,7 +12,6 @@ FOREVER_MS = 2**63 - 1
 MAX_BATCH_BYTES = 64 << 20
 NO_EFFECT = "Accepted, with no effect: "
 
-_NO_FLUSH = NO_EFFECT + "`log.flush.before.ack` alone decides, and syncs every append or none."
 _NO_LEVEL = NO_EFFECT + "a batch that the broker recompresses gets the codec's default level."
 _NO_THROTTLE = NO_EFFECT + "a throttle also needs a rate, which is refused."
 _NO_TIERS = NO_EFFECT + "there is no remote storage."
@@ -31,6 +30,14 @@ class TopicConfig:
     )
     delete_retention_ms: int = setting(
         DAY_MS, integer(0), "How long a tombstone stays after the compaction that first saw it."
+    )
+    flush_messages: int = setting(
+        2**63 - 1,
+        integer(1),
+        "Sync after this many records, before the last is acknowledged, even with acks=1.",
+    )
+    flush_ms: int = setting(
+        FOREVER_MS, integer(0), "Sync a record this long after its append, at the latest."
     )
     index_interval_bytes: int = setting(4096, integer(0, 2**31 - 1), "Log bytes between index entries.")
     max_compaction_lag_ms: int = setting(
@@ -72,8 +79,6 @@ class TopicConfig:
     compression_lz4_level: int = setting(9, integer(1, 17), _NO_LEVEL)
     compression_zstd_level: int = setting(3, integer(-131_072, 22), _NO_LEVEL)
     file_delete_delay_ms: int = setting(60_000, integer(0), NO_EFFECT + "readers keep a deleted file open.")
-    flush_messages: int = setting(2**63 - 1, integer(1), _NO_FLUSH)
-    flush_ms: int = setting(FOREVER_MS, integer(0), _NO_FLUSH)
     follower_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
     leader_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
     local_retention_bytes: int = setting(-2, integer(-2), _NO_TIERS)

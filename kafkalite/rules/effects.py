@@ -15,6 +15,12 @@ Sequel: TypeAlias = Callable[[KafkaliteError | None], None]  # a runtime only ha
 class Now(NamedTuple):
     steady_ms: int  # for deadlines
     wall_ms: int  # for timestamps that are stored
+    doubt_ms: int = 0  # the true time may be this much earlier, while the wall clock has jumped
+
+    @property
+    def expiry_ms(self) -> int:
+        """The time by which things expire."""
+        return self.wall_ms - self.doubt_ms
 
 
 class Record(Protocol):

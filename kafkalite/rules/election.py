@@ -6,7 +6,6 @@ Each function returns the state that should be stored, which equals the given on
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from kafkalite.model.admin import ReplicaLog
 from kafkalite.model.control import PartitionState, Registration
 from kafkalite.model.errors import ErrorCode, error_for
 from kafkalite.model.ids import TopicPartition
@@ -24,6 +23,8 @@ class Roster:
     damaged: dict[int, set[TopicPartition]] = field(default_factory=dict)
     # Damaged, but elected uncleanly. The broker goes on reporting them until it has heard of that.
     accepted: dict[int, set[TopicPartition]] = field(default_factory=dict)
+    # By partition and offline epoch: the broker epochs of the candidates in its last election by logs.
+    compared: dict[tuple[TopicPartition, int | None], set[int]] = field(default_factory=dict)
 
     def on_brokers(self, live: Mapping[int, Registration]) -> None:
         for broker in self.live.values():
@@ -59,6 +60,33 @@ class Roster:
             return None
         failed, damaged = self.failed.get(broker.epoch, ()), self.damaged.get(broker.epoch, ())
         return None if partition in failed or partition in damaged else broker.epoch
+
+    def candidates(self, partition: TopicPartition, state: PartitionState) -> dict[int, int]:
+        """The eligible replicas that could lead now, in the assignment's order, with their broker epochs."""
+        return {
+            replica: epoch
+            for replica in state.replicas
+            if replica in state.eligible
+            and (epoch := self.serving(replica, partition)) is not None
+            and epoch not in self.stopping
+        }
+
+    def is_worth_waiting(self, partition: TopicPartition, state: PartitionState) -> bool:
+        """An eligible replica is away, and all that are here have restarted since they were in sync."""
+        candidates = self.candidates(partition, state)
+        return len(candidates) < len(state.eligible) and all(
+            epoch > state.eligible[replica] for replica, epoch in candidates.items()
+        )
+
+    def on_compared(self, partition: TopicPartition, state: PartitionState) -> None:
+        self.compared[partition, state.offline_epoch] = set(self.candidates(partition, state).values())
+
+    def has_uncompared(self, partition: TopicPartition, state: PartitionState) -> bool:
+        """The leader came from the eligible replicas, and another of them has returned since."""
+        if state.offline_epoch is None:
+            return False
+        compared = self.compared.get((partition, state.offline_epoch), ())
+        return any(epoch not in compared for epoch in self.candidates(partition, state).values())
 
     def has_lost(self, replica: int, partition: TopicPartition, since_epoch: int) -> bool:
         broker = self.live.get(replica)
@@ -102,23 +130,27 @@ def reconcile(
     }
     if eligible != state.eligible:
         state = replace(state, eligible=eligible)
-    return state if state.leader in state.isr else _elect(partition, state, config, roster)
+    if state.isr and roster.has_uncompared(partition, state):
+        state = _with_isr(state, {}, config)
+    if state.leader not in state.isr:
+        state = _elect(partition, state, config, roster)
+    is_proven = state.offline_epoch is not None and state.isr and not state.eligible
+    return replace(state, offline_epoch=None) if is_proven else state
 
 
 def _elect(
     partition: TopicPartition, state: PartitionState, config: TopicConfig, roster: Roster
 ) -> PartitionState:
-    """The first replica that is in sync, or else the first that is eligible, or else none."""
+    """The first replica that is in sync, or else a lone eligible one. Among several, their logs decide."""
     for replica in state.replicas:
         if replica in state.isr:
-            return _led_by(state, replica)
-    for replica in state.replicas:
-        epoch = roster.serving(replica, partition)
-        if replica in state.eligible and epoch is not None and epoch not in roster.stopping:
-            others = {id: since for id, since in state.eligible.items() if id != replica}
-            elected = replace(state, isr={replica: epoch}, eligible=others)
-            return _finish_move(_led_by(elected, replica), config)
-    return state if state.leader is None else _led_by(state, None)
+            return led_by(state, replica)
+    if state.offline_epoch is None:
+        state = replace(state, offline_epoch=state.leader_epoch)
+    candidates = roster.candidates(partition, state)
+    if len(candidates) == 1 and not roster.is_worth_waiting(partition, state):
+        return _finish_move(led_by_eligible(state, *candidates.popitem()), config)
+    return state if state.leader is None else led_by(state, None)
 
 
 def alter_isr(
@@ -151,30 +183,18 @@ def elect_preferred(partition: TopicPartition, state: PartitionState) -> Partiti
         raise error_for(
             ErrorCode.PREFERRED_LEADER_NOT_AVAILABLE, f"Broker {preferred} is not in sync for {partition}"
         )
-    return _led_by(state, preferred)
+    return led_by(state, preferred)
 
 
-def elect_unclean(
-    partition: TopicPartition, state: PartitionState, logs: Mapping[int, ReplicaLog], roster: Roster
-) -> PartitionState:
-    """`logs` has the replicas that answered. The best has the latest epoch, then the most records."""
-    if state.leader is not None:
-        raise error_for(ErrorCode.ELECTION_NOT_NEEDED, f"{partition} has a leader")
-    staying = roster.staying()
-    candidates = [
-        replica
-        for replica in state.replicas
-        if replica in logs and replica in staying and partition not in roster.failed.get(staying[replica], ())
-    ]
-    if not candidates:
-        raise error_for(ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE, f"No replica of {partition} is live")
+def depose_damaged(state: PartitionState, objector: int) -> PartitionState:
+    """The objector knows records to be committed that the leader lacks, so the leader is not eligible.
 
-    def completeness(replica: int) -> tuple[int, int]:
-        log = logs[replica]
-        return -1 if log.last_epoch is None else log.last_epoch, log.end_offset
-
-    leader = max(candidates, key=completeness)
-    return replace(_led_by(state, leader), isr={leader: staying[leader]}, eligible={}, unclean=True)
+    An objector outside the ISR speaks against all its members, whose logs are copies of the leader's.
+    """
+    is_in_sync = objector in state.isr
+    return replace(
+        state, isr={id: epoch for id, epoch in state.isr.items() if is_in_sync and id != state.leader}
+    )
 
 
 def begin_move(
@@ -222,5 +242,10 @@ def _suffices(isr: Collection[int], state: PartitionState, config: TopicConfig) 
     return len(isr) >= min(min_isr(state, config), len(state.replicas))
 
 
-def _led_by(state: PartitionState, leader: int | None) -> PartitionState:
+def led_by_eligible(state: PartitionState, leader: int, broker_epoch: int) -> PartitionState:
+    others = {id: since for id, since in state.eligible.items() if id != leader}
+    return led_by(replace(state, isr={leader: broker_epoch}, eligible=others), leader)
+
+
+def led_by(state: PartitionState, leader: int | None) -> PartitionState:
     return replace(state, leader=leader, leader_epoch=state.leader_epoch + 1, unclean=False)

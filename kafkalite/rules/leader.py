@@ -52,6 +52,11 @@ class Leader:
         return self.high_watermark >= self.epoch_start_offset
 
     @property
+    def joining_offset(self) -> int:
+        """What a follower must have to join the ISR. A new leader's watermark can trail what is committed."""
+        return max(self.high_watermark, self.epoch_start_offset)
+
+    @property
     def takes_acks_all(self) -> bool:
         return len(self.state.isr) >= self.min_isr
 
@@ -133,8 +138,7 @@ class Leader:
         return (
             follower.broker_epoch is not None
             and follower.broker_epoch == self.live.get(replica)
-            # A new leader's watermark can trail what its predecessor committed.
-            and follower.stored_offset >= max(self.high_watermark, self.epoch_start_offset)
+            and follower.stored_offset >= self.joining_offset
         )
 
     def _advance_watermark(self) -> list[Effect]:

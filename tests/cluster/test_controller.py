@@ -151,7 +151,7 @@ def test_a_broker_that_missed_a_deletion_serves_nothing_of_the_old_topic(cluster
     b.start()
     await_isr(cluster, a, b, c)
     assert stored_values(b) == [b"new"]
-    assert not (b.log_dir / "stray").exists()
+    assert not (b.log_dir / "set-aside").exists()
     with zookeeper(cluster.zookeeper) as client:
         eventually(lambda: not client.get_children("/admin/deleted_topic_ids"))
 

@@ -4,7 +4,6 @@ After any write that fails, or whose outcome is unknown, the term ends. The next
 """
 
 import asyncio
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -12,6 +11,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kafkalite.broker import nodes
+from kafkalite.broker.controller.log_elections import LogElections
 from kafkalite.broker.controller.publisher import Publisher
 from kafkalite.broker.controller.store import Store
 from kafkalite.broker.controller.story import log_brokers, log_changes
@@ -19,10 +19,9 @@ from kafkalite.broker.faults import Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.world import World
-from kafkalite.model.admin import DescribeLogsRequest, ReplicaLog
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
-from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError, error_for
+from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.rules import election, topics
@@ -48,7 +47,7 @@ class Controller:
         self.has_ended = False
         self.tasks = Tasks()
         self.watch_fired = asyncio.Event()
-        self._peers = peers
+        self.peers = peers
         self._is_due = asyncio.Event()  # `_catch_up` may have something to do
         self._registered: Mapping[int, Registration] = {}  # as last read; the roster follows in its turn
         self._evictions: Mapping[int, list[Operation]] = {}
@@ -65,6 +64,8 @@ class Controller:
             deleted_topic_ids=(),
         )
         self.publisher = Publisher(world, blank, self.store, peers, self.tasks, self._is_due.set)
+        self._log_elections = LogElections(self)
+        self.tasks.start(self._log_elections.run())
         self.tasks.start(self._run())
 
     @property
@@ -150,26 +151,6 @@ class Controller:
         await self.save_topics(list(self.store.topics.values()))
         self._is_due.set()  # for the elections that need more than ZooKeeper knows
 
-    async def read_logs(self) -> dict[TopicPartition, dict[int, ReplicaLog]]:
-        """Each live broker's replicas, for an unclean election."""
-        logs: dict[TopicPartition, dict[int, ReplicaLog]] = defaultdict(dict)
-
-        async def ask(broker_id: int) -> None:
-            with contextlib.suppress(UnavailableError, TimeoutError):
-                answer = await asyncio.wait_for(self._peers.ask(broker_id, DescribeLogsRequest()), 2)
-                for log in answer.replicas:
-                    logs[log.partition][broker_id] = log
-
-        await self.publisher.delivered()  # a broker that has just started opens its logs on its first update
-        await asyncio.gather(*map(ask, self.roster.live))
-        return logs
-
-    def elect_unclean(self, partition: TopicPartition, logs: Mapping[int, ReplicaLog]) -> PartitionState:
-        state = election.elect_unclean(partition, self.state(partition), logs, self.roster)
-        assert state.leader is not None
-        self.roster.accept_loss(state.leader, partition)
-        return state
-
     async def _in_turn(self, work: Callable[[], Awaitable[R]]) -> R | KafkaliteError:
         async with self._turn:
             try:
@@ -197,7 +178,7 @@ class Controller:
         if live != self.roster.live:
             await self._elect_among(live)
         await self.store.forget_deleted(self.publisher.deleted_everywhere(self.roster.known))
-        await self._elect_where_unclean_is_allowed()
+        self._log_elections.is_due.set()
 
     async def _evict(self, evictions: Mapping[int, list[Operation]]) -> bool:
         has_evicted = False
@@ -227,23 +208,6 @@ class Controller:
             topics.create(replace(request, id=self.world.random_id()), self.config, self.roster)
             for request in topics.missing_internal_topics(taken, self.config, self.roster)
         ]
-
-    async def _elect_where_unclean_is_allowed(self) -> None:
-        offline = [
-            TopicPartition(topic.name, state.index)
-            for topic in self.store.topics.values()
-            if self.topic_config(topic).unclean_leader_election_enable
-            for state in topic.partitions
-            if state.leader is None and any(replica in self.roster.live for replica in state.replicas)
-        ]
-        if offline:
-            logs, elected = await self.read_logs(), {}
-            for partition in offline:
-                with contextlib.suppress(KafkaliteError):
-                    elected[partition] = self.elect_unclean(partition, logs[partition])
-            await self.save_states(elected)
-            if len(elected) < len(offline):
-                asyncio.get_running_loop().call_later(1, self._is_due.set)
 
     def _reconciled(self, topic: Topic) -> Topic:
         config = self.topic_config(topic)

@@ -1,10 +1,12 @@
 """What the controller does for each request. Those from clients return when the brokers know the result."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from kafkalite.broker.controller.controller import Controller
+from kafkalite.broker.controller.log_elections import read_ends
 from kafkalite.model.admin import (
     AddPartitionsRequest,
     AlterTopicConfigRequest,
@@ -20,9 +22,10 @@ from kafkalite.model.control import AlterIsrRequest, HandOverRequest, OfflineRep
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, TopicExistsError, error_for
 from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.model.request import Done, Request
-from kafkalite.rules import election, topics
+from kafkalite.rules import election, log_election, topics
 
 R = TypeVar("R")
+logger = logging.getLogger(__name__)
 
 
 async def create_topic(controller: Controller, request: CreateTopicRequest) -> CreatedTopic:
@@ -76,11 +79,11 @@ async def alter_topic_config(controller: Controller, request: AlterTopicConfigRe
 
 
 async def elect_leaders(controller: Controller, request: ElectLeadersRequest) -> PartitionOutcomes:
-    logs = await controller.read_logs() if request.unclean else {}
+    ends = await read_ends(controller) if request.unclean else {}
 
     def elect(partition: TopicPartition, state: PartitionState) -> PartitionState:
         if request.unclean:
-            return controller.elect_unclean(partition, logs[partition])
+            return log_election.elect_unclean(partition, state, ends[partition], controller.roster)
         return election.elect_preferred(partition, state)
 
     outcomes = await _for_each(
@@ -129,9 +132,33 @@ async def offline_replicas(controller: Controller, request: OfflineReplicasReque
         await controller.save_states(
             {id: election.void_progress(state) for id, state in controller.states().items() if id in found}
         )
-    if before != (roster.failed[epoch], roster.damaged[epoch]):
+    deposed = await _uphold(controller, request)
+    if deposed or before != (roster.failed[epoch], roster.damaged[epoch]):
         await controller.reconcile()
     return Done()
+
+
+async def _uphold(controller: Controller, request: OfflineReplicasRequest) -> bool:
+    """Deposes each leader that the broker objects to, if it still leads in that epoch."""
+    states = {}
+    for objector in (
+        id for id, broker in controller.roster.live.items() if broker.epoch == request.broker_epoch
+    ):
+        for objection in request.objections:
+            id = objection.partition
+            topic = controller.store.topics.get(id.topic)
+            if (
+                topic
+                and topic.id == objection.topic_id
+                and controller.state(id).leader_epoch == objection.leader_epoch
+            ):
+                logger.error(
+                    "Broker %s is deposed as damaged: it lacks committed records of %s, says broker %d",
+                    *(controller.state(id).leader, id, objector),
+                )
+                states[id] = election.depose_damaged(controller.state(id), objector)
+    await controller.save_states(states)
+    return bool(states)
 
 
 async def hand_over(controller: Controller, request: HandOverRequest) -> Done:

@@ -172,7 +172,8 @@ class Shard(Generic[M]):
         self._perform(self.machine.on_wake(key, self._now()))
 
     def _now(self) -> Now:
-        return Now(self._world.steady_ms(), self._world.wall_ms())
+        earliest_ms, latest_ms = self.partition.clock.bounds_ms()
+        return Now(self._world.steady_ms(), latest_ms, latest_ms - earliest_ms)
 
     def _perform(self, effects: list[Effect]) -> None:
         for effect in effects:

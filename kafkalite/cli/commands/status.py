@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,12 +21,24 @@ if TYPE_CHECKING:
 @json_option
 @target_options
 def status(target: Target, as_json: bool) -> None:
-    """Show a cluster's brokers and its health.
+    """Show a cluster's brokers, its health, and any records that a broker has set aside.
 
     The exit code is 3 if a broker is down, or a partition is offline or under-replicated.
     """
     with target.admin() as admin:
         cluster, topics = admin.describe_cluster(), admin.describe_topics()
+        set_aside = [
+            {
+                "broker": id,
+                "partition": each.partition,
+                "bytes": each.size_bytes,
+                "until": datetime.fromtimestamp(each.until_ms // 1000, UTC).isoformat(),
+                "path": each.path,
+                "reason": each.reason,
+            }
+            for id, entries in admin.describe_set_aside().items()
+            for each in entries
+        ]
     brokers = _brokers(cluster, topics, ask_up(target.given, "brokers") or [])
     summaries = [summary(topic) for topic in topics]
     ailing = [row for row in summaries if row["under_replicated"] or row["offline"]]
@@ -42,9 +55,12 @@ def status(target: Target, as_json: bool) -> None:
         "offline": sum(row["offline"] for row in ailing),
     }
     if as_json:
-        show_json(facts | {"brokers": brokers, "unhealthy_topics": ailing})
+        show_json(facts | {"brokers": brokers, "unhealthy_topics": ailing, "set_aside": set_aside})
     else:
         _show(facts, brokers, ailing, len(down))
+        if set_aside:
+            print("\nRecords that were set aside:")
+            show_table(set_aside, "broker partition bytes until path reason")
     if not facts["healthy"]:
         sys.stdout.flush()
         sys.exit(UNHEALTHY)

@@ -1,6 +1,7 @@
 """Brokers: what each holds and leads, and moving that to others."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from kafkalite.client.admin.asking import Asking, Partition, raise_first
@@ -9,6 +10,8 @@ from kafkalite.model import admin
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, UnavailableError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import Metadata, PartitionMetadata
+
+_SILENT_S = 2
 
 
 class BrokerOperations(Asking):
@@ -26,6 +29,22 @@ class BrokerOperations(Asking):
             return await self._router.ask(broker_id, admin.DescribeLogsRequest())
 
         return {log.partition: log for log in (await self._retrying(attempt, "describing logs")).replicas}
+
+    @operation
+    async def describe_set_aside(self) -> dict[int, tuple[admin.SetAsideRecords, ...]]:
+        """The records that each broker has set aside. One that does not answer within 2 s is left out."""
+        found = {}
+
+        async def ask(broker_id: int) -> None:
+            with contextlib.suppress(UnavailableError, TimeoutError):
+                asking = self._router.ask(broker_id, admin.DescribeLogsRequest())
+                found[broker_id] = (await asyncio.wait_for(asking, _SILENT_S)).set_aside
+
+        async def attempt() -> None:
+            await asyncio.gather(*(ask(broker.id) for broker in (await self._router.refresh()).brokers))
+
+        await self._retrying(attempt, "describing what is set aside")
+        return dict(sorted(found.items()))
 
     @operation
     async def elect_leaders(

@@ -99,6 +99,8 @@ def _of_broker(broker: Broker) -> Iterator[Family]:
             "Its replicas that are damaged, or whose disk has failed",
             len(replicas.unopened) + sum(bool(each.problem) for each in replicas.partitions.values()),
         ),
+        "set_aside_logs": ("Pieces of logs that it has set aside", len(replicas.set_aside.entries)),
+        "set_aside_bytes": ("Their size", sum(each.size_bytes for each in replicas.set_aside.entries)),
         "controller_elections_total": ("Terms that it began as controller", broker.membership.terms),
         "leader_elections_total": ("Partitions whose lead passed to it", counters.elections),
         "unclean_leader_elections_total": ("Those that may have lost records", counters.unclean_elections),

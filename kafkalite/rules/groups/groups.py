@@ -197,7 +197,7 @@ class Groups:
         self._turn.store_then_answer(self._bury(group), caller, Done())
 
     def _expire(self) -> None:
-        before_ms = self._turn.now.wall_ms - self._config.offsets_retention_minutes * 60_000
+        before_ms = self._turn.now.expiry_ms - self._config.offsets_retention_minutes * 60_000
         records: list[Record] = []
         pending = self._offsets.pending_groups()
         for group in [each for each in self.groups.values() if each.id not in pending]:

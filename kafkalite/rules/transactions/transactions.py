@@ -268,12 +268,13 @@ class Transactions:
         self._turn.store([], once_prepared)
 
     def _set_deadline(self, name: str, stored: Stored) -> None:
+        now = self._turn.now
         if stored.status is Status.Ongoing and stored.started_ms is not None:
-            at_ms = stored.started_ms + stored.timeout_ms
+            # Its start may have been stamped by a clock that was ahead.
+            after_ms = stored.timeout_ms - max(0, now.wall_ms - stored.started_ms)
         else:
-            at_ms = stored.updated_ms + self._config.transactional_id_expiration_ms
-        after_ms = None if stored.status in steps.ENDING else at_ms - self._turn.now.wall_ms
-        self._turn.wake((self._on_deadline, name), after_ms)
+            after_ms = stored.updated_ms + self._config.transactional_id_expiration_ms - now.expiry_ms
+        self._turn.wake((self._on_deadline, name), None if stored.status in steps.ENDING else after_ms)
 
     def _on_deadline(self, name: str) -> None:
         stored = self._entries[name].stored

@@ -101,6 +101,14 @@ class Disk:
             job.run()
             self.log.finish_sync(job)
 
+    def save_watermark(self, offset):
+        self.directory.watermarks.advance({self.log.folder.key: offset}, 1)
+        self.directory.watermarks.save()
+
+    def set_aside(self):
+        paths = sorted(self.path.glob("set-aside/**/*.log"), key=lambda path: path.name)
+        return b"".join(path.read_bytes() for path in paths)
+
     def plan(self, *, now_ms=1, **options):
         end = self.log.end_offset
         return plan_cleaning(

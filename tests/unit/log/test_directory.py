@@ -10,7 +10,7 @@ from kafkalite.log.retention import apply_retention
 from kafkalite.model.errors import StartError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import read_header
-from tests.unit.log.disk import ORDERS, TOPIC_ID, batch_of
+from tests.unit.log.disk import ORDERS, TOPIC_ID, batch_of, flip
 
 BATCH = batch_of()
 
@@ -94,7 +94,7 @@ def test_the_files_of_an_earlier_topic_of_the_same_name_are_set_aside(new_disk):
     log = disk.directory.open_log(ORDERS, "B" * 22, disk.config)
 
     assert (log.end_offset, log.damage, disk.directory.stored()) == (0, None, {})
-    assert [path.read_bytes() for path in disk.path.glob("stray/*/orders-0/*.log")] == [old]
+    assert [path.read_bytes() for path in disk.path.glob("set-aside/*/orders-0/*.log")] == [old]
 
 
 def test_a_deleted_partition_is_gone_at_once_even_with_a_sync_in_flight(new_disk):
@@ -116,13 +116,18 @@ def test_a_deleted_partition_is_gone_at_once_even_with_a_sync_in_flight(new_disk
     assert disk.directory.open_log(longest, TOPIC_ID, disk.config).damage is None
 
 
-def test_high_watermarks_are_kept_and_a_damaged_file_counts_as_none(new_disk):
+def test_high_watermarks_are_kept_and_a_file_with_any_byte_changed_counts_as_none(new_disk):
     disk = new_disk()
-    disk.directory.save_high_watermarks({ORDERS: 12})
+    disk.directory.watermarks.advance({(TOPIC_ID, 1): 12}, 5000)
+    disk.directory.watermarks.save()
     disk.restart()
-    assert disk.directory.high_watermarks() == {ORDERS: 12}
-    (disk.path / "high-watermarks").write_bytes(b"0\n1\n\xff")
-    assert disk.directory.high_watermarks() == {}
+    assert (disk.directory.watermarks.get((TOPIC_ID, 1)), disk.directory.watermarks.time_ms) == (12, 5000)
+    path = disk.path / "high-watermarks"
+    for position in range(path.stat().st_size):
+        flip(path, position)
+        disk.restart()
+        assert disk.directory.watermarks.get((TOPIC_ID, 1)) == 0
+        flip(path, position)
 
 
 def test_three_thousand_partitions_work_with_1024_open_files(new_disk):

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from kafkalite.log.retention import apply_retention
+from kafkalite.log.retention import age, apply_retention
 from kafkalite.model.errors import InvalidRecordError
 from kafkalite.records.batch import batches
 from tests.unit.log.disk import batch_of
@@ -156,8 +156,24 @@ def test_a_segment_rolls_by_age_on_append_and_when_idle(new_disk):
     disk = new_disk(segment_ms=100)
     for now_ms in (0, 99, 100):
         disk.append(now_ms=now_ms)
-    apply_retention(disk.restart(), 3, 200)
+    age(disk.restart(), 200, 200, 1000)
     assert [int(path.stem) for path in disk.files()] == [0, 2, 3]
+
+
+@pytest.mark.parametrize("after_max_ms", [3_600_000, 2**63 - 1])
+def test_a_timestamp_in_microseconds_does_not_hold_its_segment(new_disk, after_max_ms):
+    disk, now_ms = new_disk(retention_ms=100, message_timestamp_after_max_ms=after_max_ms), 1_700_000_000_000
+    disk.append(timestamp_ms=now_ms * 1000, now_ms=now_ms)
+    apply_retention(disk.log, 1, now_ms + 101)
+    assert disk.log.start_offset == 1
+
+
+def test_an_append_under_a_clock_that_was_far_ahead_does_not_hold_its_segment(new_disk):
+    disk = new_disk(retention_ms=100)
+    disk.append(now_ms=10**15)
+    age(disk.log, 1000, 1000, 1000)
+    apply_retention(disk.log, 1, 1101)
+    assert disk.log.start_offset == 1
 
 
 def test_retention_counts_from_the_later_of_timestamp_and_append_even_after_a_restart(new_disk):

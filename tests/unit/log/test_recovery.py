@@ -25,12 +25,11 @@ def read_until_damage(disk):
     return content
 
 
-@pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_a_last_batch_cut_at_any_byte_is_dropped_with_its_epoch_and_producer(new_disk, ending, caplog):
+def test_a_last_batch_cut_at_any_byte_is_dropped_with_its_epoch_and_producer(new_disk, caplog):
     disk = new_disk(index_interval_bytes=0)
     disk.fill(2)
     disk.fill(1, epoch=1, producer=(7, 0, 0))
-    getattr(disk, ending)()
+    disk.kill()
     whole = disk.contents()
     disk.open()
     for size in range(2 * BATCH_BYTES, 3 * BATCH_BYTES):
@@ -42,6 +41,42 @@ def test_a_last_batch_cut_at_any_byte_is_dropped_with_its_epoch_and_producer(new
         assert (log.damage, log.last_epoch, 7 in log.producers) == (None, 0, False), size
         assert (disk.append(), disk.offsets()) == (2, [0, 1, 2])
     assert "torn tail" in caplog.text
+
+
+@pytest.mark.parametrize("promise", ["checkpoint", "watermark", "watermark and reboot"])
+@pytest.mark.parametrize("lost_bytes", [1, BATCH_BYTES, 2 * BATCH_BYTES, 5 * BATCH_BYTES])
+def test_missing_bytes_that_were_promised_are_damage_and_not_a_torn_tail(new_disk, promise, lost_bytes):
+    disk = new_disk(sync=True, segment_bytes=3 * BATCH_BYTES)
+    disk.fill(1)
+    disk.store()
+    disk.fill(4)
+    if promise == "checkpoint":
+        disk.stop()
+    else:
+        disk.save_watermark(5)
+        disk.kill()
+        disk.boots += "reboot" in promise
+    for path in reversed(disk.files()):
+        size_bytes = path.stat().st_size
+        os.truncate(path, size_bytes - lost_bytes) if lost_bytes < size_bytes else path.unlink()
+        if (lost_bytes := lost_bytes - size_bytes) <= 0:
+            break
+    left = disk.contents("*.log")
+
+    assert disk.open().damage and disk.restart().damage
+    assert disk.contents("*.log") == left
+    disk.log.cut_damage()
+    disk.kill()
+    assert disk.open().damage is None
+
+
+def test_a_log_that_was_cut_on_purpose_below_its_saved_watermark_is_not_damaged(new_disk):
+    disk = new_disk()
+    disk.fill(5)
+    disk.save_watermark(5)
+    disk.log.truncate(2)
+    disk.kill()
+    assert (disk.open().damage, disk.offsets()) == (None, [0, 1])
 
 
 def test_a_tail_of_zeros_is_cut(new_disk):
@@ -96,7 +131,7 @@ def test_cutting_damage_keeps_the_cut_bytes_and_lasts(new_disk):
 
     disk.log.cut_damage()
 
-    assert b"".join(disk.contents("*.damaged").values()) == flipped[BATCH_BYTES:]
+    assert disk.set_aside() == flipped[BATCH_BYTES:]
     assert (disk.restart().damage, disk.offsets()) == (None, [0])
 
 

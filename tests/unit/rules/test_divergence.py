@@ -12,7 +12,7 @@ from kafkalite.model.replication import Follow
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.batch import read_header
 from kafkalite.records.builder import build_batch
-from kafkalite.rules.divergence import find_divergence, offset_to_keep
+from kafkalite.rules.divergence import find_divergence, lacks_committed, offset_to_keep
 
 
 def open_logs(directory, count):
@@ -56,6 +56,23 @@ def test_a_follower_cuts_by_epoch_again_and_again_until_the_epochs_match(tmp_pat
     directory.close(discard=True)
 
 
+def test_a_follower_sees_that_its_leader_lacks_what_is_committed_however_long_that_log_has_grown(tmp_path):
+    directory = LogDirectory(tmp_path, 0, sync=False)
+    follower, short, grown, refilled = open_logs(directory, 4)
+    for log, epochs in (
+        (follower, (0, 0, 0)),
+        (short, (0,)),
+        (grown, (0, 1, 1, 1)),
+        (refilled, (1, 1, 1, 1)),
+    ):
+        for epoch in epochs:
+            append(log, epoch)
+    for leader in (short, grown, refilled):
+        divergence = find_divergence(leader, Follow(0, None, "", 1, 3, 0))
+        assert lacks_committed(follower, 2, divergence, compacts=False)
+    directory.close(discard=True)
+
+
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.sets(st.integers(0, 2))), max_size=10))
 def test_after_any_run_of_elections_a_follower_keeps_exactly_what_it_shares_with_its_leader(terms):
@@ -69,6 +86,9 @@ def test_after_any_run_of_elections_a_follower_keeps_exactly_what_it_shares_with
             for follower in [logs[each] for each in following - {leading}]:
                 ends = range(min(follower.end_offset, leader.end_offset))
                 shared = sum(follower.epoch_at(offset) == leader.epoch_at(offset) for offset in ends)
+                follow = Follow(0, None, "", 0, follower.end_offset, follower.last_epoch)
+                if divergence := find_divergence(leader, follow):
+                    assert not lacks_committed(follower, shared, divergence, compacts=False)
                 match(follower, leader)
                 assert follower.end_offset == shared
                 follower.append_replicated(contents(leader, shared), 0)

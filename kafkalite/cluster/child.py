@@ -25,7 +25,8 @@ from kafkalite.model.faults import DISK, Fault
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.request import Request
 from kafkalite.process import prepare_process
-from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
+from kafkalite.records.batch import CONTROL, batches
+from kafkalite.records.transactions import drop_aborted
 from kafkalite.server import Server
 from kafkalite_zk.session import Disconnected
 
@@ -101,14 +102,9 @@ class Controls:
             [found] = (await self.ask(request)).partitions
             if found.next_offset is None:
                 return bool(found.error) or found.high_watermark is None
-            for header, _ in batches(found.records):
-                is_aborted = header.attributes & TRANSACTIONAL and any(
-                    each.producer_id == header.producer_id
-                    and each.first_offset <= header.base_offset < each.marker_offset
-                    for each in found.aborted
-                )
-                if not (header.attributes & CONTROL or is_aborted):
-                    return True
+            visible = batches(drop_aborted(found.records, found.aborted))
+            if any(not header.attributes & CONTROL for header, _ in visible):
+                return True
             offset = found.next_offset
 
     # Work on demand

@@ -137,7 +137,7 @@ class Sender:
             self._loop.call_soon(self.pump)  # the wire gets these before the next are encoded
         if self._busy:
             self._tick_at = min(self._tick_at, now + _TICK_S)
-            self._pump_at(min(self._tick_at, self.topics.refresh_if_due(now)), now)
+            self._pump_at(self._tick_at, now)
 
     def _admit_stirred(self, now: float) -> None:
         for queue in self.accumulator.take_stirred():

@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import Callable
 
 from kafkalite.client.producer.accumulator import Accumulator
 from kafkalite.client.producer.settings import Settings
+from kafkalite.client.refresher import Refresher
 from kafkalite.client.router import Router
 from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.rpc.retry import backoff_s, retry
+from kafkalite.rpc.retry import retry
 
 _MAX_REFRESHES = 3  # they overlap, so that one that went to a paused broker holds up no other
 _MIN_WAIT_S = 1.0
@@ -34,9 +34,8 @@ class Topics:
         self._has_batches = has_batches
         self._asked_at: dict[str, float] = {}
         self._doubted: set[str] = set()
-        self._doubted_since = -math.inf  # when the newest trouble began
-        self._refreshed_at = -math.inf
-        self._refreshes: set[asyncio.Task[None]] = set()
+        self._refresher = Refresher(self._refresh_doubted, max_overlapping=_MAX_REFRESHES)
+        self._refreshing: asyncio.Task[None] | None = None  # from the first doubt on
         self._describing: dict[str, asyncio.Task[None]] = {}
 
     async def describe(self, name: str) -> None:
@@ -57,27 +56,19 @@ class Topics:
 
     def doubt(self, name: str, since: float) -> None:
         self._doubted.add(name)
-        self._doubted_since = max(self._doubted_since, since)
-
-    def refresh_if_due(self, now: float) -> float:
-        """Gives the time at which to call again."""
-        if not self._doubted or len(self._refreshes) >= _MAX_REFRESHES:
-            return math.inf
+        self._refreshing = self._refreshing or asyncio.create_task(self._refresher.run())
         # Metadata is cheap and ends the outage, so it is asked for more often than a batch is retried.
-        due_at = self._refreshed_at + backoff_s((now - self._doubted_since) / 5)
-        if now < due_at:
-            return due_at
-        names, self._doubted = sorted(self._doubted), set()
-        self._refreshed_at, self._doubted_since = now, -math.inf
-        self._asked_at |= dict.fromkeys(names, now)
-        task = asyncio.create_task(self._refresh(names))
-        self._refreshes.add(task)
-        task.add_done_callback(self._refreshes.discard)
-        return math.inf
+        self._refresher.hurry((time.monotonic() - since) / 5)
 
     def close(self) -> None:
-        for task in [*self._refreshes, *self._describing.values()]:
-            task.cancel()
+        for task in [self._refreshing, *self._describing.values()]:
+            if task:
+                task.cancel()
+
+    async def _refresh_doubted(self) -> None:
+        names, self._doubted = sorted(self._doubted), set()
+        self._asked_at |= dict.fromkeys(names, time.monotonic())
+        await self._refresh(names)
 
     async def _describe(self, name: str) -> None:
         try:

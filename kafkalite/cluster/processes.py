@@ -158,7 +158,7 @@ class LocalBroker(Process):
         return self._injector.inject(description, [(self.id, fault)], ends_with=self.id)
 
     def fill_disk(self) -> InjectedFault:
-        """Each replica goes offline when it next writes, and comes back once this is lifted."""
+        """Every write fails until this is lifted. A replica that is not the last in sync goes offline."""
         self._disk_faults.append(
             self._injector.inject(f"the full disk of broker {self.id}", [(self.id, Fault(DISK))])
         )

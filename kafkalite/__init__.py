@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from kafkalite.client.producer import Producer as Producer
     from kafkalite.client.producer import RecordMetadata as RecordMetadata
     from kafkalite.cluster.cluster import Cluster as Cluster
+    from kafkalite.faults.kinds import Fault as Fault
     from kafkalite.model.errors import *  # noqa: F403
-    from kafkalite.model.faults import Fault as Fault
     from kafkalite.model.groups import CommittedOffset as CommittedOffset
     from kafkalite.model.ids import TopicPartition as TopicPartition
     from kafkalite.records.reader import Record as Record
@@ -46,7 +46,7 @@ _NAMES_IN = {
         "UnavailableError",
         "UnknownTopicError",
     ],
-    "model.faults": ["Fault"],
+    "faults.kinds": ["Fault"],
     "model.groups": ["CommittedOffset"],
     "model.ids": ["TopicPartition"],
     "records.reader": ["Record"],

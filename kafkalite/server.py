@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import Faults
 from kafkalite.listeners.grpc import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.listeners.metrics.listener import MetricsListener

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sized
 from time import perf_counter
 from typing import Any, TypeVar
 
-from kafkalite.broker.controller import requests
 from kafkalite.broker.coordinator.groups import GroupCoordinator
 from kafkalite.broker.describing import Describing
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.feed import Feed
 from kafkalite.broker.membership import Membership
 from kafkalite.broker.producer_ids import ProducerIds
 from kafkalite.broker.reads import Reads
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.reports import report_forever
-from kafkalite.broker.request_faults import RequestFaults
+from kafkalite.broker.request_table import Handler, Row, row_for
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.transactions.coordinator import TransactionCoordinator
 from kafkalite.broker.transactions.participant import Participant
@@ -25,11 +24,13 @@ from kafkalite.broker.upkeep import Upkeep
 from kafkalite.broker.view import View
 from kafkalite.broker.world import World
 from kafkalite.broker.writes import Writes
+from kafkalite.faults.armed import Faults
+from kafkalite.faults.requests import RequestFaults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.log import LogSlice
-from kafkalite.model import admin, data
+from kafkalite.model import data
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClockRequest, ClusterUpdate, HandOverRequest, ReplicaEndsRequest
+from kafkalite.model.control import ClusterUpdate, EnvelopeRequest, HandOverRequest
 from kafkalite.model.errors import (
     ErrorCode,
     InvalidRequestError,
@@ -39,18 +40,21 @@ from kafkalite.model.errors import (
     error_for,
 )
 from kafkalite.model.ids import Records
-from kafkalite.model.metadata import MetadataRequest
 from kafkalite.model.replication import ReplicaHello, ReplicaReply
-from kafkalite.model.request import Done, Request
-from kafkalite.model.transactions import (
-    ConfirmTransactionRequest,
-    DescribeProducersRequest,
-    WriteMarkersRequest,
+from kafkalite.model.request import (
+    FROM_PEER,
+    ApiCall,
+    Done,
+    Identity,
+    ListenerRequest,
+    Origin,
+    Request,
+    RequestContext,
 )
+from kafkalite.rpc.frames import encode_call, split_frame
 from kafkalite.rpc.retry import retry
 
 R = TypeVar("R")
-Handler = Callable[[Any], Awaitable[Any]]
 logger = logging.getLogger(__name__)
 
 _HAND_OVER_TIMEOUT_S = 8
@@ -58,6 +62,8 @@ _START_PATIENCE_S = 1
 
 
 class Broker:
+    """The subsystems of one broker, and the one door to them: `handle`, which follows the request table."""
+
     def __init__(
         self, config: BrokerConfig, world: World, directory: LogDirectory, faults: Faults | None = None
     ) -> None:
@@ -73,41 +79,17 @@ class Broker:
         self.membership = Membership(
             config, world, directory, self._tasks, self.faults, self.replicas.drop_roles
         )
-        self._reads = Reads(self.replicas)
+        self.reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
-        self._producer_ids = ProducerIds(config.broker_id, self.membership.session)
-        transactions = TransactionCoordinator(
-            config, self.view, self.replicas, self._producer_ids, self.ask_broker
+        self.producer_ids = ProducerIds(config.broker_id, self.membership.session)
+        self.transactions = TransactionCoordinator(
+            config, self.view, self.replicas, self.producer_ids, self.ask_broker
         )
-        participant = Participant(self.replicas, self.ask_broker, transactions.coordinator_of)
-        self.groups = GroupCoordinator(config, self.view, self.replicas, participant)
-        writes = Writes(self.replicas, participant, self._tasks)
-        self._request_faults = RequestFaults(self.faults, self.view, writes.on_refusal)
-        describing = Describing(config, self.view, self.replicas, self.membership)
-        self._for_clients: dict[type, Handler] = {
-            data.ProduceRequest: writes.produce,
-            data.DeleteRecordsRequest: writes.delete_records,
-            data.FetchRequest: self._reads.fetch,
-            data.ListOffsetsRequest: self._reads.list_offsets,
-            data.EpochEndRequest: self._reads.epoch_ends,
-            data.InitProducerIdRequest: self._producer_ids.take,
-            MetadataRequest: describing.metadata,
-            admin.DescribeConfigRequest: describing.config,
-            admin.DescribeLogsRequest: describing.logs,
-            DescribeProducersRequest: participant.describe_producers,
-            **self.groups.handlers,
-            **transactions.handlers,
-            **dict.fromkeys(requests.FROM_CLIENTS, self.membership.ask_controller),
-        }
-        self._for_peers: dict[type, Handler] = {
-            ClusterUpdate: self._take_update,
-            ConfirmTransactionRequest: transactions.change,
-            WriteMarkersRequest: participant.write_markers,
-            data.ListOffsetsRequest: self._reads.list_offsets,
-            ReplicaEndsRequest: self.replicas.ends,
-            ClockRequest: self.replicas.clock.reading,
-            **dict.fromkeys(requests.FROM_CLIENTS | requests.FROM_BROKERS, self._serve_as_controller),
-        }
+        self.participant = Participant(self.replicas, self.ask_broker, self.transactions.coordinator_of)
+        self.groups = GroupCoordinator(config, self.view, self.replicas, self.participant)
+        self.writes = Writes(self.replicas, self.participant, self._tasks)
+        self.describing = Describing(config, self.view, self.replicas)
+        self._request_faults = RequestFaults(self.faults, self.view.topics, self.writes.on_refusal)
 
     def start(self) -> None:
         """Call it once the listeners are up: a registered broker whose port refuses is taken for dead."""
@@ -128,41 +110,61 @@ class Broker:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.membership.session.close(), 1)
 
-    async def handle(self, request: Request[R], handler: Handler | None = None) -> R:
-        """A client's request. Those that start in order take effect in order.
+    async def handle(self, context: RequestContext, request: Request[R], handler: Handler | None = None) -> R:
+        """Answers any request. Those that start in order take effect in order.
 
-        Once it is ready, a Produce or a Fetch may run outside any task, where `asyncio.timeout` fails.
+        A listener that has its own way to do the work gives a `handler`, in place of the table's.
         """
-        if not self.ready.is_set():
-            await self._await_start()
-        kind, faults, start_s = type(request), self.faults, perf_counter()
-        handler = handler or _handler_of(request, self._for_clients)
+        row = row_for(context.origin, request)
+        handler = handler or row.handler
         answer: R
+        if context.call:
+            answer = await self._serve_client(context, context.call, row, request, handler)
+        elif context.origin is Origin.CLIENT:
+            context = RequestContext(context.identity, Origin.CLIENT, call := ApiCall(row.api))
+            answer = await self.answering(
+                call, context.identity, self._serve_client(context, call, row, request, handler)
+            )
+        elif context.origin is Origin.LOCAL:
+            answer = await handler(self, context, request)
+        else:
+            await self.faults.passing(row.request)
+            answer = await handler(self, context, request)
+            await self.faults.passing(row.request, is_done=True)
+        return answer
+
+    async def answering(self, call: ApiCall, who: Identity, work: Awaitable[R]) -> R:
+        """Spans one request on the wire, however many the `work` handles: it is timed and replied to once."""
+        start_s = perf_counter()
         try:
-            if faults.armed:
-                await faults.passing(kind.__name__)
-                answer = await self._request_faults.serve(request, handler)
-            else:
-                answer = await handler(request)
-                if faults.armed:  # since the request came
-                    answer = await self._request_faults.reply(request, answer)
-            if faults.armed:
-                await faults.passing(f"{kind.__name__}.reply")
-        except KafkaliteError as error:
-            self.counters.errors[kind, error.code] += 1
-            raise
+            answer = await work
+            if self.faults.armed:
+                await self._request_faults.before_reply(call, who)
         finally:
-            self.counters.requests[kind].add(perf_counter() - start_s)
+            self.counters.requests[call.api].add(perf_counter() - start_s)
         return answer
 
     def fetch(
         self,
+        context: RequestContext,
         request: data.FetchRequest,
         load: Callable[[LogSlice], Records] = LogSlice.read,
         await_room: Callable[[], Awaitable[bool]] | None = None,
     ) -> Awaitable[data.FetchResponse]:
         """For a listener that has its own way, or its own time, to take the records from a file."""
-        return self.handle(request, lambda _: self._reads.fetch(request, load, await_room))
+        return self.handle(context, request, lambda _, __, asked: self.reads.fetch(asked, load, await_room))
+
+    async def forward(self, context: RequestContext, request: Request[R]) -> R:
+        """One attempt to have the controller answer a client's request, as that client's."""
+        envelope = EnvelopeRequest(context.identity, encode_call(0, request).call)
+        answer: R = await self.membership.ask_controller(envelope)
+        return answer
+
+    async def open_envelope(self, envelope: EnvelopeRequest) -> Any:
+        match split_frame(envelope.request):
+            case [(_, request)]:
+                return await self.handle(RequestContext(envelope.identity, Origin.FORWARDED), request)
+        raise InvalidRequestError("An envelope must hold one request")
 
     async def await_failover(self) -> None:
         """Waits, for a moment at most, while the view still shows a broker that has just been lost.
@@ -172,18 +174,6 @@ class Broker:
         """
         while any(map(self.membership.is_just_lost, self.view.brokers.values())):
             await asyncio.sleep(0.005)
-
-    async def handle_launcher(self, request: Request[R]) -> R:
-        """A client's request that no fault touches."""
-        answer: R = await self._for_clients[type(request)](request)
-        return answer
-
-    async def handle_peer(self, request: Request[R]) -> R:
-        handler = _handler_of(request, self._for_peers)
-        await self.faults.passing(type(request).__name__)
-        answer: R = await handler(request)
-        await self.faults.passing(f"{type(request).__name__}.reply")
-        return answer
 
     @contextlib.contextmanager
     def feeding(self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]) -> Iterator[Feed]:
@@ -195,6 +185,29 @@ class Broker:
             del self.replicas.feeds[feed]
             feed.close()
 
+    async def _serve_client(
+        self, context: RequestContext, call: ApiCall, row: Row, request: Any, handler: Handler
+    ) -> Any:
+        if not self.ready.is_set() and row.request is not ListenerRequest:
+            await self._await_start()
+        faults, who = self.faults, context.identity
+        try:
+            if faults.armed:
+                await faults.passing(row.request)
+                serve = functools.partial(handler, self, context)
+                answer = await self._request_faults.serve(call, who, row, request, serve)
+            else:
+                answer = await handler(self, context, request)
+                if faults.armed:  # since the request came
+                    subjects = row.subjects(request, self.view.topics)
+                    answer = self._request_faults.on_served(call, who, subjects, answer)
+            if faults.armed:
+                await faults.passing(row.request, is_done=True)
+        except KafkaliteError as error:
+            self.counters.errors[call.api, error.code] += 1
+            raise
+        return answer
+
     async def _await_start(self) -> None:
         try:
             await asyncio.wait_for(self.ready.wait(), _START_PATIENCE_S)
@@ -205,16 +218,13 @@ class Broker:
 
     def ask_broker(self, broker_id: int, request: Request[R]) -> Awaitable[R]:
         is_me = broker_id == self.config.broker_id
-        return self.handle_peer(request) if is_me else self.membership.peers.ask(broker_id, request)
-
-    async def _serve_as_controller(self, request: Request[R]) -> R:
-        return await requests.serve(self.membership.elected(), request)
+        return self.handle(FROM_PEER, request) if is_me else self.membership.peers.ask(broker_id, request)
 
     async def _hand_over(self) -> None:
         if self.replicas.broker_epoch is not None:
             await self.membership.ask_controller(HandOverRequest(self.replicas.broker_epoch))
 
-    async def _take_update(self, update: ClusterUpdate) -> Done:
+    async def take_update(self, update: ClusterUpdate) -> Done:
         await self.membership.settled()
         epoch = self.membership.broker_epoch
         is_mine = any(
@@ -233,7 +243,7 @@ class Broker:
             self.groups.on_topics_gone()
         if not self.ready.is_set():
             self._tasks.start(report_forever(self.replicas, self.membership))
-            self._tasks.start(self._producer_ids.reserve_forever())
+            self._tasks.start(self.producer_ids.reserve_forever())
             self.upkeep.start(self._tasks)
             wait_ms = self.config.clock_jump_wait_ms
             self._tasks.start(
@@ -241,9 +251,3 @@ class Broker:
             )
             self.ready.set()
         return Done()
-
-
-def _handler_of(request: Request[Any], handlers: dict[type, Handler]) -> Handler:
-    if (handler := handlers.get(type(request))) is None:
-        raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
-    return handler

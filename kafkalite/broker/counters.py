@@ -23,8 +23,9 @@ class Durations:
 
 @dataclass(slots=True)
 class Counters:
-    requests: defaultdict[type, Durations] = field(default_factory=lambda: defaultdict(Durations))
-    errors: Counter[tuple[type, ErrorCode]] = field(default_factory=Counter)
+    # These two are by Kafka's name for the API.
+    requests: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
+    errors: Counter[tuple[str, ErrorCode]] = field(default_factory=Counter)
     syncs: Durations = field(default_factory=Durations)
     # A partition's leader counts these, so they add up across brokers.
     elections: int = 0

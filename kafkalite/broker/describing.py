@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 
-from kafkalite.broker.membership import Membership
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.view import View
 from kafkalite.model.admin import (
@@ -25,15 +25,17 @@ from kafkalite.rules.topics import describe_config
 
 _CREATE_TIMEOUT_S = 5
 
+Forward = Callable[[CreateTopicRequest], Awaitable[object]]
+
 
 class Describing:
-    def __init__(self, config: BrokerConfig, view: View, replicas: Replicas, membership: Membership) -> None:
+    def __init__(self, config: BrokerConfig, view: View, replicas: Replicas) -> None:
         self._config = config
         self._view = view
         self._replicas = replicas
-        self._membership = membership
 
-    async def metadata(self, request: MetadataRequest) -> Metadata:
+    async def metadata(self, request: MetadataRequest, forward: Forward) -> Metadata:
+        """`forward` asks the controller, as the same caller, for a topic that is missing."""
         view = self._view
         names = list(view.topics if request.all_topics else dict.fromkeys(request.topics))
         errors = {}
@@ -46,14 +48,21 @@ class Describing:
                         and self._config.auto_create_topics_enable
                         and name not in INTERNAL_TOPICS
                     ):
-                        await self._create(name)
+                        await self._create(name, forward)
                 except KafkaliteError as error:
                     errors[name] = TopicMetadata(name, error=error)
+        return self._metadata(errors.get(name) or view.describe_topic(name) for name in names)
+
+    async def cluster(self, *, with_topics: bool = False) -> Metadata:
+        return self._metadata(map(self._view.describe_topic, self._view.topics if with_topics else ()))
+
+    def _metadata(self, topics: Iterable[TopicMetadata]) -> Metadata:
+        view = self._view
         return Metadata(
             view.cluster_id,
             view.controller_id if view.controller_id in view.brokers else self._config.broker_id,
             tuple(map(view.describe_broker, sorted(view.brokers))),
-            tuple(errors.get(name) or view.describe_topic(name) for name in names),
+            tuple(topics),
         )
 
     async def config(self, request: DescribeConfigRequest) -> ConfigEntries:
@@ -80,10 +89,10 @@ class Describing:
             self._replicas.set_aside.entries,
         )
 
-    async def _create(self, name: str) -> None:
+    async def _create(self, name: str, forward: Forward) -> None:
         with contextlib.suppress(TopicExistsError, UnavailableError, TimeoutError):
             request = CreateTopicRequest(name, self._replicas.world.random_id())
-            await asyncio.wait_for(self._membership.ask_controller(request), _CREATE_TIMEOUT_S)
+            await asyncio.wait_for(forward(request), _CREATE_TIMEOUT_S)
         if name not in self._view.topics:
             raise error_for(
                 ErrorCode.LEADER_NOT_AVAILABLE, f"Topic {name!r} is waiting for the controller to create it"

@@ -14,16 +14,15 @@ from typing import TypeVar
 from kafkalite.broker import nodes
 from kafkalite.broker.controller import chores
 from kafkalite.broker.controller.controller import Controller
-from kafkalite.broker.faults import ArmedFault, Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import ArmedFault, Faults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, error_for
-from kafkalite.model.faults import LINK
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import peer_security
 from kafkalite_zk.election import CONTROLLER, Seat
@@ -111,8 +110,7 @@ class Membership:
             self._resign()
 
     def _find_cut(self, broker_id: int) -> ArmedFault | None:
-        is_possible = self._faults.armed and broker_id != self._config.broker_id
-        return self._faults.meet(LINK, broker_id) if is_possible else None
+        return None if broker_id == self._config.broker_id else self._faults.cut_to(broker_id)
 
     async def _await_zookeeper(self) -> None:
         timeout_s = self._config.zookeeper_connection_timeout_ms / 1000

@@ -9,9 +9,9 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from kafkalite.broker.faults import ArmedFault
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import ArmedFault
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.request import Request

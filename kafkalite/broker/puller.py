@@ -6,9 +6,9 @@ import itertools
 import logging
 from typing import TYPE_CHECKING
 
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition, Watcher
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import Faults
 from kafkalite.model.control import Registration
 from kafkalite.model.errors import InvalidRecordError, UnavailableError
 from kafkalite.model.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply

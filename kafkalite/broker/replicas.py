@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 
 from kafkalite.broker.counters import Counters
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.feed import Feed
 from kafkalite.broker.partition import Partition, Surroundings, offline_error
 from kafkalite.broker.puller import Puller
@@ -14,6 +13,7 @@ from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.trusted_clock import TrustedClock
 from kafkalite.broker.view import View
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import Faults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import (

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
 from kafkalite.broker.counters import Durations
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.tasks import Tasks
+from kafkalite.faults.armed import Faults
 from kafkalite.model.errors import KafkaliteError
 
 

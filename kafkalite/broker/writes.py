@@ -56,7 +56,7 @@ class Writes:
         outcomes = await settled(writes, request.timeout_ms)
         for outcome in outcomes:
             if outcome.error:
-                self._replicas.counters.errors[ProduceRequest, outcome.error.code] += 1
+                self._replicas.counters.errors["Produce", outcome.error.code] += 1
         return ProduceResponse(outcomes)
 
     async def delete_records(self, request: DeleteRecordsRequest) -> FoundOffsets:

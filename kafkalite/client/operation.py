@@ -18,6 +18,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from kafkalite.client.io_thread import io_loop
 from kafkalite.client.router import Router
 from kafkalite.model.errors import InvalidRequestError
+from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
 from kafkalite.rpc.security import Security
 
 P = ParamSpec("P")
@@ -30,9 +31,15 @@ class Client:
     """What the producer, the consumer and the admin client share."""
 
     def __init__(
-        self, servers: str | list[str], *, request_timeout_ms: int, security: Security | None = None
+        self,
+        servers: str | list[str],
+        *,
+        request_timeout_ms: int,
+        security: Security | None = None,
+        client_id: str = DEFAULT_CLIENT_ID,
     ) -> None:
-        self._router = Router(servers, request_timeout_ms / 1000, security)  # used on the I/O thread only
+        # It is used on the I/O thread only.
+        self._router = Router(servers, request_timeout_ms / 1000, security, client_id)
         self._loop = io_loop()
         self._closed = self._is_inherited = False
         _clients.add(self)

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -23,8 +24,9 @@ from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
 from kafkalite.model.request import Request
 from kafkalite.model.transactions import FindTransactionCoordinatorRequest
-from kafkalite.rpc.connection import Connection
+from kafkalite.rpc.connection import Connection, dial
 from kafkalite.rpc.diagnosis import refuse_tls_mismatch
+from kafkalite.rpc.identity import DEFAULT_CLIENT_ID, client_id_metadata
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.security import Security
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
@@ -48,7 +50,11 @@ class Router:
     _grpc_pid: ClassVar[int | None] = None
 
     def __init__(
-        self, servers: str | list[str], request_timeout_s: float, security: Security | None = None
+        self,
+        servers: str | list[str],
+        request_timeout_s: float,
+        security: Security | None = None,
+        client_id: str = DEFAULT_CLIENT_ID,
     ) -> None:
         if Router._grpc_pid not in (None, os.getpid()):
             raise InvalidRequestError(
@@ -56,6 +62,7 @@ class Router:
                 "fork before that, or use multiprocessing's 'spawn' start method"
             )
         self._security = parse_security(security)
+        self._dial = functools.partial(dial, metadata=client_id_metadata(client_id))
         self.request_timeout_s = request_timeout_s
         self.topics: dict[str, TopicMetadata] = {}  # of those asked about, the ones that exist
         self.brokers: dict[int, str] = {}  # the live ones' addresses
@@ -178,7 +185,7 @@ class Router:
         connection = self._connections.get((address, lane))
         if connection is None or connection.is_broken:
             Router._grpc_pid = os.getpid()
-            connection = Connection(address, CLIENT_EXCHANGE, self._security)
+            connection = Connection(address, CLIENT_EXCHANGE, self._security, self._dial)
             self._connections[address, lane] = connection
         return await connection.opened()
 

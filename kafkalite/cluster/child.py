@@ -13,17 +13,17 @@ import uvloop
 
 from kafkalite.broker import nodes
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.faults import ArmedFault
 from kafkalite.broker.tasks import Tasks
 from kafkalite.cluster.channel import answer
-from kafkalite.cluster.disk_faults import DiskFaults
-from kafkalite.cluster.tally import Tally
+from kafkalite.faults.armed import ArmedFault
+from kafkalite.faults.disk import DiskFaults
+from kafkalite.faults.kinds import AnyFault, FullDisk
+from kafkalite.faults.tally import Tally
 from kafkalite.model import data
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.model.faults import DISK, Fault
 from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import Request
+from kafkalite.model.request import FROM_SELF, Request
 from kafkalite.process import prepare_process
 from kafkalite.records.batch import CONTROL, batches
 from kafkalite.records.transactions import drop_aborted
@@ -110,7 +110,7 @@ class Controls:
     # Work on demand
 
     async def ask(self, request: Request[R]) -> R:
-        return await self._broker.handle_launcher(request)
+        return await self._broker.handle(FROM_SELF, request)
 
     def force_rebalance(self, group_id: str) -> None:
         self._broker.groups.force_rebalance(group_id)
@@ -131,7 +131,7 @@ class Controls:
 
     # Faults
 
-    def inject(self, number: int, faults: Sequence[Fault]) -> None:
+    def inject(self, number: int, faults: Sequence[AnyFault]) -> None:
         self._armed[number] = [
             ArmedFault(fault, functools.partial(self._tally.add, number, fault.times)) for fault in faults
         ]
@@ -142,13 +142,13 @@ class Controls:
 
     def hook_disk(self) -> None:
         """Not while it starts: that would only keep it from starting."""
-        if any(armed.fault.point == DISK for armed in self._server.faults.armed):
+        if any(armed.fault == FullDisk() for armed in self._server.faults.armed):
             self._disk.hook()
 
     def lift(self, number: int) -> None:
         for armed in self._armed.pop(number, ()):
             self._server.faults.lift(armed)
-            if armed.fault.point == DISK and self.serving:
+            if armed.fault == FullDisk() and self.serving:
                 self.serving.replicas.recover()
 
     def expire_session(self) -> None:
@@ -170,7 +170,10 @@ class Controls:
 
 
 def run_broker(
-    properties: Mapping[str, str], launcher: Connection, tally: Tally, faults: Mapping[int, Sequence[Fault]]
+    properties: Mapping[str, str],
+    launcher: Connection,
+    tally: Tally,
+    faults: Mapping[int, Sequence[AnyFault]],
 ) -> None:
     """It announces None to the launcher once it serves, or the error that kept it from starting."""
     tasks = Tasks()

@@ -17,8 +17,9 @@ from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
-from kafkalite.cluster.tally import Tally
 from kafkalite.cluster.waiting import wait_for
+from kafkalite.faults.kinds import LinkCut
+from kafkalite.faults.tally import Tally
 from kafkalite.model.broker_config import BrokerConfig, ensemble
 from kafkalite.model.errors import (
     ConfigError,
@@ -26,7 +27,6 @@ from kafkalite.model.errors import (
     TimedOutError,
     UnavailableError,
 )
-from kafkalite.model.faults import LINK
 from kafkalite.model.settings import parse_value, to_text
 from kafkalite_zk.local import NotInstalled, server_command
 
@@ -128,7 +128,9 @@ class Cluster(Disruptions):
             raise ConfigError(f"A local cluster has at most {MAX_BROKERS} brokers")
         broker = self._add_broker()
         broker.start()
-        if not any(fault.point == LINK for fault in self._injector.everywhere()):  # or some may never hear
+        if not any(
+            isinstance(fault, LinkCut) for fault in self._injector.everywhere()
+        ):  # or some may never hear
             self._await_introductions([each for each in self._answering() if each.is_running], broker)
         return broker
 

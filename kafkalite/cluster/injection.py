@@ -3,13 +3,21 @@
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
-from kafkalite.cluster.tally import Tally
 from kafkalite.cluster.waiting import wait_for
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import AnyFault
+from kafkalite.faults.tally import Tally
+from kafkalite.model.request_spec import RequestSpec
 
-Placement = tuple[int | None, Fault]  # in one broker, or with None in all that there are or will be
+Placement = tuple[int | None, AnyFault]  # in one broker, or with None in all that there are or will be
+
+
+def request_table() -> Sequence[RequestSpec[Any]]:
+    """Loaded with the first fault that names a request, since a launcher needs nothing else of the broker."""
+    from kafkalite.broker.request_table import TABLE
+
+    return TABLE
 
 
 class InjectedFault:
@@ -35,7 +43,7 @@ class InjectedFault:
     def lift(self) -> None:
         self._injector.lift(self)
 
-    def within(self, broker_id: int) -> list[Fault]:
+    def within(self, broker_id: int) -> list[AnyFault]:
         return [fault for id, fault in self._placements if id in (None, broker_id)]
 
     def __enter__(self) -> Self:
@@ -80,15 +88,15 @@ class Injector:
                     if injected.within(id):
                         tell("lift", injected.number)
 
-    def for_new_life(self, broker_id: int) -> dict[int, list[Fault]]:
+    def for_new_life(self, broker_id: int) -> dict[int, list[AnyFault]]:
         for injected in self._mortal.pop(broker_id, ()):
             injected.lift()
         return {each.number: faults for each in self.in_force if (faults := each.within(broker_id))}
 
-    def within(self, broker_id: int) -> list[Fault]:
+    def within(self, broker_id: int) -> list[AnyFault]:
         return [fault for each in self.in_force for fault in each.within(broker_id)]
 
-    def everywhere(self) -> list[Fault]:
+    def everywhere(self) -> list[AnyFault]:
         return [fault for id in self.brokers for fault in self.within(id)]
 
     def fired(self, number: int) -> int:

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kafkalite.cluster.channel import Channel
-from kafkalite.cluster.injection import InjectedFault, Injector
+from kafkalite.cluster.injection import InjectedFault, Injector, request_table
 from kafkalite.cluster.waiting import wait_for
+from kafkalite.faults.checks import checked_fault
+from kafkalite.faults.kinds import Fault, FullDisk, LinkCut, ZooKeeperCut
 from kafkalite.model.errors import (
     InvalidRequestError,
     KafkaliteError,
@@ -19,7 +21,6 @@ from kafkalite.model.errors import (
     TimedOutError,
     UnavailableError,
 )
-from kafkalite.model.faults import DISK, LINK, ZOOKEEPER, Fault
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.request import Request
 
@@ -129,11 +130,11 @@ class LocalBroker(Process):
 
     @property
     def is_cut_from_zookeeper(self) -> bool:
-        return Fault(ZOOKEEPER) in self._injector.within(self.id)
+        return ZooKeeperCut() in self._injector.within(self.id)
 
     @property
     def is_isolated(self) -> bool:
-        return self.is_cut_from_zookeeper and Fault(LINK) in self._injector.within(self.id)
+        return self.is_cut_from_zookeeper and LinkCut() in self._injector.within(self.id)
 
     def start(self) -> None:
         """Returns when it serves. Does nothing to a broker that is running."""
@@ -152,15 +153,14 @@ class LocalBroker(Process):
 
     def inject(self, fault: Fault) -> InjectedFault:
         """In force until it is lifted, or its `with` block ends, or the process does."""
-        if fault.action in ("delay", "lose"):
-            raise InvalidRequestError("Use the cluster's delay_replies or lose_replies for that")
+        fault = checked_fault(fault, request_table())
         description = f"the fault at {fault.point} in broker {self.id}"
         return self._injector.inject(description, [(self.id, fault)], ends_with=self.id)
 
     def fill_disk(self) -> InjectedFault:
         """Every write fails until this is lifted. A replica that is not the last in sync goes offline."""
         self._disk_faults.append(
-            self._injector.inject(f"the full disk of broker {self.id}", [(self.id, Fault(DISK))])
+            self._injector.inject(f"the full disk of broker {self.id}", [(self.id, FullDisk())])
         )
         return self._disk_faults[-1]
 

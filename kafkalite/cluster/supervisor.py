@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from kafkalite.cluster.channel import answer
-from kafkalite.cluster.tally import Tally
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import AnyFault
+from kafkalite.faults.tally import Tally
 
 _PR_SET_PDEATHSIG = 1
 
@@ -42,7 +42,7 @@ class Supervisor:
 
         return self._fork(run, log)
 
-    def start_broker(self, properties: dict[str, str], log: Path, faults: dict[int, list[Fault]]) -> int:
+    def start_broker(self, properties: dict[str, str], log: Path, faults: dict[int, list[AnyFault]]) -> int:
         channel = Connection(recv_handle(self._launcher))
         from kafkalite.cluster.child import run_broker  # only now, while ZooKeeper starts
 

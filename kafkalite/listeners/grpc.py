@@ -1,7 +1,6 @@
 """The gRPC listener. Its messages are the broker's own values, so it only carries them."""
 
 import asyncio
-import dataclasses
 import functools
 import itertools
 import logging
@@ -12,16 +11,17 @@ import grpc
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
+from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.capacity import describe_full, max_connections
+from kafkalite.listeners.identity import GrpcCaller, caller_of
 from kafkalite.listeners.plain.entry import PlainApi
 from kafkalite.model.broker_config import INT32
 from kafkalite.model.data import FetchRequest, ProduceRequest
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.model.faults import ReplyLost
-from kafkalite.model.groups import JoinGroupRequest
 from kafkalite.model.metadata import Endpoint, Hello
 from kafkalite.model.replication import ReplicaFetch, ReplicaHello
-from kafkalite.rpc.connection import peer_security
+from kafkalite.model.request import ANONYMOUS, BROKER_PRINCIPAL, FROM_PEER, RequestContext
+from kafkalite.rpc.connection import HANDSHAKE_TIMEOUT_S, peer_security
 from kafkalite.rpc.stream import (
     CLIENT_EXCHANGE,
     MAX_UNSENT_BYTES,
@@ -38,6 +38,8 @@ _MAX_IN_FLIGHT = 1024
 _MAX_IN_FLIGHT_BYTES = 64 << 20
 # Of one frame, or others would wait for thousands of small requests with large answers.
 _REQUESTS_PER_TURN = 16
+
+_Converse = Callable[[Stream, GrpcCaller], Awaitable[None]]
 
 _SERVER_OPTIONS = [
     *OPTIONS,
@@ -59,7 +61,8 @@ class GrpcListener:
         self._conversations: set[asyncio.Future[None]] = set()
         self._is_stopping = False
         self.plain = PlainApi(broker, self._client_arguments)
-        config, options, guards = broker.config, dict(_SERVER_OPTIONS), []
+        config, options = broker.config, dict(_SERVER_OPTIONS)
+        self._guard = None
         self._clients: set[Stream] = set()
         broker.connections[endpoint.listener] = self._clients
         self._max_clients = limit = max_connections(config)
@@ -68,19 +71,21 @@ class GrpcListener:
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
             from kafkalite.listeners.guard import Guard
 
-            guards.append(Guard(config, endpoint))
+            self._guard = Guard(config, endpoint)
         if endpoint.uses_tls or endpoint.uses_sasl:
             options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
         if endpoint.uses_sasl:  # it is calls that authenticate, so a connection with none is a stranger's
             options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
-        self._server = grpc.aio.server(options=list(options.items()), interceptors=guards)
+        self._server = grpc.aio.server(
+            options=list(options.items()), interceptors=[self._guard] if self._guard else []
+        )
 
     async def start(self) -> None:
         broker = self._broker
-        methods = {CLIENT_EXCHANGE: functools.partial(_answer, broker, is_client=True)}
+        methods: dict[str, _Converse] = {CLIENT_EXCHANGE: self._answer_client}
         if self._endpoint.listener == broker.config.inter_broker_listener_name:
-            methods[PEER_CONTROL] = functools.partial(_answer, broker, is_client=False)
-            methods[PEER_REPLICATE] = functools.partial(_feed, broker)
+            methods[PEER_CONTROL] = self._answer_peer
+            methods[PEER_REPLICATE] = self._feed_follower
         for path, converse in methods.items():
             _, service, method = path.split("/")
             handler: Any = grpc.stream_stream_rpc_method_handler(
@@ -116,7 +121,24 @@ class GrpcListener:
             "security": peer_security(config) or Security(),
         }
 
-    def _serving(self, converse: Callable[[Stream], Awaitable[None]], is_client: bool) -> Any:
+    def _caller_of(self, call: Any) -> GrpcCaller:
+        if self._guard:
+            principal = self._guard.principal_of(call)
+            return caller_of(call, principal, is_broker=principal == BROKER_PRINCIPAL)
+        # With no secret nobody is authenticated, and whoever reaches the brokers' listener passes for one.
+        is_for_brokers = self._endpoint.listener == self._broker.config.inter_broker_listener_name
+        return caller_of(call, ANONYMOUS, is_broker=is_for_brokers)
+
+    def _answer_client(self, stream: Stream, caller: GrpcCaller) -> Awaitable[None]:
+        return _answer(self._broker, stream, RequestContext(caller.identity), caller.gateway_id)
+
+    def _answer_peer(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
+        return _answer(self._broker, stream, FROM_PEER)
+
+    def _feed_follower(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
+        return _feed(self._broker, stream)
+
+    def _serving(self, converse: _Converse, is_client: bool) -> Any:
         hello = Hello(
             self._broker.config.broker_id, self._broker.membership.incarnation, self._endpoint.listener
         )
@@ -124,6 +146,11 @@ class GrpcListener:
         async def serve(_: object, context: Any) -> None:
             if self._is_stopping:
                 return
+            try:
+                caller = self._caller_of(context)
+            except KafkaliteError as error:
+                logger.warning("Refusing a call from %s: %s", context.peer(), error)
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
             stream = Stream(context, context.peer(), takes_requests=is_client)
             if is_client:
                 if len(self._clients) >= self._max_clients:
@@ -132,7 +159,7 @@ class GrpcListener:
                     await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)
                 self._clients.add(stream)
             stream.send(0, hello)
-            conversation = asyncio.ensure_future(converse(stream))
+            conversation = asyncio.ensure_future(converse(stream, caller))
             self._conversations.add(conversation)
             try:
                 with stream.sending():
@@ -151,19 +178,26 @@ class GrpcListener:
         return serve
 
 
-async def _answer(broker: Broker, stream: Stream, *, is_client: bool) -> None:
-    handle = broker.handle if is_client else broker.handle_peer
+async def _answer(
+    broker: Broker, stream: Stream, context: RequestContext, gateway_id: int | None = None
+) -> None:
+    """`gateway_id` is the broker at the other end, if that is a gateway, which a cut link keeps out."""
+    peer_id = None if gateway_id == broker.config.broker_id else gateway_id
     tasks, answered = Tasks(), asyncio.Event()
     in_flight = in_flight_bytes = 0
 
     async def answer(call_id: int, request: Any, size_bytes: int) -> None:
         nonlocal in_flight, in_flight_bytes
         try:
-            if is_client and type(request) is FetchRequest:
+            if peer_id is not None:
+                await _cross(broker, peer_id)
+            if type(request) is FetchRequest:
                 # Many may be waiting for the same records, on behalf of a client that does not read.
-                body: object = await broker.fetch(request, await_room=stream.await_room)
+                body: object = await broker.fetch(context, request, await_room=stream.await_room)
             else:
-                body = await handle(request)
+                body = await broker.handle(context, request)
+            if peer_id is not None:
+                await _cross(broker, peer_id)
         except KafkaliteError as error:
             body = error
         except ReplyLost as lost:  # what a broken stream gives its client: the outcome is unknown
@@ -188,8 +222,6 @@ async def _answer(broker: Broker, stream: Stream, *, is_client: bool) -> None:
                 size_bytes = 0
                 if type(request) is ProduceRequest:
                     size_bytes = sum([len(batch.records) for batch in request.batches])
-                elif type(request) is JoinGroupRequest:
-                    request = dataclasses.replace(request, client_host=_host(stream.peer))
                 in_flight += 1
                 in_flight_bytes += size_bytes
                 tasks.start(answer(call_id, request, size_bytes))
@@ -197,6 +229,15 @@ async def _answer(broker: Broker, stream: Stream, *, is_client: bool) -> None:
     finally:
         # Each task takes its first step before this runs, so a write that is followed by a close is stored.
         asyncio.get_running_loop().call_soon(tasks.cancel)
+
+
+async def _cross(broker: Broker, peer_id: int) -> None:
+    """What meets a cut link is lost, and its sender hears nothing until the cut heals or it would give up."""
+    if cut := broker.faults.cut_to(peer_id):
+        await asyncio.wait([cut.lifted], timeout=HANDSHAKE_TIMEOUT_S)
+        raise UnavailableError(
+            f"Broker {broker.config.broker_id} does not answer", ErrorCode.NETWORK_EXCEPTION
+        )
 
 
 async def _feed(broker: Broker, stream: Stream) -> None:
@@ -212,8 +253,3 @@ async def _feed(broker: Broker, stream: Stream) -> None:
                     await broker.faults.passing("ReplicaFetch", follower.broker_id)
                 feed.on_fetch(fetch)
             calls = await stream.receive()
-
-
-def _host(peer: str) -> str:
-    """From gRPC's "ipv4:127.0.0.1:4321" to Kafka's "/127.0.0.1"."""
-    return "/" + peer.partition(":")[2].rpartition(":")[0].removeprefix("%5B").removesuffix("%5D")

@@ -5,15 +5,16 @@ import base64
 import hmac
 import logging
 import ssl
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
 from kafkalite.listeners.plain.entry import HEALTH_PREFIX
-from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword
+from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import AuthenticationError, ErrorCode
 from kafkalite.model.metadata import Endpoint
+from kafkalite.model.request import ANONYMOUS, BROKER_PRINCIPAL
 from kafkalite.rpc.security import broker_secret, check_pem_files, read_file
 from kafkalite.rpc.stream import PEER_CONTROL
 
@@ -33,46 +34,73 @@ def server_credentials(config: BrokerConfig) -> grpc.ServerCredentials:
     )
 
 
+class _Authorization(NamedTuple):
+    """A call's `authorization` metadata."""
+
+    scheme: str  # in lower case
+    proof: bytes
+
+    @classmethod
+    def of(cls, metadata: dict[str, str]) -> "_Authorization":
+        scheme, _, encoded = metadata.get("authorization", "").partition(" ")
+        try:
+            return cls(scheme.lower(), base64.b64decode(encoded))
+        except ValueError:
+            return cls(scheme.lower(), b"")
+
+    def login(self) -> tuple[str, bytes] | None:
+        """A user's name and password."""
+        name, colon, password = self.proof.partition(b":")
+        return (name.decode(errors="replace"), password) if self.scheme == "basic" and colon else None
+
+
 class Guard(grpc.aio.ServerInterceptor):
     """A certificate, where one is demanded, has been checked by then."""
 
     def __init__(self, config: BrokerConfig, endpoint: Endpoint) -> None:
         self._users = Users(config.sasl_users_file) if endpoint.uses_sasl else None
-        path = config.inter_broker_secret_file
-        self._secret = broker_secret(path).encode() if path else None
+        self._secret = broker_secret(config.inter_broker_secret_file).encode()
+
+    def principal_of(self, call: Any) -> str:
+        """Of a call that has been let in. As in Kafka, a login counts before a certificate."""
+        authorization = _Authorization.of(dict(call.invocation_metadata() or ()))
+        if self._is_brokers(authorization):
+            return BROKER_PRINCIPAL
+        if self._users:
+            login = authorization.login()
+            return f"User:{login[0]}" if login else ANONYMOUS  # a health check needs none
+        if certificates := call.auth_context().get("x509_pem_cert"):
+            return certificate_principal(ssl.PEM_cert_to_DER_cert(certificates[0].decode()))
+        return ANONYMOUS
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         method = handler_call_details.method
-        authorization = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
+        authorization = _Authorization.of(dict(handler_call_details.invocation_metadata or ()))
         try:
             self._check(method, authorization)
         except AuthenticationError as error:
-            if method == f"{HEALTH_PREFIX}Check" and not authorization:
+            if method == f"{HEALTH_PREFIX}Check" and not authorization.scheme:
                 return _for_the_whole_server(await continuation(handler_call_details))
             return _refusing(error)
         return await continuation(handler_call_details)
 
-    def _check(self, method: str, authorization: str) -> None:
-        scheme, _, encoded = authorization.partition(" ")
-        scheme = scheme.lower()
-        try:
-            proof = base64.b64decode(encoded)
-        except ValueError:
-            proof = b""
-        if self._secret and scheme == "bearer" and hmac.compare_digest(proof, self._secret):
+    def _is_brokers(self, authorization: _Authorization) -> bool:
+        return authorization.scheme == "bearer" and hmac.compare_digest(authorization.proof, self._secret)
+
+    def _check(self, method: str, authorization: _Authorization) -> None:
+        if self._is_brokers(authorization):
             return
-        if self._secret and method.startswith(_PEER_PREFIX):
+        if method.startswith(_PEER_PREFIX):
             raise AuthenticationError(
                 "Only brokers may call this service, with the secret of inter.broker.secret.file",
                 ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
             )
         if self._users:
-            name, colon, password = proof.partition(b":")
-            if scheme != "basic" or not colon:
+            if (login := authorization.login()) is None:
                 raise AuthenticationError(
                     "A username and password are needed, as the metadata `authorization: Basic ...`"
                 )
-            self._users.check(name.decode(errors="replace"), password)
+            self._users.check(*login)
 
 
 def _for_the_whole_server(check: Any) -> Any:

@@ -16,6 +16,13 @@ logger = logging.getLogger(__name__)
 REFUSAL_DELAY_S = 0.1  # as in Kafka, so that a client that tries again at once does not spin
 
 
+def certificate_principal(der: bytes) -> str:
+    """As Kafka names it by default: the whole subject, such as User:CN=shop,O=Example."""
+    from cryptography import x509  # slow to load, and only mutual TLS needs it
+
+    return f"User:{x509.load_der_x509_certificate(der).subject.rfc4514_string()}"
+
+
 class WrongPassword(AuthenticationError):
     """Its text is for the client, who is not told whether the user exists. `detail` is for the log."""
 

@@ -1,11 +1,12 @@
 """The state that the controller keeps in ZooKeeper, and what it and the brokers say to each other."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from kafkalite.model.errors import UnknownTopicError
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.metadata import Endpoint
-from kafkalite.model.request import Done, Request
+from kafkalite.model.request import Done, Identity, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,3 +151,11 @@ class HandOverRequest(Request[Done]):
     """A broker is about to stop. It is answered once others lead what they can."""
 
     broker_epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class EnvelopeRequest(Request[Any]):
+    """A client's request on its way to the controller, with who asks (KIP-590). It has that one's answer."""
+
+    identity: Identity
+    request: bytes  # a Frame of one call

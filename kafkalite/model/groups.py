@@ -55,7 +55,7 @@ class JoinGroupRequest(Request[Joined]):
     member_id: str | None
     instance_id: str | None
     client_id: str
-    client_host: str = ""  # the listener fills it in
+    client_host: str = ""  # the broker fills it in
     session_timeout_ms: int
     rebalance_timeout_ms: int
     protocol_type: str

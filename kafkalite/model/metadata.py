@@ -76,6 +76,16 @@ class MetadataRequest(Request[Metadata]):
 
 
 @dataclass(frozen=True, slots=True)
+class DescribeClusterRequest(Request[Metadata]):
+    """The brokers, and no topics. Only Kafka's protocol has it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListReassignmentsRequest(Request[Metadata]):
+    """Every topic, whose partitions show the moves in progress. Only Kafka's protocol has it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Hello:
     """A broker's first message on every stream."""
 

@@ -21,6 +21,7 @@ from kafkalite.model.errors import (
 )
 from kafkalite.model.metadata import Hello
 from kafkalite.model.request import Request
+from kafkalite.rpc.identity import Metadata
 from kafkalite.rpc.stream import CLIENT_EXCHANGE, OPTIONS, Stream
 
 if TYPE_CHECKING:
@@ -53,13 +54,15 @@ def peer_security(config: "BrokerConfig") -> "Security | None":
 
 @asynccontextmanager
 async def dial(
-    address: str, method: str, security: "Security | None" = None
+    address: str, method: str, security: "Security | None" = None, metadata: Metadata = ()
 ) -> AsyncIterator[tuple[Stream, Hello]]:
     """A client is told of a refusal. To a broker, a peer that refuses it is one more that is unavailable."""
     async with AsyncExitStack() as stack:
         try:
             channel = await stack.enter_async_context(_channel(address, security))
-            call: Any = channel.stream_stream(method)(metadata=security.metadata() if security else None)
+            call: Any = channel.stream_stream(method)(
+                metadata=metadata + (security.metadata() if security else ())
+            )
             stream = Stream(call, address, sends_requests=method == CLIENT_EXCHANGE)
             hello = await _greeting(stream, security)
         except (AuthenticationError, ConfigError) as error:

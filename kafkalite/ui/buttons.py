@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkalite.cluster.cluster import Cluster
-from kafkalite.model.faults import LINK, ZOOKEEPER, Fault
+from kafkalite.faults.kinds import LinkCut, ZooKeeperCut
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Action:
 def _rejoin(cluster: Cluster, id: int) -> None:
     """Whoever isolated it. Other faults stay, which is why this is not `heal`."""
     for fault in cluster.faults:
-        if all(Fault(point) in fault.within(id) for point in (ZOOKEEPER, LINK)):
+        if all(cut in fault.within(id) for cut in (ZooKeeperCut(), LinkCut())):
             fault.lift()
 
 

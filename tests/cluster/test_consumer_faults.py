@@ -3,7 +3,7 @@
 import pytest
 
 from kafkalite import ErrorCode, OffsetOutOfRangeError, TimedOutError
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import Fault
 from kafkalite.model.ids import OFFSETS_TOPIC, coordinator_partition
 from tests.cluster.consuming import Topic, offsets, poll_until, read
 from tests.waiting import eventually

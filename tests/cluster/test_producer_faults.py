@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from kafkalite import ErrorCode, Producer, TimedOutError, UnknownTopicError
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import Fault
 from kafkalite.records.batch import batches
 from tests.cluster.producing import numbered, values
 from tests.waiting import eventually

@@ -1,5 +1,5 @@
 from kafkalite import Admin, Producer
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import Fault
 from kafkalite.model.ids import TopicPartition
 from tests.waiting import eventually
 

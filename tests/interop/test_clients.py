@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from kafkalite import TopicPartition
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import Fault
 from kafkalite.records.batch import COMPRESSION_MASK, batches
 from kafkalite.records.compression import Compression
 from tests.cluster.consuming import Topic

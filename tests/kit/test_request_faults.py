@@ -7,8 +7,6 @@ from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from kafkalite import Admin, ErrorCode, InvalidRequestError, KafkaliteError, Producer
-from kafkalite.listeners.kafka.messages import APIS
-from kafkalite.model.calls import KAFKA_CALLS
 from tests.cluster.kafka.client import Client, batch, producing
 from tests.kit import stock
 from tests.waiting import eventually
@@ -193,8 +191,3 @@ def test_a_fault_that_could_never_fire_is_refused(kafkalite_cluster, arguments, 
     with pytest.raises(InvalidRequestError, match=message):
         kafkalite_cluster.fail_requests(*arguments, **scope)
     assert kafkalite_cluster.faults == []
-
-
-def test_every_name_is_one_of_the_calls_that_the_kafka_listener_serves():
-    served = {api.request.__name__.removesuffix("Request") for api in APIS.values()}
-    assert KAFKA_CALLS.keys() <= served

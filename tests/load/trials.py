@@ -13,7 +13,7 @@ import time
 import psutil
 
 from kafkalite import Cluster, Consumer, Producer
-from kafkalite.model.faults import Fault
+from kafkalite.faults.kinds import Fault
 from kafkalite.model.metadata import MetadataRequest
 from tests.cluster.kafka.client import Client, batch, fetching, producing
 from tests.kit import stock

@@ -14,6 +14,7 @@ from kafkalite.model.errors import (
     UnknownTopicError,
 )
 from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
+from kafkalite.model.request import Identity, RequestContext
 from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import drop_aborted
@@ -79,7 +80,7 @@ class Client:
             if may_be_late or not answer.done():
                 world.clock.note("< client: %s", request)
                 try:
-                    outcome = await broker.handle(request)
+                    outcome = await broker.handle(RequestContext(Identity()), request)
                 except KafkaliteError as error:
                     outcome = error
                 world.clock.note("> client: %s", outcome)

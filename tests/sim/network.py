@@ -5,6 +5,7 @@ import asyncio
 from kafkalite.broker.tasks import Tasks
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.model.metadata import Hello
+from kafkalite.model.request import FROM_PEER
 from kafkalite.rpc.stream import PEER_REPLICATE
 from tests.sim.loop import settle
 
@@ -172,7 +173,7 @@ class _Answering(_Served):
 
     async def _answer(self, call_id, request):
         try:
-            body = await self._broker.handle_peer(request)
+            body = await self._broker.handle(FROM_PEER, request)
         except KafkaliteError as error:
             body = error
         self.send(call_id, body)

@@ -27,7 +27,9 @@ async def rebalance_leaders(controller: Controller) -> None:
         await asyncio.sleep(controller.config.leader_imbalance_check_interval_seconds)
         if displaced := controller.displaced():
             with contextlib.suppress(UnavailableError):
-                await requests.serve(controller, ElectLeadersRequest(tuple(displaced)))
+                await requests.serve(
+                    controller, requests.elect_leaders, ElectLeadersRequest(tuple(displaced))
+                )
 
 
 async def take_zookeeper_requests(controller: Controller) -> None:

@@ -15,10 +15,10 @@ from kafkalite.broker.controller.log_elections import LogElections
 from kafkalite.broker.controller.publisher import Publisher
 from kafkalite.broker.controller.store import Store
 from kafkalite.broker.controller.story import log_brokers, log_changes
-from kafkalite.broker.faults import Faults
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.world import World
+from kafkalite.faults.armed import Faults
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for

@@ -193,25 +193,10 @@ async def _for_each(
     return outcomes
 
 
-_Work = Callable[[Controller, Any], Awaitable[Any]]
-
-FROM_CLIENTS: dict[type, _Work] = {
-    CreateTopicRequest: create_topic,
-    DeleteTopicRequest: delete_topic,
-    AddPartitionsRequest: add_partitions,
-    AlterTopicConfigRequest: alter_topic_config,
-    ElectLeadersRequest: elect_leaders,
-    ReassignRequest: reassign,
-}
-FROM_BROKERS: dict[type, _Work] = {
-    AlterIsrRequest: alter_isr,
-    OfflineReplicasRequest: offline_replicas,
-    HandOverRequest: hand_over,
-}
+Work = Callable[[Controller, Any], Awaitable[Any]]
 
 
-async def serve(controller: Controller, request: Request[R]) -> R:
-    work = (FROM_CLIENTS | FROM_BROKERS)[type(request)]
+async def serve(controller: Controller, work: Work, request: Request[R]) -> R:
     answer: R = await controller.change(lambda: work(controller, request))
     if not isinstance(request, AlterIsrRequest | OfflineReplicasRequest):
         await controller.publisher.delivered()

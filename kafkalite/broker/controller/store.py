@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from kafkalite.broker import nodes
-from kafkalite.broker.faults import Faults
+from kafkalite.faults.armed import Faults
+from kafkalite.faults.kinds import WritePoint
 from kafkalite.model.control import PartitionState, Topic
 from kafkalite.model.errors import InvalidRequestError, UnavailableError
 from kafkalite.model.topic_config import TopicConfig
@@ -126,12 +127,12 @@ class Store:
         await self.write([[Delete(f"{nodes.DELETED_TOPIC_IDS}/{id}")] for id in known])
         self.deleted_ids -= known
 
-    async def write(self, steps: Sequence[Sequence[Operation]], point: str = "ZooKeeperWrite") -> None:
+    async def write(self, steps: Sequence[Sequence[Operation]], point: WritePoint = "ZooKeeperWrite") -> None:
         if steps:
             try:
                 await self._faults.passing(point)
                 await self._fence.write(steps)
-                await self._faults.passing(f"{point}.reply")
+                await self._faults.passing(point, is_done=True)
             except UnavailableError as injected:
                 raise Disconnected from injected
 

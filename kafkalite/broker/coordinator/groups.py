@@ -1,7 +1,7 @@
 """The group coordinator: takes each request to the machine that holds its group."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from kafkalite.broker.coordinator.runtime import Runtime
@@ -38,20 +38,6 @@ class GroupCoordinator:
             view,
             replicas,
         )
-        self.handlers: dict[type, Callable[[Any], Awaitable[Any]]] = {
-            groups.FindCoordinatorRequest: self._find,
-            groups.ListGroupsRequest: self._list,
-            groups.JoinGroupRequest: self._join,
-            groups.SyncGroupRequest: self._ask,
-            groups.HeartbeatRequest: self._ask,
-            groups.LeaveGroupRequest: self._ask,
-            groups.FetchOffsetsRequest: self._ask,
-            groups.DescribeGroupRequest: self._ask,
-            groups.CommitOffsetsRequest: self._commit,
-            CommitTransactionOffsetsRequest: self._commit_in_transaction,
-            groups.DeleteOffsetsRequest: self._write,
-            groups.DeleteGroupRequest: self._write,
-        }
 
     def on_topics_gone(self) -> None:
         for shard in self._runtime.shards.values():
@@ -68,16 +54,16 @@ class GroupCoordinator:
 
         self._runtime.shard(group_id).tell(rebalance)
 
-    async def _find(self, request: groups.FindCoordinatorRequest) -> BrokerMetadata:
+    async def find(self, request: groups.FindCoordinatorRequest) -> BrokerMetadata:
         return self._runtime.find(request.group_id)
 
-    def _ask(self, request: Any) -> Awaitable[Any]:
+    def ask(self, request: Any) -> Awaitable[Any]:
         return self._runtime.shard(request.group_id).ask(request)
 
-    def _write(self, request: Any) -> Awaitable[Any]:
+    def write(self, request: Any) -> Awaitable[Any]:
         return self._runtime.shard(request.group_id).ask(request, writes=True)
 
-    def _commit(self, request: groups.CommitOffsetsRequest) -> Awaitable[PartitionOutcomes]:
+    def commit(self, request: groups.CommitOffsetsRequest) -> Awaitable[PartitionOutcomes]:
         return self._shard_with_room(request.group_id).ask(request, writes=True)
 
     def _shard_with_room(self, group_id: str) -> Shard[Groups]:
@@ -92,17 +78,17 @@ class GroupCoordinator:
                 )
         return shard
 
-    def _join(self, request: groups.JoinGroupRequest) -> Awaitable[groups.Joined]:
+    def join(self, request: groups.JoinGroupRequest) -> Awaitable[groups.Joined]:
         """It counts as a write: a rebalance that cannot be stored would only stop the other members."""
         return self._shard_with_room(request.group_id).ask(
             Join(request, self._world.random_id()), writes=True
         )
 
-    async def _list(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
+    async def list_groups(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
         parts, error = await self._runtime.ask_each(request)
         return groups.ListedGroups(tuple(group for part in parts for group in part.groups), error)
 
-    async def _commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
+    async def commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
         check_named(request.group_id)
         shard = self._shard_with_room(request.group_id)
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from kafkalite.broker.coordinator.runtime import Runtime
@@ -36,15 +36,6 @@ class TransactionCoordinator:
             replicas,
             worker=self._send_markers,
         )
-        self.handlers: dict[type, Callable[[Any], Awaitable[Any]]] = {
-            model.FindTransactionCoordinatorRequest: self._find,
-            model.InitTransactionsRequest: self._init,
-            model.AddPartitionsToTransactionRequest: self.change,
-            model.AddOffsetsToTransactionRequest: self.change,
-            model.EndTransactionRequest: self.change,
-            model.DescribeTransactionRequest: self._describe,
-            model.ListTransactionsRequest: self._list,
-        }
 
     def coordinator_of(self, transactional_id: str) -> int:
         return self._runtime.find(transactional_id).id
@@ -52,17 +43,17 @@ class TransactionCoordinator:
     def change(self, request: Any) -> Awaitable[Any]:
         return self._runtime.shard(request.transaction.transactional_id).ask(request, writes=True)
 
-    async def _find(self, request: model.FindTransactionCoordinatorRequest) -> BrokerMetadata:
+    async def find(self, request: model.FindTransactionCoordinatorRequest) -> BrokerMetadata:
         return self._runtime.find(request.transactional_id)
 
-    async def _init(self, request: model.InitTransactionsRequest) -> ProducerId:
+    async def init(self, request: model.InitTransactionsRequest) -> ProducerId:
         spare = await self._producer_ids.take(InitProducerIdRequest())
         return await self._runtime.shard(request.transactional_id).ask(Init(request, spare.id), writes=True)
 
-    def _describe(self, request: model.DescribeTransactionRequest) -> Awaitable[model.DescribedTransaction]:
+    def describe(self, request: model.DescribeTransactionRequest) -> Awaitable[model.DescribedTransaction]:
         return self._runtime.shard(request.transactional_id).ask(request)
 
-    async def _list(self, request: model.ListTransactionsRequest) -> model.ListedTransactions:
+    async def list_transactions(self, request: model.ListTransactionsRequest) -> model.ListedTransactions:
         parts, error = await self._runtime.ask_each(request)
         return model.ListedTransactions(tuple(each for part in parts for each in part.transactions), error)
 

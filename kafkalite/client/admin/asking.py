@@ -8,6 +8,7 @@ from kafkalite.model import admin
 from kafkalite.model.errors import ErrorCode
 from kafkalite.model.metadata import Metadata, TopicMetadata
 from kafkalite.model.request import Request
+from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
 from kafkalite.rpc.retry import retry
 from kafkalite.rpc.security import Security
 
@@ -23,8 +24,11 @@ class Asking(Client):
         timeout: float = 30,
         request_timeout_ms: int = 10_000,
         security: Security | None = None,
+        client_id: str = DEFAULT_CLIENT_ID,
     ) -> None:
-        super().__init__(servers, request_timeout_ms=request_timeout_ms, security=security)
+        super().__init__(
+            servers, request_timeout_ms=request_timeout_ms, security=security, client_id=client_id
+        )
         self._timeout_s = timeout
 
     async def _retrying(self, attempt: Callable[[], Awaitable[R]], doing: str) -> R:

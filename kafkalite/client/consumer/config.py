@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from kafkalite.client.consumer.assignors import Assignor, choose_assignors
 from kafkalite.model.errors import ConfigError
 from kafkalite.model.settings import integer, parse_value, unknown_setting
+from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
 
 Deserializer = Callable[[bytes], Any]
 
@@ -15,7 +16,7 @@ Deserializer = Callable[[bytes], Any]
 class ConsumerConfig:
     group_id: str | None = None
     group_instance_id: str | None = None
-    client_id: str = "kafkalite"
+    client_id: str = DEFAULT_CLIENT_ID
     auto_offset_reset: Literal["earliest", "latest", "error"] | None = None
     isolation_level: Literal["read_committed", "read_uncommitted"] = "read_committed"
     enable_auto_commit: bool = True

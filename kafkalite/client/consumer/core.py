@@ -62,7 +62,12 @@ class Core(Client):
         self, servers: str | list[str], *, security: Security | None = None, **settings: Any
     ) -> None:
         config = self._config = ConsumerConfig.of(settings)
-        super().__init__(servers, request_timeout_ms=config.request_timeout_ms, security=security)
+        super().__init__(
+            servers,
+            request_timeout_ms=config.request_timeout_ms,
+            security=security,
+            client_id=config.client_id,
+        )
         inbox = self._inbox = Inbox(self._bell_type(), config.buffer_bytes, config.retry_timeout_s)
         self._watch = Watch(self._router, inbox, config.metadata_max_age_ms / 1000)
         self._fetcher = Fetcher(self._router, inbox, self._watch, config)

@@ -22,6 +22,7 @@ from kafkalite.client.producer.transactor import Progress, Transactor
 from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
 from kafkalite.model.ids import check_topic_name
 from kafkalite.records.builder import BatchBuilder, Headers
+from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
 from kafkalite.rpc.security import Security
 
 if TYPE_CHECKING:
@@ -56,9 +57,15 @@ class _Producer(Client):
         transactional_id: str | None = None,
         transaction_timeout_ms: int = 60_000,
         security: Security | None = None,
+        client_id: str = DEFAULT_CLIENT_ID,
     ) -> None:
         self._settings = parse({name: value for name, value in locals().items() if name not in _NOT_SETTINGS})
-        super().__init__(servers, request_timeout_ms=self._settings.request_timeout_ms, security=security)
+        super().__init__(
+            servers,
+            request_timeout_ms=self._settings.request_timeout_ms,
+            security=security,
+            client_id=client_id,
+        )
         self._sender = Sender(self._settings, self._router, self._loop)
         self._accumulator: Accumulator = self._sender.accumulator
         self._ledger = self._sender.ledger

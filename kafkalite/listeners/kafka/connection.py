@@ -1,7 +1,8 @@
 """One client's socket: when its requests start, the order of their replies, and how it ends.
 
 As in Kafka, a request starts when the one before it has been answered. Only a run of Produces overlaps: each
-appends as it starts, and they wait for their replicas together.
+has a task, tasks take their steps in the order in which they were made, and so the batches are appended in
+order. They then wait for their replicas together.
 
 The socket is used directly, because a transport can neither send from a file nor go on reading after a
 failed write. A client that writes and closes at once makes the reply fail, and what it wrote is still stored.
@@ -12,12 +13,12 @@ import itertools
 import logging
 import socket
 from collections import deque
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from kafkalite.broker.broker import Broker
-from kafkalite.listeners.kafka.handlers import begin
-from kafkalite.listeners.kafka.handlers.call import Call, Caller
+from kafkalite.faults.kinds import ReplyLost
+from kafkalite.listeners.kafka.handlers import answer
+from kafkalite.listeners.kafka.handlers.call import Caller
 from kafkalite.listeners.kafka.messages.fetch import FETCH
 from kafkalite.listeners.kafka.messages.produce import PRODUCE
 from kafkalite.listeners.kafka.outbox import Outbox
@@ -25,7 +26,6 @@ from kafkalite.listeners.kafka.wire.api import RequestHeader, read_request_heade
 from kafkalite.listeners.kafka.wire.framer import Framer
 from kafkalite.listeners.kafka.wire.writer import Buffers
 from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.faults import ReplyLost
 
 logger = logging.getLogger(__name__)
 
@@ -40,48 +40,24 @@ _numbers = itertools.count(1)
 
 
 class _Exchange:
-    """A request from its start until its reply is in the outbox.
+    """A request from its start until its reply is in the outbox."""
 
-    It steps its coroutine itself. A task would cost each Produce and Fetch two more turns of the loop.
-    """
+    __slots__ = ("key", "reply", "size_bytes", "task")
+    task: asyncio.Task[None]
 
-    __slots__ = ("_connection", "key", "reply", "size_bytes", "work")
-
-    def __init__(
-        self, connection: "Connection", key: int, size_bytes: int, work: Coroutine[Any, None, Buffers]
-    ) -> None:
+    def __init__(self, key: int, size_bytes: int) -> None:
         self.key = key
         self.size_bytes = size_bytes
-        self.work = work
-        self.reply: Buffers | None = None
-        self._connection = connection
-
-    def step(self) -> None:
-        try:
-            awaited = self.work.send(None)
-        except StopIteration as end:
-            self.reply = end.value
-        except KafkaliteError as error:
-            self.reply = []
-            self._connection.refuse(error)
-        except ReplyLost:
-            self._connection.abort()  # its reply stays None, so no later one passes it
-        else:
-            awaited._asyncio_future_blocking = False  # what a task tells a future that it waits for
-            awaited.add_done_callback(self._resume)
+        self.reply: Buffers | None = None  # empty if it has ended with none
 
     def abandon(self) -> None:
-        self.work.close()
+        self.task.cancel()
         self.reply = []
-
-    def _resume(self, _: object) -> None:
-        if self.reply is None:
-            self.step()
-            if self.reply is not None:
-                self._connection.on_reply()
 
 
 class Connection:
+    """One client of a Kafka listener, from when it has authenticated until its socket is closed."""
+
     _may_send_files = True
 
     def __init__(
@@ -120,17 +96,38 @@ class Connection:
             self._in_flight.pop().abandon()
         self._on_close(self)
 
-    def abort(self) -> None:
-        self._loop.call_soon(lambda: None if self._is_closed else self.close())
-
-    def refuse(self, cause: KafkaliteError) -> None:
+    def _refuse(self, cause: KafkaliteError) -> None:
         """The connection closes once the requests before this point are answered."""
         if not self._is_refused:
             logger.warning("Closing the connection from %s:%d: %s", *self._address, cause)
         self._is_refused = self._has_ended = True
         self._read(False)
 
-    def on_reply(self) -> None:
+    async def _serve(self, exchange: _Exchange, header: RequestHeader, body: memoryview) -> None:
+        """It sends the reply itself: a callback on the task's end would cost another turn of the loop."""
+        try:
+            try:
+                outcome: Buffers | Exception = await answer(self._broker, self.caller, header, body)
+            except (KafkaliteError, ReplyLost) as error:
+                outcome = error.with_traceback(None)
+            if exchange.reply is None:  # else it was abandoned just as it ended
+                self._conclude(exchange, outcome)
+        except Exception as error:  # a broken invariant, which stops the broker
+            self._loop.call_exception_handler({"message": "A request's handler failed", "exception": error})
+
+    def _conclude(self, exchange: _Exchange, outcome: Buffers | Exception) -> None:
+        if not isinstance(outcome, Exception):
+            exchange.reply = outcome
+        elif isinstance(outcome, KafkaliteError):
+            self._refuse(outcome)
+            while self._in_flight[-1] is not exchange:
+                self._in_flight.pop().abandon()
+            exchange.reply = []
+        else:  # its reply is lost, and so are all that would follow it
+            self._collect_replies()
+            self._send()
+            self.close()
+            return
         if len(self._in_flight) == 1:
             self._advance()
         else:
@@ -181,9 +178,13 @@ class Connection:
             if not in_flight and not outbox.size_bytes:
                 self.close()
             elif in_flight and in_flight[0].key == FETCH.key:  # it could wait for weeks, and for nobody
-                in_flight[0].abandon()
-                self._is_deaf = True
-                self._advance_soon()
+                self._loop.call_soon(self._abandon_fetch, in_flight[0])  # once it has had its first step
+
+    def _abandon_fetch(self, fetch: _Exchange) -> None:
+        if fetch.reply is None:
+            fetch.abandon()
+            self._is_deaf = True
+            self._advance()
 
     def _start_requests(self) -> None:
         in_flight = self._in_flight
@@ -200,14 +201,12 @@ class Connection:
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
                     return
                 self._next = None
-                call = Call(self._broker, self.caller, header.request_api_version, header.client_id)
-                exchange = _Exchange(self, key, len(body), begin(call, key, header.correlation_id, body))
+                exchange = _Exchange(key, len(body))
+                exchange.task = self._loop.create_task(self._serve(exchange, header, body))
                 in_flight.append(exchange)
                 self._in_flight_bytes += exchange.size_bytes
-                exchange.step()
-                self._collect_replies()
         except KafkaliteError as error:
-            self.refuse(error)
+            self._refuse(error)
 
     def _may_overlap(self, key: int) -> bool:
         return (
@@ -230,7 +229,7 @@ class Connection:
             self._outbox.clear()
             self._is_deaf = True
             if not isinstance(error, ConnectionError):  # then the client may be there still, and waiting
-                self.refuse(KafkaliteError(f"Cannot send a reply: {error}"))
+                self._refuse(KafkaliteError(f"Cannot send a reply: {error}"))
         if self._is_writing != (self._outbox.size_bytes > 0):
             self._is_writing = not self._is_writing
             if self._is_writing:

@@ -4,6 +4,7 @@ It is out of order, and Kafka says so. But librdkafka then takes a new epoch, an
 that is in doubt in any partition, which is so stored twice. Told only to try again, it keeps its epoch.
 """
 
+from kafkalite.faults.kinds import InjectedError
 from kafkalite.model.data import Appended, ProduceBatch
 from kafkalite.model.errors import ErrorCode, error_for
 from kafkalite.model.ids import TopicPartition
@@ -24,7 +25,7 @@ class Pipelining:
         error = appended.error
         if error is None or len(batch.records) < HEADER.size or not any(name in software for name in _NAMES):
             return appended
-        if error.code != ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
+        if error.code != ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER or isinstance(error, InjectedError):
             self._excused.pop(batch.partition, None)  # those behind it have a new reason
             return appended
         header = read_header(batch.records)

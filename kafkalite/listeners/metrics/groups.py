@@ -11,6 +11,7 @@ from kafkalite.model.data import LATEST, ListOffsetsRequest, OffsetQuery
 from kafkalite.model.errors import KafkaliteError
 from kafkalite.model.groups import CommittedOffset, FetchOffsetsRequest, ListGroupsRequest
 from kafkalite.model.ids import TopicPartition
+from kafkalite.model.request import FROM_SELF
 
 _PARTITIONS_PER_REQUEST = 250
 _LEADER_PATIENCE_S = 1
@@ -23,12 +24,12 @@ class GroupFigures(NamedTuple):
 
 async def read_groups(broker: Broker) -> GroupFigures:
     """A lag of which a part is unknown is left out, so that it cannot pass for a small one."""
-    groups = (await broker.handle_launcher(ListGroupsRequest())).groups
+    groups = (await broker.handle(FROM_SELF, ListGroupsRequest())).groups
     committed: dict[str, tuple[CommittedOffset, ...]] = {}
     partitions: set[TopicPartition] = set()
     for group in groups:
         with contextlib.suppress(KafkaliteError):  # it has just moved to another coordinator
-            found = await broker.handle_launcher(FetchOffsetsRequest(group.group_id, all_partitions=True))
+            found = await broker.handle(FROM_SELF, FetchOffsetsRequest(group.group_id, all_partitions=True))
             committed[group.group_id] = found.offsets
             partitions.update(each.partition for each in found.offsets)
         await asyncio.sleep(0)

@@ -66,7 +66,7 @@ def _histograms(broker: Broker) -> Iterator[Metric]:
         "request_seconds",
         "From a request's start to its answer, with any wait for replicas or records",
         ["request"],
-        {(_name(kind),): durations for kind, durations in counters.requests.items()},
+        {(api,): durations for api, durations in counters.requests.items()},
     )
     yield histogram("sync_seconds", "Syncs of a log to the disk", [], {(): counters.syncs})
 
@@ -112,7 +112,7 @@ def _of_broker(broker: Broker) -> Iterator[Family]:
     yield (
         "request_errors_total",
         "Requests that failed as a whole, and batches that a Produce did not store",
-        [({"request": _name(kind), "error": code.name}, n) for (kind, code), n in counters.errors.items()],
+        [({"request": api, "error": code.name}, n) for (api, code), n in counters.errors.items()],
     )
     yield (
         "connections",
@@ -157,7 +157,3 @@ def _of_groups(groups: GroupFigures) -> Iterator[Family]:
 
 def _labels(partition: Partition) -> dict[str, str]:
     return {"topic": partition.id.topic, "partition": str(partition.id.partition)}
-
-
-def _name(request: type) -> str:
-    return request.__name__.removesuffix("Request")

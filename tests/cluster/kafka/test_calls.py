@@ -6,10 +6,10 @@ import pytest
 import snappy
 
 from kafkalite import Admin
+from kafkalite.faults.kinds import Fault
 from kafkalite.listeners.kafka.messages.cluster import API_VERSIONS
 from kafkalite.model.admin import CreateTopicRequest
 from kafkalite.model.errors import ErrorCode
-from kafkalite.model.faults import Fault
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER
 from kafkalite.records.compression import Compression
 from tests.cluster.kafka.client import (

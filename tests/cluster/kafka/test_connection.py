@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from kafkalite import Admin
+from kafkalite.faults.kinds import Fault
 from kafkalite.listeners.kafka.connection import MAX_IN_FLIGHT
 from kafkalite.model.errors import ErrorCode
-from kafkalite.model.faults import Fault
 from tests.cluster.kafka.client import Client, batch, creating, fetching, producing, values_in
 from tests.waiting import eventually
 

@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import TopicPartition
 
+from kafkalite.faults.kinds import Fault
 from kafkalite.model.errors import ErrorCode
-from kafkalite.model.faults import Fault
 from tests.cluster.kafka.client import Client, batch, creating, producing, values_in
 from tests.kit import stock
 from tests.waiting import eventually

@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
 
+from kafkalite.faults.kinds import Fault
 from kafkalite.model.errors import ErrorCode
-from kafkalite.model.faults import Fault
 from tests.cluster.kafka.client import Client, committing
 from tests.cluster.kafka.transacting import Holder
 from tests.kit import stock

@@ -1,9 +1,9 @@
 """Kafka's calls, translated to the broker's requests and back. One handler serves all versions of a call."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.handlers import (
     cluster,
     configs,
@@ -16,13 +16,13 @@ from kafkalite.listeners.kafka.handlers import (
     topics,
     transactions,
 )
-from kafkalite.listeners.kafka.handlers.call import Call
+from kafkalite.listeners.kafka.handlers.call import Call, Caller
 from kafkalite.listeners.kafka.messages import APIS
 from kafkalite.listeners.kafka.messages.cluster import API_VERSIONS
-from kafkalite.listeners.kafka.messages.fetch import FETCH
-from kafkalite.listeners.kafka.messages.produce import PRODUCE
+from kafkalite.listeners.kafka.wire.api import RequestHeader
 from kafkalite.listeners.kafka.wire.writer import Buffers
 from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.request import ApiCall, Origin, RequestContext
 
 Handler = Callable[[Call, Any], Coroutine[Any, Any, Any]]
 
@@ -44,22 +44,15 @@ HANDLERS: dict[int, Handler] = {
 }
 
 
-async def begin(call: Call, key: int, correlation_id: int, body: memoryview) -> Buffers:
-    """The reply to a request, which is empty if none is due. An error means that the connection must close.
-
-    It runs outside any task. Produce and Fetch only ever wait for plain futures, and the rest get a task.
-    """
+async def answer(broker: Broker, caller: Caller, header: RequestHeader, body: memoryview) -> Buffers:
+    """The reply to a request, which is empty if none is due. After an error the connection must close."""
+    key, version = header.request_api_key, header.request_api_version
     if (api := APIS.get(key)) is None:
         raise InvalidRequestError(f"API key {key} is not supported")
-    if api is API_VERSIONS and call.version not in api.versions:
-        return api.write_response(0, correlation_id, cluster.unsupported_api_versions())
-    work = HANDLERS[key](call, api.read_request(call.version, body))
-    if api is PRODUCE or api is FETCH:
-        response = await work
-    else:
-        task = asyncio.create_task(work)
-        try:
-            response = await task
-        finally:
-            task.cancel()
-    return [] if response is None else api.write_response(call.version, correlation_id, response)
+    if api is API_VERSIONS and version not in api.versions:
+        return api.write_response(0, header.correlation_id, cluster.unsupported_api_versions())
+    request = api.read_request(version, body)
+    who, api_call = caller.identity(header.client_id), ApiCall(api.name)
+    call = Call(broker, caller, version, RequestContext(who, Origin.CLIENT, api_call))
+    response = await broker.answering(api_call, who, HANDLERS[key](call, request))
+    return [] if response is None else api.write_response(version, header.correlation_id, response)

@@ -1,7 +1,7 @@
 """What a handler knows of its caller, its ways to ask the broker, and the translations that all share."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from kafkalite.listeners.kafka.pipelining import Pipelining
 from kafkalite.model.admin import PartitionOutcomes
 from kafkalite.model.errors import KafkaliteError, TimedOutError
 from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import Request
+from kafkalite.model.request import ANONYMOUS, Identity, Request, RequestContext
 from kafkalite.rpc.retry import retry
 
 R = TypeVar("R")
@@ -27,21 +27,34 @@ class Caller:
     listener: str
     host: str
     number: int  # a later connection has a higher one
+    principal: str = ANONYMOUS
     software: str = ""  # as its ApiVersions named it
     may_send_files: bool = True  # sendfile would go around TLS
     pipelining: Pipelining = field(default_factory=Pipelining)
+    _identity: Identity | None = None  # that of its last request
+
+    def identity(self, client_id: str | None) -> Identity:
+        known, client_id = self._identity, client_id or ""
+        if known is None or known.client_id != client_id or known.principal != self.principal:
+            known = self._identity = Identity(self.principal, self.host, client_id)
+        return known
 
 
 @dataclass(slots=True)
 class Call:
+    """One request on the wire."""
+
     broker: Broker
     caller: Caller
     version: int
-    client_id: str | None
+    context: RequestContext
+
+    def handle(self, request: Request[R]) -> Awaitable[R]:
+        return self.broker.handle(self.context, request)
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:
-            return await self.broker.handle(request)
+            return await self.handle(request)
         except KafkaliteError as error:
             return error
 
@@ -53,7 +66,7 @@ class Forwarding:
     """
 
     def __init__(self, call: Call, timeout_ms: int = 0) -> None:
-        self._broker = call.broker
+        self._call = call
         self._now = asyncio.get_running_loop().time
         self._deadline = self._now() + (timeout_ms if timeout_ms > 0 else _DEFAULT_TIMEOUT_MS) / 1000
 
@@ -64,7 +77,7 @@ class Forwarding:
         first = iter([request])
         try:
             return await retry(
-                lambda: self._broker.handle(next(first, again or request)), left_s, "asking the controller"
+                lambda: self._call.handle(next(first, again or request)), left_s, "asking the controller"
             )
         except KafkaliteError as error:
             return error

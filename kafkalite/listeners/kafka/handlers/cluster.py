@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
-from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of
+from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, message_of
 from kafkalite.listeners.kafka.messages import APIS
 from kafkalite.listeners.kafka.messages import cluster as wire
 from kafkalite.listeners.kafka.wire.api import Api
@@ -14,7 +14,15 @@ from kafkalite.listeners.kafka.wire.schema import NO_UUID
 from kafkalite.model.admin import DescribeLogsRequest
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError
 from kafkalite.model.ids import INTERNAL_TOPICS
-from kafkalite.model.metadata import Endpoint, Metadata, MetadataRequest, PartitionMetadata, TopicMetadata
+from kafkalite.model.metadata import (
+    DescribeClusterRequest,
+    Endpoint,
+    Metadata,
+    MetadataRequest,
+    PartitionMetadata,
+    TopicMetadata,
+)
+from kafkalite.model.request import ListenerRequest
 
 # There are no ACLs, so a client may do all that applies. The bits are Kafka's codes for operations.
 _TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
@@ -33,6 +41,8 @@ async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.Api
     if call.version >= 3 and not all(re.fullmatch(_SOFTWARE_NAME, each) for each in software):
         return wire.ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
     call.caller.software = request.client_software_name
+    if code := code_of(await call.ask(ListenerRequest("ApiVersions"))):
+        return wire.ApiVersionsResponse(error_code=code)
     return wire.ApiVersionsResponse(api_keys=[_versions(APIS[key]) for key in sorted(APIS)])
 
 
@@ -44,12 +54,15 @@ def unsupported_api_versions() -> wire.ApiVersionsResponse:
 
 async def sasl_handshake(call: Call, request: wire.SaslHandshakeRequest) -> wire.SaslHandshakeResponse:
     """Where SASL is due, the gate has answered these two before the connection comes here."""
-    return wire.SaslHandshakeResponse(error_code=ErrorCode.ILLEGAL_SASL_STATE)
+    code = code_of(await call.ask(ListenerRequest("SaslHandshake")))
+    return wire.SaslHandshakeResponse(error_code=code or ErrorCode.ILLEGAL_SASL_STATE)
 
 
 async def sasl_authenticate(
     call: Call, request: wire.SaslAuthenticateRequest
 ) -> wire.SaslAuthenticateResponse:
+    if isinstance(error := await call.ask(ListenerRequest("SaslAuthenticate")), KafkaliteError):
+        return wire.SaslAuthenticateResponse(error_code=error.code, error_message=message_of(error))
     return wire.SaslAuthenticateResponse(
         error_code=ErrorCode.ILLEGAL_SASL_STATE,
         error_message="This listener does not use SASL, or this connection has authenticated already",
@@ -83,7 +96,7 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
     everything = bool(ids) or request.topics is None or (call.version == 0 and not asked)
     names = () if everything else tuple(each.name or "" for each in asked)
     await call.broker.await_failover()
-    cluster = await call.broker.handle(MetadataRequest(names, everything, request.allow_auto_topic_creation))
+    cluster = await call.handle(MetadataRequest(names, everything, request.allow_auto_topic_creation))
     brokers, controller_id = _reachable(call, cluster)
     topics = [_topic(each, brokers, call.version) for each in cluster.topics]
     if request.include_topic_authorized_operations:
@@ -165,7 +178,9 @@ async def describe_cluster(call: Call, request: wire.DescribeClusterRequest) -> 
             else ErrorCode.UNSUPPORTED_ENDPOINT_TYPE,
             error_message=f"This is a broker's endpoint, and not one of type {request.endpoint_type}",
         )
-    cluster = await call.broker.handle(MetadataRequest())
+    cluster = await call.ask(DescribeClusterRequest())
+    if isinstance(cluster, KafkaliteError):
+        return wire.DescribeClusterResponse(error_code=cluster.code, error_message=message_of(cluster))
     brokers, controller_id = _reachable(call, cluster)
     return wire.DescribeClusterResponse(
         cluster_id=cluster.cluster_id,

@@ -62,7 +62,7 @@ async def _entries(call: Call, kind: int, name: str) -> tuple[admin.ConfigEntry,
         check_topic_name(name)
     elif not name:
         return ()
-    return (await call.broker.handle(admin.DescribeConfigRequest(name if kind == _TOPIC else None))).entries
+    return (await call.handle(admin.DescribeConfigRequest(name if kind == _TOPIC else None))).entries
 
 
 def _described(

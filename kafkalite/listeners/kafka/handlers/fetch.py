@@ -52,7 +52,7 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
     fetched: Iterator[data.Fetched]
     try:
         loading = load if call.caller.may_send_files else LogSlice.read
-        fetched = iter((await call.broker.fetch(asked, loading)).partitions)
+        fetched = iter((await call.broker.fetch(call.context, asked, loading)).partitions)
     except KafkaliteError as error:
         fetched = repeat(data.Fetched(error=error))
 

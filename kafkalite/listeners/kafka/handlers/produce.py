@@ -3,6 +3,7 @@
 from itertools import filterfalse, repeat
 from typing import Any
 
+from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
 from kafkalite.listeners.kafka.messages import produce as wire
 from kafkalite.model import data
@@ -29,7 +30,7 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
             results = await _without_zstd(call, request, batches)
         else:
             asked = data.ProduceRequest(batches, request.acks, request.timeout_ms, request.transactional_id)
-            results = (await call.broker.handle(asked)).batches
+            results = (await call.handle(asked)).batches
     except KafkaliteError as error:
         results = (data.Appended(error=error),) * len(batches)
     if request.acks == 0:
@@ -66,7 +67,7 @@ async def _without_zstd(
     asked = data.ProduceRequest(
         tuple(filterfalse(_is_zstd, batches)), request.acks, request.timeout_ms, request.transactional_id
     )
-    others = iter((await call.broker.handle(asked)).batches)
+    others = iter((await call.handle(asked)).batches)
     error = error_for(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, f"zstd needs Produce v{_ZSTD_SINCE} or later")
     return tuple(data.Appended(error=error) if _is_zstd(batch) else next(others) for batch in batches)
 
@@ -84,8 +85,8 @@ def _partition(
         response.error_code, response.error_message = error.code, message_of(error)
         if error.code == ErrorCode.KAFKA_STORAGE_ERROR and version < _STORAGE_ERROR_SINCE:
             response.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
-        elif error.code == ErrorCode.TRANSACTION_ABORTABLE:  # no version that is served knows it
-            response.error_code = ErrorCode.INVALID_PRODUCER_EPOCH
+        elif error.code == ErrorCode.TRANSACTION_ABORTABLE and not isinstance(error, InjectedError):
+            response.error_code = ErrorCode.INVALID_PRODUCER_EPOCH  # no version that is served knows it
         elif isinstance(error, InvalidRecordError):
             response.record_errors = _record_errors(error, most_listed)
     return response

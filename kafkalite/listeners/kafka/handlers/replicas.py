@@ -8,7 +8,7 @@ from kafkalite.listeners.kafka.messages import replicas as wire
 from kafkalite.model import admin
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 from kafkalite.model.ids import TopicPartition, check_topic_name
-from kafkalite.model.metadata import MetadataRequest
+from kafkalite.model.metadata import ListReassignmentsRequest
 from kafkalite.model.request import Request
 
 _PREFERRED, _UNCLEAN = 0, 1
@@ -110,7 +110,11 @@ async def alter_partition_reassignments(
 async def list_partition_reassignments(
     call: Call, request: wire.ListPartitionReassignmentsRequest
 ) -> wire.ListPartitionReassignmentsResponse:
-    cluster = await call.broker.handle(MetadataRequest(all_topics=True))
+    cluster = await call.ask(ListReassignmentsRequest())
+    if isinstance(cluster, KafkaliteError):
+        return wire.ListPartitionReassignmentsResponse(
+            error_code=cluster.code, error_message=message_of(cluster)
+        )
     wanted = {(topic.name, index) for topic in request.topics or () for index in topic.partition_indexes}
     topics = []
     for topic in cluster.topics:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
 from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
@@ -96,7 +97,9 @@ async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.D
     controller = Forwarding(call, request.timeout_ms)
 
     async def delete(name: str) -> object:
-        [topic] = (await call.broker.handle(MetadataRequest((name,)))).topics
+        [topic] = (await call.handle(MetadataRequest((name,)))).topics
+        if isinstance(topic.error, InjectedError):
+            return topic.error
         if topic.error:
             return UnknownTopicError(str(topic.error))
         return await controller.ask(admin.DeleteTopicRequest(topic.id))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, message_of, or_unset
 from kafkalite.listeners.kafka.handlers.offsets import commit_outcomes, member_of, offsets_of
 from kafkalite.listeners.kafka.messages import transactions as wire
@@ -13,7 +14,7 @@ from kafkalite.listeners.kafka.messages.produce import (
 from kafkalite.model import transactions as model
 from kafkalite.model.data import InitProducerIdRequest as InitIdempotenceRequest
 from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError
+from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.model.ids import TopicPartition
 
 _STATES = {
@@ -31,7 +32,8 @@ _STATES = {
 def _code(outcome: object, *, knows_fenced: bool) -> int:
     """These versions have no word for a transaction that timed out: Kafka too calls its producer fenced."""
     code = code_of(outcome)
-    if code in (ErrorCode.PRODUCER_FENCED, ErrorCode.TRANSACTION_ABORTABLE):
+    has_timed_out = code == ErrorCode.TRANSACTION_ABORTABLE and not isinstance(outcome, InjectedError)
+    if code == ErrorCode.PRODUCER_FENCED or has_timed_out:
         return ErrorCode.PRODUCER_FENCED if knows_fenced else ErrorCode.INVALID_PRODUCER_EPOCH
     return code
 
@@ -101,7 +103,7 @@ async def end(call: Call, request: wire.EndTxnRequest) -> wire.EndTxnResponse:
     outcome = await call.ask(
         model.EndTransactionRequest(_transaction(request), request.committed, call.caller.number)
     )
-    if isinstance(outcome, KafkaliteError) and outcome.code == ErrorCode.NETWORK_EXCEPTION:
+    if isinstance(outcome, UnavailableError) and outcome.code == ErrorCode.NETWORK_EXCEPTION:
         raise outcome  # a client that still listens on a replaced connection then asks again on a new one
     return wire.EndTxnResponse(error_code=_code(outcome, knows_fenced=call.version >= 2))
 
@@ -113,7 +115,9 @@ async def commit_offsets(call: Call, request: wire.TxnOffsetCommitRequest) -> wi
             _transaction(request), request.group_id, member, offsets_of(request)
         )
     )
-    topics = commit_outcomes(request, outcome, lambda error: _code(error, knows_fenced=False))
+    topics = commit_outcomes(
+        request, outcome, lambda error: _code(error, knows_fenced=isinstance(error, InjectedError))
+    )
     return wire.TxnOffsetCommitResponse(topics=topics)
 
 

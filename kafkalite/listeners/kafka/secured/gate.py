@@ -5,25 +5,28 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
+from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.kafka.connection import Connection
-from kafkalite.listeners.kafka.handlers import begin
-from kafkalite.listeners.kafka.handlers.call import Call, Caller
+from kafkalite.listeners.kafka.handlers import answer
+from kafkalite.listeners.kafka.handlers.call import Caller
 from kafkalite.listeners.kafka.messages import cluster as wire
 from kafkalite.listeners.kafka.secured.sasl import Plain, Scram
 from kafkalite.listeners.kafka.secured.tls import TlsConnection, TlsSocket, server_context
-from kafkalite.listeners.kafka.wire.api import read_request_header
+from kafkalite.listeners.kafka.wire.api import RequestHeader, read_request_header
 from kafkalite.listeners.kafka.wire.writer import Buffers
-from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword
+from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
 from kafkalite.model.errors import AuthenticationError, ErrorCode, KafkaliteError
 from kafkalite.model.metadata import Endpoint
+from kafkalite.model.request import ListenerRequest, RequestContext
 from kafkalite.rpc.security import broker_secret
 
 R = TypeVar("R")
+_Step = Callable[[bytes], Awaitable[bytes]]  # from a client's SASL token to the broker's
 logger = logging.getLogger(__name__)
 
 MAX_FRAME_BYTES = 16 << 10
@@ -36,10 +39,12 @@ class _Stranger:
     def __init__(self, peer: socket.socket) -> None:
         self.socket = peer
 
-    async def start_tls(self, context: ssl.SSLContext) -> None:
+    async def start_tls(self, context: ssl.SSLContext) -> bytes | None:
+        """Gives the client's certificate, if one is demanded."""
         secured = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.socket = secured
         await self._when_ready(secured.do_handshake)
+        return secured.getpeercert(binary_form=True)
 
     async def receive(self) -> memoryview:
         size = int.from_bytes(await self._exactly(4))
@@ -122,11 +127,11 @@ class Gate:
         caller = Caller(self._listener, address[0], 0)
         try:
             async with asyncio.timeout(self._config.connection_authentication_timeout_ms / 1000):
-                if self._context:
-                    await stranger.start_tls(self._context)
+                if self._context and (certificate := await stranger.start_tls(self._context)):
+                    caller.principal = certificate_principal(certificate)
                 if self._users:
                     await self._log_in(stranger, caller, self._users)
-        except (ConnectionError, ssl.SSLEOFError):
+        except (ConnectionError, ssl.SSLEOFError, ReplyLost):
             return False  # such as a check that the port is open
         except (OSError, KafkaliteError) as error:
             logger.warning("Closing the connection from %s:%d: %s", *address, _cause(error))
@@ -135,48 +140,65 @@ class Gate:
         peer: Any = stranger.socket
         kind, peer = (TlsConnection, TlsSocket(peer)) if self._context else (Connection, peer)
         connection = kind(self._broker, self._listener, peer, address, self._connections.discard)
-        connection.caller.software = caller.software
+        connection.caller.software, connection.caller.principal = caller.software, caller.principal
         self._connections.add(connection)
         return True
 
     async def _log_in(self, stranger: _Stranger, caller: Caller, users: Users) -> None:
-        name, version = await self._handshake(stranger, caller)
+        name, handshake = await self._handshake(stranger, caller)
         salt_key = broker_secret(self._config.inter_broker_secret_file).encode()
         mechanism = Plain(users) if name == "PLAIN" else Scram(name, users, salt_key)
-        while not mechanism.is_done:
-            await (_step_in_request if version else _step_bare)(stranger, mechanism)
 
-    async def _handshake(self, stranger: _Stranger, caller: Caller) -> tuple[str, int]:
-        """The mechanism, and the version of the request that chose it."""
+        async def step(token: bytes) -> bytes:
+            reply = await mechanism.step(token)
+            caller.principal = f"User:{mechanism.user}"  # a connection that fails a later step is closed
+            await self._announce("SaslAuthenticate", caller, handshake)
+            return reply
+
+        while not mechanism.is_done:
+            await (_step_in_request if handshake.request_api_version else _step_bare)(stranger, step)
+
+    async def _announce(self, api: str, caller: Caller, header: RequestHeader) -> None:
+        await self._broker.handle(RequestContext(caller.identity(header.client_id)), ListenerRequest(api))
+
+    async def _handshake(self, stranger: _Stranger, caller: Caller) -> tuple[str, RequestHeader]:
+        """The mechanism, and the header of the request that chose it."""
         for _ in range(_MAX_REQUESTS_BEFORE_HANDSHAKE):
             header, body = read_request_header(await stranger.receive())
             key, version, id = header.request_api_key, header.request_api_version, header.correlation_id
             if key == wire.API_VERSIONS.key:
-                call = Call(self._broker, caller, version, header.client_id)
-                await stranger.send(await begin(call, key, id, body))
+                await stranger.send(await answer(self._broker, caller, header, body))
                 continue
             if key != wire.SASL_HANDSHAKE.key:
                 break
             name = wire.SASL_HANDSHAKE.read_request(version, body).mechanism
             offered = list(self._config.sasl_enabled_mechanisms)
-            code = ErrorCode.NONE if name in offered else ErrorCode.UNSUPPORTED_SASL_MECHANISM
-            response = wire.SaslHandshakeResponse(error_code=code, mechanisms=offered)
+            try:
+                await self._announce("SaslHandshake", caller, header)
+                if name not in offered:
+                    raise AuthenticationError(
+                        f"it asks for a mechanism other than {', '.join(offered)}",
+                        ErrorCode.UNSUPPORTED_SASL_MECHANISM,
+                    )
+            except KafkaliteError as error:
+                refusal = wire.SaslHandshakeResponse(error_code=error.code, mechanisms=offered)
+                await stranger.send(wire.SASL_HANDSHAKE.write_response(version, id, refusal))
+                raise
+            response = wire.SaslHandshakeResponse(mechanisms=offered)
             await stranger.send(wire.SASL_HANDSHAKE.write_response(version, id, response))
-            if code:
-                raise AuthenticationError(f"it asks for a mechanism other than {', '.join(offered)}")
-            return name, version
+            return name, header
         raise AuthenticationError("it did not begin with a SASL handshake")
 
 
-async def _step_in_request(stranger: _Stranger, mechanism: Plain | Scram) -> None:
+async def _step_in_request(stranger: _Stranger, step: _Step) -> None:
     api = wire.SASL_AUTHENTICATE
     header, body = read_request_header(await stranger.receive())
     if header.request_api_key != api.key:
         raise AuthenticationError("it did not finish its SASL exchange")
     version, id = header.request_api_version, header.correlation_id
     try:
-        token = await mechanism.step(bytes(api.read_request(version, body).auth_bytes))
-    except AuthenticationError as error:
+        token = await step(bytes(api.read_request(version, body).auth_bytes))
+    except KafkaliteError as error:
         await asyncio.sleep(REFUSAL_DELAY_S)
         refusal = wire.SaslAuthenticateResponse(error_code=error.code, error_message=str(error))
         await stranger.send(api.write_response(version, id, refusal))
@@ -184,10 +206,10 @@ async def _step_in_request(stranger: _Stranger, mechanism: Plain | Scram) -> Non
     await stranger.send(api.write_response(version, id, wire.SaslAuthenticateResponse(auth_bytes=token)))
 
 
-async def _step_bare(stranger: _Stranger, mechanism: Plain | Scram) -> None:
+async def _step_bare(stranger: _Stranger, step: _Step) -> None:
     """After a handshake of version 0 a frame is just a token, and a refusal is just a close."""
     try:
-        token = await mechanism.step(bytes(await stranger.receive()))
+        token = await step(bytes(await stranger.receive()))
     except AuthenticationError:
         await asyncio.sleep(REFUSAL_DELAY_S)
         raise

@@ -20,13 +20,15 @@ _hashing = ThreadPoolExecutor(1, thread_name_prefix="scram")
 class Plain:
     def __init__(self, users: Users) -> None:
         self.is_done = False
+        self.user: str | None = None  # only a claim, until it is done
         self._users = users
 
     async def step(self, token: bytes) -> bytes:
         if len(parts := token.split(b"\0")) != 3:
             raise AuthenticationError("Authentication failed: a PLAIN token has three parts")
         acting_as, name, password = parts
-        self._users.check(name.decode(errors="replace"), password)
+        self.user = name.decode(errors="replace")
+        self._users.check(self.user, password)
         if acting_as not in (b"", name):
             raise AuthenticationError("Authentication failed: a user cannot act as another")
         self.is_done = True
@@ -38,21 +40,21 @@ class Scram:
 
     def __init__(self, name: str, users: Users, salt_key: bytes) -> None:
         self.is_done = False
+        self.user: str | None = None  # only a claim, until it is done
         self._users = users
         self._salt_key = salt_key
         self._hash = name.removeprefix("SCRAM-").replace("-", "").lower()
         self._server = scramp.ScramMechanism(name).make_server(self._keys)
-        self._user: str | None = None
 
     async def step(self, token: bytes) -> bytes:
         try:
-            if self._user is None:
+            if self.user is None:
                 return (await self._first(token.decode())).encode()
             return self._final(token.decode()).encode()
         except (scramp.ScramException, ValueError):
-            if self._user is None:
+            if self.user is None:
                 raise AuthenticationError("Authentication failed: the SCRAM message is not valid") from None
-            raise self._users.refusal(self._user) from None
+            raise self._users.refusal(self.user) from None
 
     async def _first(self, message: str) -> str:
         # Kafka's clients do not normalize a name or a password, so the name is taken as it was sent.
@@ -69,7 +71,7 @@ class Scram:
             _ITERATIONS,
         )
         self._server.set_client_first(message)
-        self._user, self._exists = name, password is not None
+        self.user, self._exists = name, password is not None
         return str(self._server.get_server_first())
 
     def _final(self, message: str) -> str:

@@ -6,9 +6,8 @@ import os
 import sys
 from typing import Any
 
-from kafkalite.broker.faults import Faults
+from kafkalite.faults.armed import Faults
 from kafkalite.log.files import Disk
-from kafkalite.model.faults import DISK
 
 
 class DiskFaults:
@@ -49,5 +48,5 @@ class DiskFaults:
                 os._exit(1)
 
     def _need_room(self) -> None:
-        if self._faults.meet(DISK):
+        if self._faults.is_disk_full():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

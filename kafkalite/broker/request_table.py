@@ -1,0 +1,210 @@
+"""Every request that a broker takes: who may send it, what it needs in Kafka's ACL terms, and who answers it.
+
+Dispatch, faults and metrics all read this table. A handler is given the broker, the context and the request.
+"""
+
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+from kafkalite.broker.controller import requests as controller
+from kafkalite.broker.coordinator.groups import GroupCoordinator
+from kafkalite.broker.describing import Describing
+from kafkalite.broker.membership import Membership
+from kafkalite.broker.producer_ids import ProducerIds
+from kafkalite.broker.reads import Reads
+from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.transactions.coordinator import TransactionCoordinator
+from kafkalite.broker.transactions.participant import Participant
+from kafkalite.broker.writes import Writes
+from kafkalite.model import admin, control, data, groups, metadata, transactions
+from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.request import Done, ListenerRequest, Origin, Request, RequestContext
+from kafkalite.model.request_spec import AclOperation as Op
+from kafkalite.model.request_spec import Need, Parts, RequestSpec, ResourceType
+
+
+class Subsystems(Protocol):
+    """What handlers use of the broker."""
+
+    replicas: Replicas
+    reads: Reads
+    writes: Writes
+    describing: Describing
+    groups: GroupCoordinator
+    transactions: TransactionCoordinator
+    participant: Participant
+    producer_ids: ProducerIds
+    membership: Membership
+
+    async def take_update(self, update: control.ClusterUpdate) -> Done: ...
+    async def open_envelope(self, envelope: control.EnvelopeRequest) -> Any: ...
+    async def forward(self, context: RequestContext, request: Request[Any]) -> Any: ...
+
+
+Row = RequestSpec[Subsystems]
+Handler = Callable[[Subsystems, RequestContext, Any], Awaitable[Any]]
+
+TOPIC, GROUP = ResourceType.TOPIC, ResourceType.GROUP
+CLUSTER, TRANSACTIONAL_ID = ResourceType.CLUSTER, ResourceType.TRANSACTIONAL_ID
+
+_PEERS = (Origin.PEER,)
+_CLIENTS_AND_PEERS = (Origin.CLIENT, Origin.LOCAL, Origin.PEER)
+_AS_BROKER = Need(Op.CLUSTER_ACTION, CLUSTER)
+_IN_TRANSACTION = Need(Op.WRITE, TRANSACTIONAL_ID)
+
+
+def _for_controller(request: type, api: str, work: controller.Work, need: Need, **fields: Any) -> Row:
+    """The controller does the `work`. Any broker takes a client's request for it, and forwards that."""
+
+    def handler(broker: Subsystems, context: RequestContext, request: Any) -> Awaitable[Any]:
+        if context.origin in (Origin.CLIENT, Origin.LOCAL):
+            return broker.forward(context, request)
+        return controller.serve(broker.membership.elected(), work, request)
+
+    senders = _PEERS if need is _AS_BROKER else tuple(Origin)
+    return Row(request, api, handler, (need,), senders, **fields)
+
+
+def _from_peers(request: type, api: str, handler: Handler) -> Row:
+    return Row(request, api, handler, (_AS_BROKER,), _PEERS)
+
+
+def _of_group(request: type, api: str, handler: Handler, *needs: Need, **fields: Any) -> Row:
+    return Row(request, api, handler, needs, group="group_id", **fields)
+
+
+def _of_listener(api: str, *needs: Need, **fields: Any) -> Row:
+    async def let_pass(*_: object) -> Done:
+        return Done()
+
+    return Row(ListenerRequest, api, let_pass, needs, (Origin.CLIENT,), **fields)
+
+
+# fmt: off
+_RECORDS = (
+    Row(data.ProduceRequest, "Produce", lambda b, c, r: b.writes.produce(r),
+        (Need(Op.WRITE, TOPIC), _IN_TRANSACTION), parts=Parts("batches", "batches", data.Appended)),
+    Row(data.FetchRequest, "Fetch", lambda b, c, r: b.reads.fetch(r),
+        (Need(Op.READ, TOPIC),), parts=Parts("partitions", failed=data.Fetched)),
+    Row(data.ListOffsetsRequest, "ListOffsets", lambda b, c, r: b.reads.list_offsets(r),
+        (Need(Op.DESCRIBE, TOPIC),), _CLIENTS_AND_PEERS, Parts("partitions", failed=data.FoundOffset)),
+    Row(data.EpochEndRequest, "OffsetForLeaderEpoch", lambda b, c, r: b.reads.epoch_ends(r),
+        (Need(Op.DESCRIBE, TOPIC),), parts=Parts("partitions", failed=data.FoundOffset)),
+    Row(data.DeleteRecordsRequest, "DeleteRecords", lambda b, c, r: b.writes.delete_records(r),
+        (Need(Op.DELETE, TOPIC),), parts=Parts("partitions", failed=data.FoundOffset)),
+    Row(data.InitProducerIdRequest, "InitProducerId", lambda b, c, r: b.producer_ids.take(r),
+        (Need(Op.WRITE, TOPIC, or_on_cluster=Op.IDEMPOTENT_WRITE, if_unnamed="any"),)),
+    Row(transactions.DescribeProducersRequest, "DescribeProducers",
+        lambda b, c, r: b.participant.describe_producers(r), (Need(Op.READ, TOPIC),), topics="partition"),
+)
+
+_DESCRIBING = (
+    Row(metadata.MetadataRequest, "Metadata",
+        lambda b, c, r: b.describing.metadata(r, functools.partial(b.forward, c)),
+        (Need(Op.DESCRIBE, TOPIC),), topics="topics"),
+    Row(metadata.DescribeClusterRequest, "DescribeCluster", lambda b, c, r: b.describing.cluster(), ()),
+    Row(metadata.ListReassignmentsRequest, "ListPartitionReassignments",
+        lambda b, c, r: b.describing.cluster(with_topics=True), (Need(Op.DESCRIBE, CLUSTER),)),
+    Row(admin.DescribeConfigRequest, "DescribeConfigs", lambda b, c, r: b.describing.config(r),
+        (Need(Op.DESCRIBE_CONFIGS, TOPIC, if_unnamed="cluster"),), topics="topic"),
+    Row(admin.DescribeLogsRequest, "DescribeLogDirs", lambda b, c, r: b.describing.logs(r),
+        (Need(Op.DESCRIBE, CLUSTER),)),
+)
+
+_CHANGES = (
+    _for_controller(admin.CreateTopicRequest, "CreateTopics", controller.create_topic,
+        Need(Op.CREATE, TOPIC, or_on_cluster=Op.CREATE), topics="name"),
+    _for_controller(admin.DeleteTopicRequest, "DeleteTopics", controller.delete_topic,
+        Need(Op.DELETE, TOPIC), topics="id"),
+    _for_controller(admin.AddPartitionsRequest, "CreatePartitions", controller.add_partitions,
+        Need(Op.ALTER, TOPIC), topics="topic"),
+    _for_controller(admin.AlterTopicConfigRequest, "IncrementalAlterConfigs", controller.alter_topic_config,
+        Need(Op.ALTER_CONFIGS, TOPIC), topics="topic", other_apis=("AlterConfigs",)),
+    _for_controller(admin.ElectLeadersRequest, "ElectLeaders", controller.elect_leaders,
+        Need(Op.ALTER, CLUSTER), parts=Parts("partitions")),
+    _for_controller(admin.ReassignRequest, "AlterPartitionReassignments", controller.reassign,
+        Need(Op.ALTER, CLUSTER), parts=Parts("partitions")),
+)
+
+_GROUPS = (
+    _of_group(groups.FindCoordinatorRequest, "FindCoordinator", lambda b, c, r: b.groups.find(r),
+        Need(Op.DESCRIBE, GROUP)),
+    _of_group(groups.JoinGroupRequest, "JoinGroup",
+        lambda b, c, r: b.groups.join(replace(r, client_host=f"/{c.identity.host}")), Need(Op.READ, GROUP)),
+    _of_group(groups.SyncGroupRequest, "SyncGroup", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
+    _of_group(groups.HeartbeatRequest, "Heartbeat", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
+    _of_group(groups.LeaveGroupRequest, "LeaveGroup", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
+    _of_group(groups.CommitOffsetsRequest, "OffsetCommit", lambda b, c, r: b.groups.commit(r),
+        Need(Op.READ, GROUP), Need(Op.READ, TOPIC), parts=Parts("offsets")),
+    _of_group(groups.FetchOffsetsRequest, "OffsetFetch", lambda b, c, r: b.groups.ask(r),
+        Need(Op.DESCRIBE, GROUP), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"), topics="partitions"),
+    _of_group(groups.DeleteOffsetsRequest, "OffsetDelete", lambda b, c, r: b.groups.write(r),
+        Need(Op.DELETE, GROUP), Need(Op.READ, TOPIC), parts=Parts("partitions")),
+    _of_group(groups.DescribeGroupRequest, "DescribeGroups", lambda b, c, r: b.groups.ask(r),
+        Need(Op.DESCRIBE, GROUP)),
+    _of_group(groups.DeleteGroupRequest, "DeleteGroups", lambda b, c, r: b.groups.write(r),
+        Need(Op.DELETE, GROUP)),
+    Row(groups.ListGroupsRequest, "ListGroups", lambda b, c, r: b.groups.list_groups(r),
+        (Need(Op.DESCRIBE, GROUP, or_on_cluster=Op.DESCRIBE, if_unnamed="listed"),)),
+)
+
+_TRANSACTIONS = (
+    Row(transactions.FindTransactionCoordinatorRequest, "FindCoordinator",
+        lambda b, c, r: b.transactions.find(r), (Need(Op.DESCRIBE, TRANSACTIONAL_ID),)),
+    Row(transactions.InitTransactionsRequest, "InitProducerId",
+        lambda b, c, r: b.transactions.init(r), (_IN_TRANSACTION,)),
+    Row(transactions.AddPartitionsToTransactionRequest, "AddPartitionsToTxn",
+        lambda b, c, r: b.transactions.change(r), (_IN_TRANSACTION, Need(Op.WRITE, TOPIC)),
+        parts=Parts("partitions")),
+    _of_group(transactions.AddOffsetsToTransactionRequest, "AddOffsetsToTxn",
+        lambda b, c, r: b.transactions.change(r), _IN_TRANSACTION, Need(Op.READ, GROUP)),
+    _of_group(transactions.CommitTransactionOffsetsRequest, "TxnOffsetCommit",
+        lambda b, c, r: b.groups.commit_in_transaction(r),
+        _IN_TRANSACTION, Need(Op.READ, GROUP), Need(Op.READ, TOPIC), parts=Parts("offsets")),
+    Row(transactions.EndTransactionRequest, "EndTxn",
+        lambda b, c, r: b.transactions.change(r), (_IN_TRANSACTION,)),
+    Row(transactions.DescribeTransactionRequest, "DescribeTransactions",
+        lambda b, c, r: b.transactions.describe(r),
+        (Need(Op.DESCRIBE, TRANSACTIONAL_ID), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"))),
+    Row(transactions.ListTransactionsRequest, "ListTransactions",
+        lambda b, c, r: b.transactions.list_transactions(r),
+        (Need(Op.DESCRIBE, TRANSACTIONAL_ID, if_unnamed="listed"),)),
+)
+
+_BETWEEN_BROKERS = (
+    _from_peers(control.ClusterUpdate, "UpdateMetadata", lambda b, c, r: b.take_update(r)),
+    _from_peers(control.EnvelopeRequest, "Envelope", lambda b, c, r: b.open_envelope(r)),
+    _from_peers(control.ReplicaEndsRequest, "ReplicaEnds", lambda b, c, r: b.replicas.ends(r)),
+    _from_peers(control.ClockRequest, "Clock", lambda b, c, r: b.replicas.clock.reading(r)),
+    _from_peers(transactions.ConfirmTransactionRequest, "ConfirmTransaction",
+        lambda b, c, r: b.transactions.change(r)),
+    _from_peers(transactions.WriteMarkersRequest, "WriteTxnMarkers",
+        lambda b, c, r: b.participant.write_markers(r)),
+    _for_controller(control.AlterIsrRequest, "AlterPartition", controller.alter_isr,
+        _AS_BROKER),
+    _for_controller(control.OfflineReplicasRequest, "OfflineReplicas", controller.offline_replicas,
+        _AS_BROKER),
+    _for_controller(control.HandOverRequest, "ControlledShutdown", controller.hand_over,
+        _AS_BROKER),
+)
+
+# The gateway's calls need nothing here: it serves each by requests above, which it makes as its caller.
+_OF_LISTENERS = (
+    _of_listener("ApiVersions"),
+    _of_listener("SaslHandshake"),
+    _of_listener("SaslAuthenticate"),
+)
+# fmt: on
+
+TABLE = (*_RECORDS, *_DESCRIBING, *_CHANGES, *_GROUPS, *_TRANSACTIONS, *_BETWEEN_BROKERS, *_OF_LISTENERS)
+_ROWS = {row.api if row.request is ListenerRequest else row.request: row for row in TABLE}
+
+
+def row_for(origin: Origin, request: Request[Any]) -> Row:
+    """Raises unless the request may come from there."""
+    row = _ROWS.get(request.api if type(request) is ListenerRequest else type(request))
+    if row is None or origin not in row.senders:
+        raise InvalidRequestError(f"{type(request).__name__} is not a request that this service takes")
+    return row

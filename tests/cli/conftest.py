@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from kafkalite import Admin
+from kafkalite import Admin, Consumer
 from tests.cli.commands import Command, run_here
 from tests.ports import reserve_port
 
@@ -57,3 +57,31 @@ def free_port():
 def used_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield server.getsockname()[1]
+
+
+@pytest.fixture
+def topic(shared_admin, fresh_name):
+    shared_admin.create_topic(fresh_name, 1)
+    return fresh_name
+
+
+@pytest.fixture
+def produce(run, topic, tmp_path):
+    def send(content, *options):
+        (path := tmp_path / "input").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return run("produce", topic, path, *options)
+
+    return send
+
+
+@pytest.fixture
+def stored(shared_cluster, topic):
+    def read():
+        with Consumer(shared_cluster.grpc_servers) as consumer:
+            consumer.assign(consumer.partitions_for(topic))
+            count, records = sum(consumer.end_offsets().values()), []
+            while len(records) < count:
+                records += consumer.poll()
+        return records
+
+    return read

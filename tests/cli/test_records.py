@@ -6,39 +6,11 @@ import sys
 import psutil
 import pytest
 
-from kafkalite import Consumer, Producer
+from kafkalite import Producer
 from kafkalite.records.partitioner import partition_for_key
 from tests.cli.commands import on_a_terminal
 
 PLAIN = "a:1\nb:2:é\nc:3\n"
-
-
-@pytest.fixture
-def topic(shared_admin, fresh_name):
-    shared_admin.create_topic(fresh_name, 1)
-    return fresh_name
-
-
-@pytest.fixture
-def produce(run, topic, tmp_path):
-    def send(content, *options):
-        (path := tmp_path / "input").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return run("produce", topic, path, *options)
-
-    return send
-
-
-@pytest.fixture
-def stored(shared_cluster, topic):
-    def read():
-        with Consumer(shared_cluster.grpc_servers) as consumer:
-            consumer.assign(consumer.partitions_for(topic))
-            count, records = sum(consumer.end_offsets().values()), []
-            while len(records) < count:
-                records += consumer.poll()
-        return records
-
-    return read
 
 
 @pytest.fixture

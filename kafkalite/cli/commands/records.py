@@ -31,6 +31,13 @@ def _separator(_: object, __: object, text: str | None) -> bytes:
     return os.fsencode((text or "").replace("\\t", "\t"))
 
 
+def _delimiter(_: object, __: object, text: str | None) -> str | None:
+    text = text and text.replace("\\t", "\t")
+    if text is not None and (len(text) != 1 or not text.isascii() or text in '"\r\n'):
+        raise click.BadParameter("it must be one ASCII character, and no quote or line break")
+    return text
+
+
 def _refuse_together(**given: object) -> None:
     names = [f"--{name.strip('_').replace('_', '-')}" for name, value in given.items() if value]
     if len(names) > 1:
@@ -47,11 +54,26 @@ def _collect_rarely() -> None:
         "echo paid | kafkalite produce orders",
         "kafkalite produce orders orders.tsv --key-separator '\\t'",
         "kafkalite produce orders orders.jsonl --key-field customer.id",
+        "kafkalite produce orders orders.csv.gz --format csv --key-field id",
         "tail -f app.log | kafkalite produce logs --compression zstd",
     )
 )
 @topic_argument
 @click.argument("file", type=InputFile("rb"), default="-")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["lines", "csv", "parquet"], case_sensitive=False),
+    default="lines",
+    help="With csv or parquet, each row is sent as a JSON object.",
+)
+@click.option(
+    "--delimiter", metavar="CHAR", callback=_delimiter, help="Of a CSV file, if its header does not show it."
+)
+@click.option(
+    "--skip-lines", type=Whole(0), default=0, help="How many lines come before a CSV file's header."
+)
+@click.option("--decimal-comma", is_flag=True, help="A CSV file writes one and a half as 1,5.")
 @click.option(
     "-K",
     "--key-separator",
@@ -78,6 +100,10 @@ def produce(
     target: Target,
     topic: str,
     file: BinaryIO,
+    file_format: str,
+    delimiter: str | None,
+    skip_lines: int,
+    decimal_comma: bool,
     key_separator: bytes,
     key_field: str | None,
     tombstones: bool,
@@ -89,15 +115,32 @@ def produce(
 ) -> None:
     """Send each line of a file or standard input as a record.
 
-    A line goes to the partition of its key, or with no key to each partition in turn.
+    The input can be compressed with gzip, zstd, bzip2, xz or lz4. A line goes to the partition of its key, or
+    with no key to each partition in turn.
     """
     _refuse_together(key_separator=key_separator, key_field=key_field is not None)
     if tombstones and not key_separator:
         raise click.UsageError("--tombstones needs --key-separator")
+    if file_format != "lines" and (key_separator or keep_blank):
+        raise click.UsageError("--key-separator and --keep-blank are for lines: a row's key is --key-field")
+    if file_format != "csv" and (delimiter or skip_lines or decimal_comma):
+        raise click.UsageError("--delimiter, --skip-lines and --decimal-comma need --format csv")
     servers = target.servers
     _collect_rarely()
 
-    from kafkalite.cli.produce import line_encoder, send_lines
+    from kafkalite.cli.produce.sending import Lines, line_encoder, send_lines
+    from kafkalite.cli.produce.source import Source
+
+    if file_format == "lines":
+        lines = Lines(Source(file))
+    else:
+        from kafkalite.cli.produce.rows import CsvRows, ParquetRows
+
+        lines = (
+            CsvRows(Source(file), delimiter, skip_lines, decimal_comma)
+            if file_format == "csv"
+            else ParquetRows(Source(file))
+        )
 
     encoder = line_encoder(
         separator=key_separator,
@@ -113,10 +156,11 @@ def produce(
         max_block_ms=target.timeout_ms,
         delivery_timeout_ms=target.timeout_ms,
     )
-    send_lines(producer, topic, file, encoder)
-    skipped = f", and skipped {counted(encoder.blank_count, 'blank line')}" if encoder.blank_count else ""
+    send_lines(producer, topic, lines, encoder)
+    blank_count = encoder.blank_count + lines.blank_count
+    skipped = f", and skipped {counted(blank_count, f'blank {lines.unit}')}" if blank_count else ""
     show_result(
-        {"topic": topic, "records": encoder.record_count, "blank_lines": encoder.blank_count},
+        {"topic": topic, "records": encoder.record_count, "blank_lines": blank_count},
         f"Sent {counted(encoder.record_count, 'record')} to {topic}{skipped}.",
         as_json=as_json,
     )

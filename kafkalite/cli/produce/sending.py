@@ -1,14 +1,13 @@
-"""`kafkalite produce`: reads lines a block at a time, and sends them as batches."""
+"""Sends lines as batches, a block at a time."""
 
 import codecs
 import os
 import random
-import select
-import stat
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
+from kafkalite.cli.produce.source import Source
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, report
 from kafkalite.client.producer import Producer
@@ -16,9 +15,24 @@ from kafkalite.model.errors import InvalidRecordError, KafkaliteError, RecordToo
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.from_lines import LineEncoder
 
-_BLOCK_BYTES = 4 << 20
-_LINGER_S = 0.02  # the longest that a line from a pipe waits for others
 _FLUSH_INTERVAL_S = 2.0  # so that endless input stops soon after a record is lost
+
+
+class Lines:
+    """What is to be sent: here the source's own lines."""
+
+    unit = "line"  # what an error calls one
+    blank_count = 0  # of those that `blocks` has left out
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def blocks(self) -> Iterator[bytes]:
+        return self.source.blocks()
+
+    def progress(self, line_number: int) -> tuple[int, int | None]:
+        """How much is done, and of how much."""
+        return self.source.read_bytes, self.source.size_bytes
 
 
 def line_encoder(*, key_field: str | None, **options: Any) -> LineEncoder:
@@ -27,11 +41,11 @@ def line_encoder(*, key_field: str | None, **options: Any) -> LineEncoder:
     return LineEncoder(key_of=key_of, first_turn=random.getrandbits(30), **options)
 
 
-def send_lines(producer: Producer, topic: str, file: BinaryIO, encoder: LineEncoder) -> None:
+def send_lines(producer: Producer, topic: str, lines: Lines, encoder: LineEncoder) -> None:
     """Closes the producer, and returns only if every record was acknowledged."""
     try:
         with producer:
-            problem = _Sending(producer, topic, file, encoder).run()
+            problem = _Sending(producer, topic, lines, encoder).run()
             producer.flush()
     except KeyboardInterrupt as interrupt:
         for note in getattr(interrupt, "__notes__", ()):
@@ -44,11 +58,11 @@ def send_lines(producer: Producer, topic: str, file: BinaryIO, encoder: LineEnco
 
 
 class _Sending:
-    def __init__(self, producer: Producer, topic: str, file: BinaryIO, encoder: LineEncoder) -> None:
+    def __init__(self, producer: Producer, topic: str, lines: Lines, encoder: LineEncoder) -> None:
         self._producer = producer
         self._topic = topic
-        self._descriptor = file.fileno()
-        self._name = "standard input" if self._descriptor == 0 else file.name
+        self._lines = lines
+        self._name = lines.source.name
         self._encoder = encoder
         self._max_bytes = 0
         self._problem: KafkaliteError | None = None
@@ -56,11 +70,9 @@ class _Sending:
     def run(self) -> KafkaliteError | None:
         """Gives what is wrong with the line at which it stopped."""
         self._send(b"")  # a wrong address, topic or partition shows before any input is awaited
-        status = os.fstat(self._descriptor)
-        total = status.st_size if stat.S_ISREG(status.st_mode) else None
-        done, rest, flushed_s = 0, b"", time.monotonic()
-        with progress_bar(wanted=not os.isatty(self._descriptor)) as bar:
-            for block in _blocks(self._descriptor):
+        rest, flushed_s = b"", time.monotonic()
+        with progress_bar(wanted=not os.isatty(self._lines.source.descriptor)) as bar:
+            for block in self._blocks():
                 if end := block.rfind(b"\n") + 1:
                     self._send(b"".join([rest, memoryview(block)[:end]]))
                     rest = b""
@@ -73,10 +85,17 @@ class _Sending:
                 if not block or time.monotonic() - flushed_s > _FLUSH_INTERVAL_S:
                     self._producer.flush()
                     flushed_s = time.monotonic()
-                done += len(block)
+                done, total = self._lines.progress(self._encoder.line_number)
                 bar.show(f"{self._topic}: {counted(self._encoder.record_count, 'record')}", done, total)
-            self._send(rest)
+            if not self._problem:
+                self._send(rest)
         return self._problem
+
+    def _blocks(self) -> Iterator[bytes]:
+        try:
+            yield from self._lines.blocks()
+        except InvalidRecordError as error:
+            self._problem = error
 
     def _send(self, lines: bytes) -> None:
         def encode(partition_count: int, max_bytes: int) -> list[tuple[int, BatchBuilder]]:
@@ -89,8 +108,6 @@ class _Sending:
 
         if self._encoder.line_number == 0:
             lines = lines.removeprefix(codecs.BOM_UTF8)
-            if lines.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise InvalidRecordError(f"{self._name} is UTF-16: save it as UTF-8")
             if b"\n" not in lines and b"\r" in lines[:-1]:
                 raise InvalidRecordError(
                     f"{self._name} ends its lines with CR alone: save it with LF or CRLF"
@@ -98,29 +115,7 @@ class _Sending:
         self._producer.send_batches(self._topic, encode)
 
     def _refuse(self, line_number: int, error: KafkaliteError) -> None:
-        self._problem = type(error)(f"Cannot send line {line_number} of {self._name}: {error}")
-
-
-def _blocks(descriptor: int) -> Iterator[bytes]:
-    """What has come within a moment, up to a block. An empty one says that the input has gone quiet."""
-
-    def is_ready(timeout_s: float | None) -> bool:
-        return bool(select.select([descriptor], [], [], timeout_s)[0])
-
-    while True:
-        if not is_ready(_LINGER_S):
-            yield b""
-            is_ready(None)
-        parts, room, deadline_s = [], _BLOCK_BYTES, time.monotonic() + _LINGER_S
-        while part := os.read(descriptor, room):
-            parts.append(part)
-            room -= len(part)
-            if not room or (left_s := deadline_s - time.monotonic()) <= 0 or not is_ready(left_s):
-                break
-        if parts:
-            yield b"".join(parts)
-        if not part:
-            return
+        self._problem = type(error)(f"Cannot send {self._lines.unit} {line_number} of {self._name}: {error}")
 
 
 def _json_key(field: str) -> Callable[[bytes], bytes | None]:
@@ -139,7 +134,7 @@ def _json_key(field: str) -> Callable[[bytes], bytes | None]:
             raise InvalidRecordError(f"it is not an object with the field {field!r}") from None
         if type(key) is str:
             return key.encode()
-        if type(key) is int:
+        if type(key) is int or (type(key) is float and key.is_integer() and abs(key) < 2**53):  # pandas' 7.0
             return b"%d" % key
         if key is None:
             return None

@@ -1,0 +1,1 @@
+"""What `kafkalite produce` reads: lines, compressed or not, and the rows of CSV and Parquet files."""

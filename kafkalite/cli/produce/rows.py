@@ -1,0 +1,65 @@
+"""The rows of a CSV or Parquet file as JSON lines."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from kafkalite.cli.produce.csv_file import CsvFile
+from kafkalite.cli.produce.json_text import json_lines, json_text
+from kafkalite.cli.produce.sending import Lines
+from kafkalite.cli.produce.source import BLOCK_BYTES, Source
+from kafkalite.model.errors import InvalidRecordError
+
+_MAX_BATCH_ROWS = 16_384
+
+
+class Rows(Lines):
+    unit = "row"
+    _row_count: int | None = None
+
+    def progress(self, line_number: int) -> tuple[int, int | None]:
+        return line_number, self._row_count
+
+    @contextmanager
+    def _on_disk(self, *, is_parquet: bool) -> Iterator[str]:
+        with self.source.on_disk(is_parquet=is_parquet) as path:
+            try:
+                yield path
+            except (InvalidRecordError, OSError, csv.Error, pa.ArrowException) as error:
+                cause = " ".join(str(error).split()).rstrip(".")
+                raise InvalidRecordError(f"Cannot read {self.source.name}: {cause}") from None
+
+
+class CsvRows(Rows):
+    def __init__(
+        self, source: Source, delimiter: str | None, skip_lines: int, has_decimal_comma: bool
+    ) -> None:
+        super().__init__(source)
+        self._layout = delimiter, skip_lines, has_decimal_comma
+
+    def blocks(self) -> Iterator[bytes]:
+        with self._on_disk(is_parquet=False) as path:
+            file = CsvFile(path, *self._layout)
+            self._row_count, self.blank_count = file.row_count, file.blank_count
+            yield from file.lines()
+
+
+class ParquetRows(Rows):
+    def blocks(self) -> Iterator[bytes]:
+        with (
+            self._on_disk(is_parquet=True) as path,
+            pa.OSFile(path) as stored,
+            # Spark's INT96 timestamps would wrap round in nanoseconds, as 9999-12-31 does.
+            parquet.ParquetFile(
+                stored, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            ) as file,
+        ):
+            self._row_count = file.metadata.num_rows
+            for number in range(file.num_row_groups):
+                group = file.metadata.row_group(number)
+                fitting = group.num_rows * BLOCK_BYTES // max(1, group.total_byte_size)
+                for batch in file.iter_batches(max(1, min(fitting, _MAX_BATCH_ROWS)), [number]):
+                    yield json_lines(batch.schema.names, list(map(json_text, batch.columns)))

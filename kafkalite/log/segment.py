@@ -161,6 +161,7 @@ class Segment:
         self.offsets.keep(0)
         self.times.keep(0)
         self._inherited = False
+        self.synced_bytes = 0
         self._empty()
 
     def write(self, parts: list[Records], size_bytes: int, now_ms: int) -> None:
@@ -327,8 +328,9 @@ class Segment:
             self._inherited = False
             return
         logger.warning("Rebuilding the damaged indexes of %s", self.path)
-        size_bytes = self.size_bytes
+        size_bytes, synced_bytes = self.size_bytes, self.synced_bytes
         self.clear()
+        self.synced_bytes = synced_bytes
         for _ in self.scan(size_bytes):
             pass
         self.forget_recent()

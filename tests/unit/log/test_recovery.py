@@ -70,6 +70,18 @@ def test_missing_bytes_that_were_promised_are_damage_and_not_a_torn_tail(new_dis
     assert disk.open().damage is None
 
 
+@pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 0)], ids=["gone", "empty"])
+def test_what_refills_a_lost_segment_is_synced(new_disk, lose):
+    disk = new_disk(sync=True)
+    disk.fill(3)
+    disk.stop()
+    lose(disk.files()[0])
+    disk.open().cut_damage()
+    disk.fill(2)
+
+    assert [size_bytes for _, size_bytes in disk.log.begin_sync().sizes] == [2 * BATCH_BYTES]
+
+
 def test_a_log_that_was_cut_on_purpose_below_its_saved_watermark_is_not_damaged(new_disk):
     disk = new_disk()
     disk.fill(5)

@@ -3,15 +3,16 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kafkalite.model.ids import TopicPartition
-from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
-from kafkalite.records.reader import read_records
-from kafkalite.records.transactions import read_marker
+from kafkalite.model.topic_config import DAY_MS
 from kafkalite_zk.session import Check, Create, Delete, Set
-from tests.sim.loop import Violation
+from tests.sim.copies import Copy
+from tests.sim.history import History
+from tests.sim.loop import require
 
+_YEAR_MS = 366 * DAY_MS
 _TOPIC = re.compile(r"/brokers/topics/([^/]+)")
 _STATE = re.compile(r"/brokers/topics/([^/]+)/partitions/(\d+)/state")
 
@@ -24,52 +25,59 @@ class State:
     eligible: dict[int, int]
 
 
-@dataclass(slots=True)
-class History:
-    """All that any replica has ever had below its watermark."""
-
-    data: bytes = b""
-    leader_epoch: int = -1  # the latest that has added to it
-    leaders: dict[int, object] = field(default_factory=dict)  # the process that led each epoch
-    values: list[bytes | None] = field(default_factory=list)  # by offset, with None for a marker
-    open: dict[int, list[bytes]] = field(default_factory=dict)  # the values of each producer's transaction
-    visible: set[bytes] = field(default_factory=set)  # those outside a transaction, or in a committed one
-
-    def extend(self, data):
-        for header, batch in batches(data):
-            if header.attributes & CONTROL:
-                self.values.append(None)
-                ended = self.open.pop(header.producer_id, ())
-                self.visible.update(ended if read_marker(batch).commit else ())
-                continue
-            values = [record.value for record in read_records(batch, "", 0, 0)]
-            self.values += values
-            if header.attributes & TRANSACTIONAL:
-                self.open.setdefault(header.producer_id, []).extend(values)
-            else:
-                self.visible.update(values)
-        self.data += data
-
-
-def require(condition, message, *values):
-    if not condition:
-        raise Violation(message % values)
-
-
 class Checker:
     def __init__(self, world):
         self.states = {}
         self.topic_ids = {}  # by name
         self.controller = None
         self._world = world
-        self._histories = defaultdict(History)  # by topic id and index
+        self._histories = defaultdict(lambda: History(world.clock))  # by topic id and index
+        self._copies = defaultdict(dict)  # by broker id, then likewise
         self._lost_at = {}  # the zxid at which each broker last lost data
+        self._harmed = set()  # the brokers whose files a fault has changed
+        self._restored = set()  # those whose directories were put back, perhaps with topics long forgotten
+        self._unaware = {}  # the copies that may lack records without knowing it, and their logs before that
+        self._set_aside = defaultdict(list)  # by broker id: the batches that its disk must keep, with copies
 
     def history(self, id):
         return self._histories[self.topic_ids[id.topic], id.partition]
 
+    def copy(self, host, id):
+        return self._copy(host, id, self.topic_ids[id.topic])
+
+    def _copy(self, host, id, topic_id):
+        copies, key = self._copies[host.id], (topic_id, id.partition)
+        return copies.get(key) or copies.setdefault(key, Copy(host, id, self._histories[key]))
+
+    def assignment(self, id):
+        return json.loads(self._world.zookeeper.nodes[f"/brokers/topics/{id.topic}"].data)
+
+    def replicas(self, id):
+        return self.assignment(id)["partitions"][str(id.partition)]
+
+    def on_harm(self, host):
+        """A fault has changed its files. What that destroyed, the broker need not keep."""
+        everything = host.disk.everything()
+        self._harmed.add(host.id)
+        self._set_aside[host.id] = [each for each in self._set_aside[host.id] if each[0].data in everything]
+        for copy in self._copies[host.id].values():
+            copy.spoiled.update(batch.data for batch in copy.batches if batch.data not in everything)
+
     def on_data_lost(self, host):
+        """In a way that it must notice."""
         self._lost_at[host.id] = self._world.zookeeper.zxid
+        self.on_harm(host)
+
+    def on_silent_loss(self, host, ids, *, is_restored=False):
+        for id in ids:
+            copy = self.copy(host, id)
+            self._unaware[copy] = copy.log
+        self._restored.update([host.id] * is_restored)
+        self.on_harm(host)
+
+    @property
+    def has_silent_loss(self):
+        return any(self._is_current(copy) for copy in self._unaware)
 
     def on_zookeeper_write(self, operations):
         nodes, totals = self._world.zookeeper.nodes, self._world.totals
@@ -97,52 +105,59 @@ class Checker:
 
     def watching(self, host):
         """What to call after each step of the host's present process."""
-        partitions, seen = host.broker.replicas.partitions, {}
+        partitions, copies = host.broker.replicas.partitions, {}
 
         def look():
             for partition in partitions.values():
-                last = seen.get(partition)
-                if last is None:
-                    last = seen[partition] = [0, None, 0]
-                if partition.high_watermark != last[0]:
-                    last[0] = partition.high_watermark
-                    self._on_watermark(host, partition)
-                if partition.leader is not last[1]:
-                    last[1] = partition.leader
+                if (copy := copies.get(partition)) is None:
+                    copy = copies[partition] = self._copy(host, partition.id, partition.topic_id)
+                    copy.history.config = partition.log.config
+                if has_changed := copy.is_behind(partition.log):
+                    self._on_log(copy, partition)
+                copy.stored_offset = partition.log.stored_offset
+                if has_changed or partition.high_watermark != copy.high_watermark:
+                    self._on_watermark(copy, partition)
+                if partition.leader is not copy.leader:
+                    copy.leader = partition.leader
                     if partition.leader:
-                        self._on_leader(host, partition)
-                end_offset = partition.log.end_offset
-                if end_offset < last[2]:
-                    self._world.totals["truncations"] += 1
-                    self._world.clock.note("has cut %s from %d to %d", partition.id, last[2], end_offset)
-                    self._check_candidates(partition.id)
-                last[2] = end_offset
+                        self._on_leader(copy, partition)
+            if len(copies) > len(partitions):  # a user has deleted or moved one
+                for partition in [each for each in copies if partitions.get(each.id) is not each]:
+                    del self._copies[host.id][partition.topic_id, partition.id.partition]
+                    self._unaware.pop(copies.pop(partition), None)
 
         return look
 
-    def on_acknowledged(self, id, offset, value):
-        values = self.history(id).values
+    def on_acknowledged(self, id, offset, record):
         require(
-            values[offset : offset + 1] == [value],
+            self.history(id).records[offset : offset + 1] == [record],
             "%s was acknowledged at offset %d of %s, where it is not committed",
-            *(value, offset, id),
+            *(record, offset, id),
         )
         self._world.totals["acknowledged records"] += 1
 
-    def on_read(self, id, offset, value):
+    def on_read(self, id, offset, record):
         history = self.history(id)
         require(
-            history.values[offset : offset + 1] == [value] and value in history.visible,
+            offset in history.visible and history.records[offset] == record,
             "%s was read at offset %d of %s, where it is not committed",
-            *(value, offset, id),
+            *(record, offset, id),
         )
+
+    def on_skipped(self, id, offsets):
+        history = self.history(id)
+        for offset in history.visible.intersection(offsets):
+            require(
+                offset < history.start_offset or history.may_be_compacted(offset),
+                "A consumer of %s was not given offset %d",
+                *(id, offset),
+            )
 
     def unsettled(self):
         """Why the cluster has yet to recover, or None: all replicas in sync, equal, and wholly stable."""
         hosts = self._world.hosts
         for id, state in self.states.items():
-            assignment = json.loads(self._world.zookeeper.nodes[f"/brokers/topics/{id.topic}"].data)
-            replicas, history = assignment["partitions"][str(id.partition)], self.history(id)
+            assignment, replicas, history = self.assignment(id), self.replicas(id), self.history(id)
             if assignment["adding_replicas"] or assignment["removing_replicas"]:
                 return f"{id.topic} is being reassigned: {assignment}"
             if sorted(state.isr) != sorted(replicas) or history.open:
@@ -151,7 +166,7 @@ class Checker:
                 partition = host.broker and host.broker.replicas.partitions.get(id)
                 if not partition or partition.problem or partition.topic_id != self.topic_ids[id.topic]:
                     return f"broker {host.id} does not serve {id}"
-                if host.disk.files[id].data != hosts[state.leader].disk.files[id].data:
+                if not self._are_equal(self.copy(host, id), self.copy(hosts[state.leader], id)):
                     return f"broker {host.id}'s copy of {id} differs from its leader's"
                 if host.id == state.leader and not (
                     partition.leader and partition.last_stable_offset == partition.log.end_offset
@@ -162,9 +177,33 @@ class Checker:
                 if host.id != state.leader and partition and partition.leader:
                     return f"broker {host.id} has yet to hear that it no longer leads {id}"
         for host in hosts.values():
-            if stray := [id for id in host.disk.files if id not in self.states]:
+            if not host.directory:
+                return f"broker {host.id} has not started"
+            stray = [id for id in host.directory.stored() if id not in self.states]
+            if stray and host.id not in self._restored:
                 return f"broker {host.id} keeps {stray[0]}, which has been deleted"
         return None
+
+    def overdue(self, id):
+        """Once all has settled, retention by time must empty each replica with no timestamp ahead."""
+        for broker_id in self.replicas(id) if self._world.shape.retention_ms else ():
+            batches = self.copy(self._world.hosts[broker_id], id).batches
+            lead_ms = [batch.header.max_timestamp - self._world.clock.wall_ms for batch in batches]
+            if batches and not any(0 < each <= _YEAR_MS for each in lead_ms):
+                return f"broker {broker_id} keeps records of {id} past their time"
+        return None
+
+    def check_set_aside(self):
+        for host in self._world.hosts.values():
+            self._check_kept(host, self._set_aside[host.id])
+
+    def _are_equal(self, copy, leaders):
+        if self._world.shape.unclean:
+            return copy.batches == leaders.batches
+        return copy.end_offset == leaders.end_offset and copy.holds(copy.history.end_offset)
+
+    def _is_current(self, copy):
+        return copy.id in self.states and self.history(copy.id) is copy.history
 
     def _on_state(self, id, fields):
         def by_id(epochs):
@@ -188,49 +227,104 @@ class Checker:
         self.states[id] = state
         self._check_candidates(id)
 
-    def _on_watermark(self, host, partition):
-        id, history = partition.id, self._histories[partition.topic_id, partition.id.partition]
-        if not partition.high_watermark or self._world.shape.unclean:
-            return
-        [segment] = partition.log.state.segments
-        data = bytes(host.disk.files[id].data[: segment.position(partition.high_watermark)])
+    def _on_log(self, copy, partition):
+        world, host, id, history, log = self._world, copy.host, copy.id, copy.history, partition.log
+        was_open, start_offset, end_offset = copy.log is log, copy.start_offset, copy.end_offset
+        gone = copy.read(log, world.clock.now)
         require(
-            history.data.startswith(data) or data.startswith(history.data),
-            "An offset of %s holds two values: broker %d differs below its watermark, %d",
-            *(id, host.id, partition.high_watermark),
+            not log.damage or host.id in self._harmed,
+            "Broker %d finds damage where no fault has harmed it: %s",
+            *(host.id, log.damage),
         )
-        if len(data) > len(history.data):
-            history.extend(data[len(history.data) :])
-            history.leader_epoch = max(history.leader_epoch, partition.state.leader_epoch)
-            self._world.clock.note("commits %s up to %d", id, partition.high_watermark)
+        if copy.start_offset > start_offset and not world.shape.unclean:
+            world.clock.note("starts %s at offset %d", id, copy.start_offset)
+            require(
+                history.may_start_at(copy.start_offset, log.size_bytes),
+                "Broker %d has removed %s up to offset %d too early",
+                *(host.id, id, copy.start_offset),
+            )
+            world.totals["deletions of old records"] += copy.start_offset > history.start_offset
+            history.start_offset = max(history.start_offset, copy.start_offset)
+        if copy.end_offset < end_offset:
+            world.totals["truncations" if was_open else "logs that were shorter after a restart"] += 1
+            world.clock.note("has cut %s from %d to %d", id, end_offset, copy.end_offset)
+        elif gone and gone[-1].header.end_offset > copy.start_offset:
+            world.totals["compactions"] += 1
+            world.clock.note("has compacted %s to %s", id, [each.header.base_offset for each in copy.batches])
+        if gone or not was_open:
             self._check_candidates(id)
+        cut = [batch for batch in gone if batch.header.end_offset > copy.end_offset]
+        if lost := [(batch, copy) for batch in cut if self._must_keep(copy, batch)]:
+            self._check_kept(host, lost)
+            self._set_aside[host.id] += lost
+            world.totals["batches set aside"] += len(lost)
 
-    def _on_leader(self, host, partition):
-        id, epoch, history = (
-            partition.id,
-            partition.state.leader_epoch,
-            self._histories[partition.topic_id, partition.id.partition],
+    def _must_keep(self, copy, batch):
+        """Of a batch that has left the log: whether it may have been committed, and was not asked to go."""
+        history, header = copy.history, batch.header
+        if batch.data in copy.spoiled:
+            return False
+        if self._world.shape.unclean:
+            return header.end_offset <= copy.high_watermark
+        offsets = copy.committed_offsets(batch) or ()
+        return any(each >= history.start_offset and not history.may_be_compacted(each) for each in offsets)
+
+    def _check_kept(self, host, batches):
+        everything = host.disk.everything() if batches else b""
+        for batch, copy in batches:
+            require(
+                batch.data in everything
+                or not self._is_current(copy)
+                or not (self._world.shape.unclean or self._must_keep(copy, batch)),
+                "Broker %d has unlinked offset %d of %s, which may have been committed",
+                *(host.id, batch.header.base_offset, copy.id),
+            )
+
+    def _on_watermark(self, copy, partition):
+        id, history, high_watermark = copy.id, copy.history, partition.high_watermark
+        copy.high_watermark = high_watermark
+        if self._world.shape.unclean or copy.is_damaged or copy.is_behind(partition.log):
+            return
+        require(
+            copy.holds(min(high_watermark, history.end_offset)),
+            "An offset of %s holds two values: broker %d differs below its watermark, %d",
+            *(id, copy.host.id, high_watermark),
         )
-        self._world.clock.note("leads %s in epoch %d, from offset %d", id, epoch, partition.log.end_offset)
+        if high_watermark > history.end_offset:
+            for batch in copy.batches:
+                if history.end_offset == batch.header.base_offset < high_watermark:
+                    history.extend(batch)
+            require(
+                history.end_offset == high_watermark,
+                "Broker %d's watermark of %s, %d, is not at the end of a batch that it has",
+                *(copy.host.id, id, high_watermark),
+            )
+            history.leader_epoch = max(history.leader_epoch, partition.state.leader_epoch)
+            self._world.clock.note("commits %s up to %d", id, high_watermark)
+            self._check_candidates(id)
+        if self._unaware.get(copy, copy.log) is not copy.log and copy.holds(history.end_offset):
+            del self._unaware[copy]
+
+    def _on_leader(self, copy, partition):
+        id, epoch, history, host = copy.id, partition.state.leader_epoch, copy.history, copy.host
+        self._world.clock.note("leads %s in epoch %d, from offset %d", id, epoch, copy.end_offset)
         first = history.leaders.setdefault(epoch, host.process)
         require(first is host.process, "Two processes have led %s in epoch %d", id, epoch)
         require(
-            epoch < history.leader_epoch or host.disk.files[id].data.startswith(history.data),
+            epoch < history.leader_epoch or copy in self._unaware or copy.holds(history.end_offset),
             "Broker %d leads %s in epoch %d, but lacks committed records",
             *(host.id, id, epoch),
         )
 
     def _check_candidates(self, id):
         """Whoever could be elected has stored all that is committed, unless a fault has taken it since."""
-        state, committed = self.states.get(id), self.history(id).data
-        for broker_id, epoch in (state.isr | state.eligible).items() if state and committed else ():
-            disk = self._world.hosts[broker_id].disk
-            file = disk.file(id, self.topic_ids[id.topic])
-            if epoch > self._lost_at.get(broker_id, -1) and not (file and file.is_damaged):
+        state = self.states.get(id)
+        end_offset = state and self.history(id).end_offset
+        for broker_id, epoch in (state.isr | state.eligible).items() if end_offset else ():
+            copy = self.copy(self._world.hosts[broker_id], id)
+            if epoch > self._lost_at.get(broker_id, -1) and not copy.is_damaged and copy not in self._unaware:
                 require(
-                    file
-                    and file.data.startswith(committed)
-                    and (file.synced_bytes >= len(committed) or not disk.sync),
+                    copy.holds(end_offset) and (not self._world.shape.sync or copy.has_synced(end_offset)),
                     "Broker %d could be elected for %s, but has not stored all that is committed: %s",
                     *(broker_id, id, state),
                 )

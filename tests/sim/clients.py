@@ -9,6 +9,7 @@ from kafkalite.model.admin import CreateTopicRequest, Replicas
 from kafkalite.model.errors import (
     ErrorCode,
     KafkaliteError,
+    OffsetOutOfRangeError,
     TimedOutError,
     UnavailableError,
     UnknownTopicError,
@@ -18,8 +19,7 @@ from kafkalite.model.request import Identity, RequestContext
 from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import drop_aborted
-from tests.sim.checker import require
-from tests.sim.loop import settle
+from tests.sim.loop import require, settle
 
 SCRATCH = TopicPartition("scratch", 0)  # of a topic that comes and goes
 _GROUPS = TopicPartition(OFFSETS_TOPIC, 0)
@@ -68,6 +68,14 @@ class Client:
 
     async def check(self):
         """Once the cluster has settled."""
+
+    def record(self, kind):
+        """One of a few keys, with a value that no other record has or, where that erases the key, none."""
+        key, is_tombstone = (
+            b"%d" % self.random.randrange(4),
+            self.world.shape.compacts and self.random.random() < 0.3,
+        )
+        return key, None if is_tombstone else self.world.fresh_name(kind).encode()
 
     async def ask(self, broker_id, request, *, may_be_late=True, patience_s=1):
         """One attempt, which returns an answer or an error. The request may arrive after it has timed out."""
@@ -127,8 +135,10 @@ def _is_retriable(answer):
     return isinstance(answer, UnavailableError | TimedOutError | UnknownTopicError)
 
 
-def _produce(partition, values, producer=None, sequence=0, *, acks=data.ACKS_ALL, transaction=None):
-    batch = build_batch([(None, value) for value in values], 0)
+def produce(
+    partition, records, timestamp_ms, producer=None, sequence=0, *, acks=data.ACKS_ALL, transaction=None
+):
+    batch = build_batch(records, timestamp_ms)
     if producer:
         stamp_producer(batch, producer.id, producer.epoch, sequence, transactional=bool(transaction))
     named = (transaction.transactional_id, transaction.own_epoch) if transaction else ()
@@ -144,19 +154,25 @@ class Producer(Client):
         self._sent = []
 
     async def work(self):
-        partition = self.world.partitions[0]
         for _ in range(self.random.randint(1, 3)):
-            values = [self.world.fresh_name("record").encode() for _ in range(self.random.randint(1, 2))]
-            request = _produce(partition, values, self._producer, len(self._sent))
-            answer = await self.insist(partition, lambda request=request: request)
-            require(isinstance(answer, data.Appended), "%s were refused: %r", values, answer)
-            for offset, value in enumerate(values, answer.offset):
-                self.world.checker.on_acknowledged(partition, offset, value)
-            self._sent += values
+            await self.send([self.record("record") for _ in range(self.random.randint(1, 2))])
+
+    async def send(self, records):
+        partition = self.world.partitions[0]
+        request = produce(partition, records, self.world.clock.wall_ms, self._producer, len(self._sent))
+        answer = await self.insist(partition, lambda: request)
+        require(isinstance(answer, data.Appended), "%s were refused: %r", records, answer)
+        for offset, record in enumerate(records, answer.offset):
+            self.world.checker.on_acknowledged(partition, offset, record)
+        self._sent += records
 
     async def check(self):
-        values = self.world.checker.history(self.world.partitions[0]).values
-        stored = [value for value in values if value and value.startswith(b"record")]
+        history = self.world.checker.history(self.world.partitions[0])
+        stored = [
+            record
+            for record, batch in zip(history.records, history.batches, strict=True)
+            if batch.header.producer_id == self._producer.id
+        ]
         require(stored == self._sent, "Sent %s, but the log has %s", self._sent, stored)
 
 
@@ -172,11 +188,12 @@ class CarelessProducer(Client):
 
     async def _send(self, broker_id, partition):
         await asyncio.sleep(0.05 * self.random.random())
-        value, acks = self.world.fresh_name("careless").encode(), self.random.choice([1, data.ACKS_ALL])
-        answer = _single(await self.ask(broker_id, _produce(partition, [value], acks=acks), patience_s=5))
+        record, acks = self.record("careless"), self.random.choice([1, data.ACKS_ALL])
+        request = produce(partition, [record], self.world.clock.wall_ms, acks=acks)
+        answer = _single(await self.ask(broker_id, request, patience_s=5))
         is_promised = acks == data.ACKS_ALL and partition != SCRATCH and not self.world.shape.unclean
         if is_promised and isinstance(answer, data.Appended):
-            self.world.checker.on_acknowledged(partition, answer.offset, value)
+            self.world.checker.on_acknowledged(partition, answer.offset, record)
 
     @property
     def is_busy(self):
@@ -205,10 +222,12 @@ class TransactionalProducer(Client):
         histories = [self.world.checker.history(partition) for partition in self.world.partitions]
         last = None
         for name, outcome in self._outcomes.items():
-            seen = {name in history.visible for history in histories}
+            seen = {not history.visible.isdisjoint(history.offsets_of(name)) for history in histories}
             require(len(seen) == 1, "Only a part of %s is committed", name)
             require(outcome in (None, *seen), "The producer of %s was told that commit is %s", name, outcome)
-            require(all(history.values.count(name) < 2 for history in histories), "%s is stored twice", name)
+            require(
+                all(len(history.offsets_of(name)) < 2 for history in histories), "%s is stored twice", name
+            )
             last = name.decode() if True in seen else last
         if self.world.shape.groups:
             request = groups.FetchOffsetsRequest("group", all_partitions=True, require_stable=True)
@@ -262,11 +281,14 @@ class TransactionalProducer(Client):
             return False
         for partition in world.partitions:
             sequence = self._sequences[partition] = self._sequences.get(partition, -1) + 1
-            request = _produce(partition, [name], self._producer, sequence, transaction=transaction)
+            record = self.record("")[0], name
+            request = produce(
+                partition, [record], world.clock.wall_ms, self._producer, sequence, transaction=transaction
+            )
             answer = await self.insist(partition, lambda request=request: request)
             if isinstance(answer, KafkaliteError):
                 return False
-            world.checker.on_acknowledged(partition, answer.offset, name)
+            world.checker.on_acknowledged(partition, answer.offset, record)
         if not world.shape.groups:
             return True
         if not self._own_epoch and not await self._succeeds(
@@ -304,6 +326,9 @@ class Group(Client):
         self._acknowledged = None
 
     async def work(self):
+        # An empty group with no offsets is forgotten, and its generations would begin again.
+        while self._acknowledged is None:
+            await self._commit(None)
         await asyncio.gather(*map(self._take_part, ("first", "second")))
 
     async def check(self):
@@ -364,7 +389,6 @@ class Consumer(Client):
         self._partition = world.partitions[0]
         self._history = world.checker.history(self._partition)
         self._offset = self._high_watermark = 0
-        self._read = []
 
     def poke(self):
         if self._is_eager:
@@ -376,20 +400,26 @@ class Consumer(Client):
 
     async def check(self):
         await self.work()
-        expected = [value for value in self._history.values if value in self._history.visible]
-        require(self._read == expected, "The consumer read %s, and not %s", self._read, expected)
+        self.world.checker.on_skipped(self._partition, range(self._offset, self._history.end_offset))
 
     async def _fetch(self):
         fetched = await self.insist(self._partition, self._request)
+        if isinstance(fetched, OffsetOutOfRangeError) and self._offset < self._history.start_offset:
+            self._offset = self._history.start_offset
+            return True
         require(isinstance(fetched, data.Fetched), "A fetch of offset %d got %r", self._offset, fetched)
         if (shown := fetched.high_watermark) is not None:
             require(
                 shown >= self._high_watermark, "The watermark fell from %d to %d", self._high_watermark, shown
             )
             self._high_watermark = shown
+        checker, id = self.world.checker, self._partition
         for record in read_records(drop_aborted(fetched.records, fetched.aborted), "", 0, self._offset):
-            self.world.checker.on_read(self._partition, record.offset, record.value)
-            self._read.append(record.value)
+            require(record.offset >= self._offset, "A consumer was given offset %d again", record.offset)
+            checker.on_skipped(id, range(self._offset, record.offset))
+            checker.on_read(id, record.offset, (record.key, record.value))
+            self._offset = record.offset + 1
+        checker.on_skipped(id, range(self._offset, fetched.next_offset or 0))
         self._offset = fetched.next_offset or self._offset
         return bool(fetched.records)
 

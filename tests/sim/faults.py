@@ -1,6 +1,9 @@
-"""The faults. A seed uses only a few kinds, so that it meets rare combinations of those."""
+"""Faults of processes and the network, and what operators do meanwhile.
 
-import math
+A seed uses only a few kinds, so that it meets rare combinations of those.
+"""
+
+import contextlib
 from typing import NamedTuple
 
 from kafkalite.model.admin import (
@@ -12,8 +15,10 @@ from kafkalite.model.admin import (
     ReassignRequest,
     Replicas,
 )
+from kafkalite.model.data import DeleteRecordsRequest, PartitionOffset
 from tests.sim.clients import SCRATCH, Client
 from tests.sim.network import ZOOKEEPER
+from tests.sim.shape import Shape
 
 _DELAYABLE = (
     "AlterIsrRequest",
@@ -51,14 +56,32 @@ _TRANSACTIONAL_MOMENTS = ("ConfirmTransactionRequest", "Confirmed", "WriteMarker
 
 
 class Focus(NamedTuple):
-    """Narrows a seed to one corner: a plain cluster and these faults, which lie in wait at these moments."""
+    """Narrows a seed to one corner: this cluster and these faults, which lie in wait at these moments."""
 
     faults: tuple[str, ...] = ()
     moments: tuple[str, ...] = ()
     delayed: tuple[str, ...] = ()
+    shape: Shape = Shape()
 
 
 class Faults:
+    KINDS = (
+        "kill",
+        "clean_stop",
+        "pause",
+        "session_expiry",
+        "false_death",
+        "isolation",
+        "cut_link",
+        "congested_link",
+        "lost_zookeeper",
+        "reassignment",
+        "preferred_election",
+        "new_minimum_isr",
+        "topic_made_again",
+        "deleted_records",
+    )
+
     def __init__(self, world, clients):
         self._clients = clients
         self._world, self._random, self._network = world, world.random, world.network
@@ -66,28 +89,10 @@ class Faults:
         self._stopping = []
         self._have_stopped = False
         self._ambush_chance = self._random.choice([0, 0.3, 0.8])
-        # The promise covers the loss of a minority's disks.
-        self._disks_to_lose = math.inf if world.shape.unclean else (world.shape.replicas - 1) // 2
-        kinds = [
-            self.kill,
-            self.clean_stop,
-            self.pause,
-            self.power_cut,
-            self.wiped_disk,
-            self.damaged_log,
-            self.failing_disk,
-            self.session_expiry,
-            self.false_death,
-            self.isolation,
-            self.cut_link,
-            self.congested_link,
-            self.lost_zookeeper,
-            self.reassignment,
-            self.preferred_election,
-            self.new_minimum_isr,
-            self.topic_made_again,
+        self._has_moved = False
+        self._kinds = [
+            getattr(self, name) for name in self._random.sample(self.KINDS, self._random.randint(2, 7))
         ]
-        self._kinds = self._random.sample(kinds, self._random.randint(2, 6))
         delayed = self._random.sample(_DELAYABLE, self._random.randint(0, 5))
         self._network.slow = {kind: self._random.choice([0.05, 0.3]) for kind in delayed}
         self._network.loss = self._random.choice([0, 0, 0.01, 0.04])
@@ -106,9 +111,12 @@ class Faults:
     def _ambush(self, sender):
         """While a message is held, records arrive, and a fault strikes its sender or some other broker."""
         if not self._have_stopped:
-            for client in self._clients:
-                client.poke()
+            self._poke()
             self._strike(sender if self._random.random() < 0.6 else None)
+
+    def _poke(self):
+        for client in () if self._have_stopped else self._clients:
+            client.poke()
 
     def _strike(self, host):
         fault, host = self._random.choice(self._kinds), host or self._victim()
@@ -130,14 +138,24 @@ class Faults:
         host.kill()
         self._later(host.start)
 
-    def clean_stop(self, host):
+    def clean_stop(self, host, then=None):
+        """`then` is called once it has stopped, if all its logs were closed."""
         process, broker = host.process, host.broker
 
         async def stop():
             await broker.stop(hand_over=True)
-            for file in host.disk.files.values():
-                file.synced_bytes = len(file.data)
-            self._world.outside.call_later(0, lambda: host.process is process and self.kill(host))
+            is_closed = False
+            with contextlib.suppress(OSError):
+                host.directory.close()
+                is_closed = not any(each.problem for each in broker.replicas.partitions.values())
+            process.after_step, process.is_dead = None, True
+            self._world.outside.call_later(0, end, is_closed)
+
+        def end(is_closed):
+            if host.process is process:
+                self.kill(host)
+                if then and is_closed:
+                    then()
 
         if process in self._stopping:
             return False
@@ -150,48 +168,6 @@ class Faults:
         process.pause()
         host.reach_zookeeper()
         self._later(process.resume, host.reach_zookeeper)
-
-    def power_cut(self, host):
-        """Of one machine, or of all. Where logs are not synced, it counts as the loss of a disk."""
-        if not self._world.shape.sync:
-            if not self._lose_data(host):
-                return self.kill(host)
-            host.disk.directory_id = self._world.fresh_name("directory")
-        everywhere = self._world.shape.sync and self._random.random() < 0.25
-        for each in self._world.hosts.values() if everywhere else [host]:
-            each.has_power = False
-            self.kill(each)
-            for file in each.disk.files.values():
-                size_bytes = len(file.data)
-                file.cut(
-                    self._random.choice(
-                        [file.synced_bytes, self._random.randint(file.synced_bytes, size_bytes)]
-                    )
-                )
-                self._world.totals["logs that lost unsynced writes"] += len(file.data) < size_bytes
-        return True
-
-    def wiped_disk(self, host):
-        self.kill(host)
-        if self._lose_data(host):
-            host.replace_disk()
-            return True
-        return False
-
-    def damaged_log(self, host):
-        self.kill(host)
-        files = [file for file in host.disk.files.values() if file.data]
-        if files and self._lose_data(host):
-            file = self._random.choice(files)
-            file.cut(self._random.randrange(len(file.data)))
-            file.is_damaged = True
-            return True
-        return False
-
-    def failing_disk(self, host):
-        disk = host.disk
-        disk.is_failing = True
-        self._later(lambda: setattr(disk, "is_failing", False))
 
     def session_expiry(self, host):
         host.broker.membership.session.expire()
@@ -226,7 +202,7 @@ class Faults:
         count = self._random.choice([shape.replicas, shape.replicas, shape.brokers])
         target = Replicas(tuple(self._random.sample(list(self._world.hosts), count)))
         move = Reassignment(self._some_partition(), None if self._random.random() < 0.15 else target)
-        self._ask(host, ReassignRequest((move,)))
+        return self._move(host, move)
 
     def preferred_election(self, host):
         self._ask(host, ElectLeadersRequest(all_partitions=True))
@@ -241,6 +217,23 @@ class Faults:
         deletion = [DeleteTopicRequest(id)] if (id := world.checker.topic_ids.get(SCRATCH.topic)) else []
         creation = CreateTopicRequest(SCRATCH.topic, world.fresh_name("id"), 1, world.shape.replicas)
         self._ask(host, *deletion, creation)
+
+    def deleted_records(self, host):
+        id = self._world.partitions[0]
+        history = self._world.checker.history(id)
+        if not history.end_offset or history.config.compacts:
+            return False
+        offset = self._random.randint(1, history.end_offset)
+        history.deleted_offset = max(history.deleted_offset, offset)
+        self._ask(host, DeleteRecordsRequest((PartitionOffset(id, offset),), 1000))
+        return True
+
+    def _move(self, host, move):
+        if self._world.checker.has_silent_loss:
+            return False  # see `Mishaps._may_lose_silently`
+        self._has_moved = True
+        self._ask(host, ReassignRequest((move,)))
+        return True
 
     def _ask(self, host, *requests):
         async def ask():
@@ -267,13 +260,6 @@ class Faults:
         running = [host for host in hosts.values() if host.broker]
         return self._random.choice(running) if running else None
 
-    def _lose_data(self, host):
-        if not self._disks_to_lose:
-            return False
-        self._disks_to_lose -= 1
-        self._world.checker.on_data_lost(host)
-        return True
-
     def _hold(self, blocked, links):
         def update():
             for host in self._world.hosts.values():
@@ -288,7 +274,7 @@ class Faults:
         update()
         self._later(lift, update)
 
-    def _later(self, *steps):
+    def _later(self, *steps, after_s=None):
         fault_s = self._world.clock.now
 
         def repair():
@@ -298,4 +284,4 @@ class Faults:
                     step()
 
         self._repairs[repair] = True
-        self._world.outside.call_later(4 * self._random.random() ** 2, repair)
+        self._world.outside.call_later(after_s or 4 * self._random.random() ** 2, repair)

@@ -7,10 +7,16 @@ from collections import deque
 from heapq import heappop, heappush
 
 START_S = 1000.0
+_WALL_START_MS = 1_700_000_000_000
 
 
 class Violation(AssertionError):
     """The cluster has broken a promise."""
+
+
+def require(condition, message, *values):
+    if not condition:
+        raise Violation(message % values)
 
 
 class Call:
@@ -31,6 +37,11 @@ class Clock:
         self.processes = []
         self.running = None
         self.trace = [] if traced else None
+
+    @property
+    def wall_ms(self):
+        """The true time."""
+        return _WALL_START_MS + int(self.now * 1000)
 
     def note(self, text, *values):
         if self.trace is not None and not self.running.is_dead:

@@ -16,6 +16,7 @@ _NOISE = [
     (r"(, )?\b(?!leader=)\w+=(None|False|\(\)|\{\}|b'')(?=[,)])", ""),
     (r"(, )?(cluster_id|topic_id|incarnation|listener)='[^']*'", ""),
     (r"\(, ", "("),
+    (r"[^ ']*/kafkalite-sim-\w+/", ""),
 ]
 
 

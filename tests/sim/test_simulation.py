@@ -8,6 +8,7 @@ import pytest
 
 from tests.sim import sabotage
 from tests.sim.faults import Focus
+from tests.sim.mishaps import Mishaps
 from tests.sim.runs import failure_of, run_seeds
 from tests.sim.world import World
 
@@ -36,7 +37,7 @@ SABOTAGE = [
         Focus(("kill",), delayed=("ReplicaReply",)),
     ),
     (sabotage.the_watermark_moves_while_the_isr_is_too_small, LACKS_RECORDS, None),
-    (sabotage.a_replica_that_has_lost_data_stays_electable, LACKS_RECORDS, Focus(("wiped_disk",))),
+    (sabotage.a_replica_that_has_lost_data_stays_electable, LACKS_RECORDS, Focus(("wiped_disk", "kill"))),
     (
         sabotage.a_controller_writes_without_checking_its_epoch,
         "A deposed controller has written",
@@ -51,7 +52,9 @@ def test_the_promises_hold_under_every_kind_of_fault():
     totals, failures = run_seeds(range(200))
 
     assert not failures, "replay one with: python -m tests.sim --seed SEED"
-    assert len([name for name, count in totals.items() if name.startswith("faults: ") and count]) == 17
+    assert len([name for name, count in totals.items() if name.startswith("faults: ") and count]) == len(
+        Mishaps.KINDS
+    )
     assert (+totals).keys() >= {
         "acknowledged records",
         "acknowledged offsets",
@@ -62,6 +65,9 @@ def test_the_promises_hold_under_every_kind_of_fault():
         "evictions of a running broker",
         "truncations",
         "lost messages",
+        "compactions",
+        "deletions of old records",
+        "batches set aside",
     }
 
 

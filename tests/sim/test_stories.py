@@ -48,7 +48,7 @@ def test_a_follower_that_loses_its_disk_while_it_is_proposed_does_not_join(monke
         assert follower.id in leader.broker.replicas.partitions[world.partitions[0]].leader.proposed
 
         follower.kill()
-        follower.replace_disk()
+        follower.disk.restore({})
         world.checker.on_data_lost(follower)
         world.network.cuts.append((follower.id, leader.id))
         follower.start()
@@ -91,7 +91,7 @@ def test_a_topic_made_on_one_live_broker_outlasts_the_loss_of_its_disk():
         await clients.create_topic(world, *world.hosts)
 
         alone.kill()
-        alone.replace_disk()
+        alone.disk.restore({})
         world.checker.on_data_lost(alone)
         for host in world.hosts.values():
             host.start()
@@ -108,11 +108,11 @@ def test_a_failed_leader_is_replaced_though_its_first_reports_went_unheeded(monk
         leader, producer = next(iter(world.hosts.values())), clients.Producer(world)
         with monkeypatch.context() as patch:  # as if they had gone to a controller that was deposed
             patch.setattr(Roster, "on_report", unheeding)
-            leader.disk.is_failing = True
+            leader.disk.fails_after = 0
             producer.poke()
             await asyncio.sleep(2)
             assert leader.broker.replicas.partitions[world.partitions[0]].failure
-        leader.disk.is_failing = False
+        leader.disk.fails_after = None
         return [producer]
 
     tell(story)

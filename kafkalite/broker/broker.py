@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sized
 from time import perf_counter
 from typing import Any, TypeVar
 
+from kafkalite.broker.cluster_memory import ClusterMemory
 from kafkalite.broker.coordinator.groups import GroupCoordinator
 from kafkalite.broker.describing import Describing
 from kafkalite.broker.feed import Feed
@@ -76,12 +77,13 @@ class Broker:
         self.replicas = Replicas(config, world, directory, self.view, self._tasks, self.faults)
         self.counters = self.replicas.counters
         self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
+        self._memory = ClusterMemory(directory.path, directory.disk, sync=config.log_flush_before_ack)
         self.membership = Membership(
-            config, world, directory, self._tasks, self.faults, self.replicas.drop_roles
+            config, world, directory, self._memory, self._tasks, self.faults, self.replicas.drop_roles
         )
         self.reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
-        self.producer_ids = ProducerIds(config.broker_id, self.membership.session)
+        self.producer_ids = ProducerIds(config.broker_id, world, self.membership, self._memory)
         self.transactions = TransactionCoordinator(
             config, self.view, self.replicas, self.producer_ids, self.ask_broker
         )
@@ -94,9 +96,10 @@ class Broker:
     def start(self) -> None:
         """Call it once the listeners are up: a registered broker whose port refuses is taken for dead."""
         self._tasks.start(self.membership.run())
+        self._tasks.start(self._memory.retry_forever())
 
     async def stop(self, *, hand_over: bool) -> None:
-        if hand_over and self.config.controlled_shutdown_enable:
+        if hand_over and self.config.controlled_shutdown_enable and not self.membership.is_ahead:
             try:
                 await retry(
                     self._hand_over, _HAND_OVER_TIMEOUT_S, "handing over leaderships", self.world.backoff_s
@@ -224,8 +227,7 @@ class Broker:
         if self.replicas.broker_epoch is not None:
             await self.membership.ask_controller(HandOverRequest(self.replicas.broker_epoch))
 
-    async def take_update(self, update: ClusterUpdate) -> Done:
-        await self.membership.settled()
+    def _check_is_mine(self, update: ClusterUpdate) -> None:
         epoch = self.membership.broker_epoch
         is_mine = any(
             broker.id == self.config.broker_id and broker.epoch == epoch for broker in update.brokers
@@ -236,8 +238,14 @@ class Broker:
             or (self.replicas.broker_epoch != epoch and not update.full)
         ):
             raise error_for(ErrorCode.STALE_BROKER_EPOCH, "The update is for another life of this broker")
+
+    async def take_update(self, update: ClusterUpdate) -> Done:
+        await self.membership.settled()
+        self._check_is_mine(update)
+        await self._memory.remember(update)
+        self._check_is_mine(update)
         gone = self.view.apply(update)
-        self.replicas.broker_epoch = epoch
+        self.replicas.broker_epoch = self.membership.broker_epoch
         self.replicas.apply(update, gone)
         if gone:
             self.groups.on_topics_gone()

@@ -12,8 +12,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kafkalite.broker import nodes
+from kafkalite.broker.cluster_memory import ClusterMemory
 from kafkalite.broker.controller import chores
 from kafkalite.broker.controller.controller import Controller
+from kafkalite.broker.history import History, HistoryCheck, ZooKeeperBehind, counter_path
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.broker.tasks import Tasks
@@ -21,7 +23,7 @@ from kafkalite.broker.world import World
 from kafkalite.faults.armed import ArmedFault, Faults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import Registration
+from kafkalite.model.control import Registration, Term
 from kafkalite.model.errors import ErrorCode, StartError, UnavailableError, error_for
 from kafkalite.model.request import Request
 from kafkalite.rpc.connection import peer_security
@@ -40,6 +42,7 @@ class Membership:
         config: BrokerConfig,
         world: World,
         directory: LogDirectory,
+        memory: ClusterMemory,
         tasks: Tasks,
         faults: Faults,
         drop_roles: Callable[[], None],
@@ -54,6 +57,9 @@ class Membership:
         self._faults = faults
         self._drop_roles = drop_roles
         self._registrar = Registrar(config, world, directory, self.session)
+        self._history = HistoryCheck(config, directory, memory, self.session)
+        self._is_admitted = False
+        self.is_ahead = False  # of ZooKeeper, which it then leaves alone
         self.peers = Peers(world, tasks, self.session.changed.set, peer_security(config), self._find_cut)
         self._controller_id: int | None = None
         self._settled = asyncio.Event()
@@ -103,11 +109,22 @@ class Membership:
                     if not self._registrar.has_registered:
                         raise StartError(f"{error}. Restore it, or check zookeeper.connect") from None
                     logger.error("%s. Control changes wait until it is restored", error)
+                except ZooKeeperBehind as error:
+                    self._keep_away(error)
                 except Disconnected:
                     logger.warning("ZooKeeper is unreachable; serving goes on, and control changes wait")
                 await self.session.changed.wait()
         finally:
             self._resign()
+
+    def _keep_away(self, error: ZooKeeperBehind) -> None:
+        """Its roles came from the true history, so it keeps them, as while ZooKeeper is unreachable."""
+        if not self._registrar.has_registered:
+            raise StartError(str(error)) from None
+        if not self.is_ahead:
+            logger.error("%s. Until then serving goes on, and control changes wait", error)
+        self.is_ahead, self._controller_id = True, None
+        self._resign()
 
     def _find_cut(self, broker_id: int) -> ArmedFault | None:
         return None if broker_id == self._config.broker_id else self._faults.cut_to(broker_id)
@@ -123,8 +140,13 @@ class Membership:
 
     async def _step(self) -> None:
         session, me = self.session, self._config.broker_id
+        if not self._is_admitted:
+            await self._registrar.join_cluster()
+            await self._history.admit()
+            self._is_admitted = True
         # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
-        seat = await Seat.watch(session)
+        seat, history = await self._history.read()
+        self.is_ahead = False
         live, registered = await self._watch_brokers()
         if me not in registered or registered[me].owner != session.id:
             await self._register()
@@ -137,7 +159,7 @@ class Membership:
         if self.controller and (holder != me or self.controller.has_ended):
             self._resign()
         if holder is None or holder in dead or (holder == me and not self.controller):
-            await self._claim(seat, holder, registered)
+            await self._claim(seat, history, holder, registered)
             return
 
         self._controller_id = holder
@@ -172,21 +194,26 @@ class Membership:
         await self._registrar.register()
         self.session.changed.set()
 
-    async def _claim(self, seat: Seat, holder: int | None, registered: dict[int, Node]) -> None:
+    async def _claim(
+        self, seat: Seat, history: History, holder: int | None, registered: dict[int, Node]
+    ) -> None:
         """A controller that is unsure of its last write claims again too: the new epoch voids it."""
         me = self._config.broker_id
         data = nodes.encode(version=1, brokerid=me, timestamp=str(self._world.wall_ms()))
+        term = Term(seat.epoch + 1, self._world.random_id(), 0)
+        terms, listing = history.begin(term)
         if holder is None or holder == me:
-            fence = await seat.claim(self.session, data)
+            fence = await seat.claim(self.session, data, counter_path(term.id), listing)
         else:
             await self._faults.passing("Eviction")
-            fence = await seat.claim(self.session, data, eviction(holder, registered[holder]))
+            evicting = eviction(holder, registered[holder])
+            fence = await seat.claim(self.session, data, counter_path(term.id), [*listing, *evicting])
             logger.info("Broker %d, the controller, has died", holder)
         logger.info("Broker %d is the controller, in epoch %d", me, fence.epoch)
         self.terms += 1
         assert self._directory.cluster_id
         self.controller = Controller(
-            self._config, self._world, self._directory.cluster_id, fence, self.peers, self._faults
+            self._config, self._world, self._directory.cluster_id, fence, terms, self.peers, self._faults
         )
         self.controller.tasks.start(chores.rebalance_leaders(self.controller))
         self.controller.tasks.start(chores.take_zookeeper_requests(self.controller))

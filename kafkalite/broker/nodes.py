@@ -8,7 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kafkalite.model.broker_config import INT32, BrokerConfig
-from kafkalite.model.control import PartitionState, Registration, Topic
+from kafkalite.model.control import PartitionState, Registration, Term, Topic
+from kafkalite.model.errors import KafkaliteError
+from kafkalite.model.ids import TopicPartition, check_topic_name
 from kafkalite.model.metadata import Endpoint
 from kafkalite_zk.session import ForeignData, Node
 
@@ -21,6 +23,8 @@ DELETE_TOPICS = "/admin/delete_topics"
 DELETED_TOPIC_IDS = "/admin/deleted_topic_ids"  # each stays until every broker has deleted its logs
 REASSIGN_PARTITIONS = "/admin/reassign_partitions"
 CLUSTER_ID = "/cluster/id"
+HISTORY = "/cluster/history"  # the controllers' latest terms
+RECOVERED = "/cluster/recovered"  # what `kafkalite recover` has left for each broker to do as it starts
 PRODUCER_ID_BLOCK = "/latest_producer_id_block"
 
 ROOTS = (
@@ -87,6 +91,39 @@ def decode_life(guard: Node | None) -> int:
         if guard and 0 <= (life := int(json.loads(guard.data)["life"])) < 2**62:
             return life
     return 0
+
+
+def encode_history(terms: Iterable[Term]) -> bytes:
+    """The last term's count of writes is not kept up here."""
+    return encode(version=1, terms=[[term.epoch, term.id, term.writes] for term in terms])
+
+
+def decode_history(node: Node) -> list[Term]:
+    with contextlib.suppress(*UNREADABLE):
+        terms = [Term(int(epoch), id, int(writes)) for epoch, id, writes in json.loads(node.data)["terms"]]
+        if terms and re.fullmatch(r"[\w-]+", terms[-1].id):
+            return terms
+    raise ForeignData(HISTORY, node.data, "the controllers' terms, which kafkalite recover can rebuild")
+
+
+def encode_order(life: int, set_aside: Iterable[TopicPartition]) -> bytes:
+    return encode(version=1, life=life, set_aside=[[*partition] for partition in set_aside])
+
+
+def decode_order(broker_id: int, node: Node) -> tuple[int, list[TopicPartition]]:
+    """The life of the directory that it is for, and the logs to set aside."""
+    with contextlib.suppress(KafkaliteError, *UNREADABLE):
+        fields = json.loads(node.data)
+        for topic, _ in fields["set_aside"]:
+            check_topic_name(topic)  # it names a folder
+        return int(fields["life"]), [
+            TopicPartition(topic, int(index)) for topic, index in fields["set_aside"]
+        ]
+    raise ForeignData(f"{RECOVERED}/{broker_id}", node.data, "what kafkalite recover wrote there")
+
+
+def encode_block(broker_id: int, block: range) -> bytes:
+    return encode(version=1, broker=broker_id, block_start=str(block[0]), block_end=str(block[-1]))
 
 
 def decode_last_producer_id(node: Node) -> int:

@@ -1,4 +1,8 @@
-"""Producer ids, from blocks that each broker reserves in ZooKeeper by compare-and-set."""
+"""Producer ids, from blocks that each broker reserves in ZooKeeper by compare-and-set.
+
+A ZooKeeper that is restored from a backup would give blocks again. So a block also begins after the last that
+this broker reserved, and no lower than its clock says, which covers a broker that cannot know of the restore.
+"""
 
 import asyncio
 import contextlib
@@ -6,9 +10,12 @@ import logging
 from collections import deque
 
 from kafkalite.broker import nodes
+from kafkalite.broker.cluster_memory import ClusterMemory
+from kafkalite.broker.membership import Membership
+from kafkalite.broker.world import World
 from kafkalite.model.data import InitProducerIdRequest, ProducerId
 from kafkalite.model.errors import ErrorCode, error_for
-from kafkalite_zk.session import Conflict, Create, Disconnected, ForeignData, Session, Set
+from kafkalite_zk.session import Conflict, Create, Disconnected, ForeignData, Set
 
 logger = logging.getLogger(__name__)
 
@@ -16,9 +23,11 @@ _BLOCK_SIZE = 1000
 
 
 class ProducerIds:
-    def __init__(self, broker_id: int, session: Session) -> None:
+    def __init__(self, broker_id: int, world: World, membership: Membership, memory: ClusterMemory) -> None:
         self._broker_id = broker_id
-        self._session = session
+        self._world = world
+        self._membership = membership
+        self._memory = memory
         self._free: deque[int] = deque()
         self._is_low = asyncio.Event()
         self._has_free = asyncio.Event()
@@ -62,12 +71,14 @@ class ProducerIds:
             await self._is_low.wait()
 
     async def _reserve(self) -> range:
-        path = nodes.PRODUCER_ID_BLOCK
-        [node] = await self._session.read([path])
-        start = nodes.decode_last_producer_id(node) + 1 if node else 0
+        path, session = nodes.PRODUCER_ID_BLOCK, self._membership.session
+        if self._membership.is_ahead:
+            raise Disconnected
+        [node] = await session.read([path])
+        last = max(nodes.decode_last_producer_id(node) if node else -1, self._memory.known.last_producer_id)
+        start = max(last + 1, self._world.wall_ms() * _BLOCK_SIZE)
         block = range(start, start + _BLOCK_SIZE)
-        data = nodes.encode(
-            version=1, broker=self._broker_id, block_start=str(block[0]), block_end=str(block[-1])
-        )
-        await self._session.commit([Set(path, data, node.version) if node else Create(path, data)])
+        data = nodes.encode_block(self._broker_id, block)
+        await session.commit([Set(path, data, node.version) if node else Create(path, data)])
+        await self._memory.remember_producer_ids(block[-1])
         return block

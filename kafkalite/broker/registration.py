@@ -35,7 +35,7 @@ class Registrar:
 
     async def register(self) -> None:
         """One attempt, after which the caller reads what stands. Conflict if it should simply try again."""
-        await self._join_cluster()
+        await self.join_cluster()
         if self._config.zookeeper_credentials_file:
             await self._session.protect(nodes.ROOTS)  # they may be older than the credentials
         id = self._config.broker_id
@@ -85,7 +85,7 @@ class Registrar:
             return last_life
         return directory.life
 
-    async def _join_cluster(self) -> None:
+    async def join_cluster(self) -> None:
         # A running broker that cannot read the node waits for it to be restored.
         [node] = await self._session.read([nodes.CLUSTER_ID], watch=self.has_registered)
         if node is None:
@@ -93,14 +93,15 @@ class Registrar:
                 raise StartError(
                     f"{self._config.log_dirs} belongs to cluster {self._directory.cluster_id}, but "
                     f"ZooKeeper at {self._config.zookeeper_connect} holds no cluster. Nothing was changed: "
-                    "check zookeeper.connect, or restore ZooKeeper's data"
+                    "check zookeeper.connect. If ZooKeeper's data is lost, stop every broker and run "
+                    "kafkalite recover"
                 )
             await self._session.ensure(nodes.FOLDERS)
             with contextlib.suppress(Conflict):
                 await self._session.commit(
                     [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=self._world.random_id()))]
                 )
-            return await self._join_cluster()
+            return await self.join_cluster()
         return self._directory.bind_cluster(nodes.decode_cluster_id(node))
 
     async def _check_can_replace(self, node: Node, *, had_directory: bool) -> None:

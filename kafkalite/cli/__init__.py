@@ -12,7 +12,17 @@ from typing import Any, NoReturn
 
 import click
 
-from kafkalite.cli.commands import broker, completion, container, groups, records, running, status, topics
+from kafkalite.cli.commands import (
+    broker,
+    completion,
+    container,
+    groups,
+    records,
+    recover,
+    running,
+    status,
+    topics,
+)
 from kafkalite.cli.commands.arguments import Group, examples
 from kafkalite.cli.terminal import FAILED, MISUSED, report
 from kafkalite.model.errors import KafkaliteError, StartError
@@ -63,6 +73,7 @@ def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
         records.dump,
         running.ui,
         running.serve,
+        recover.recover,
         container.container,
         completion.completion,
     ],

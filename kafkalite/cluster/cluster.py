@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TextIO
 
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.disruptions import Disruptions
@@ -173,22 +173,7 @@ class Cluster(Disruptions):
             self._resources.callback(shutil.rmtree, directory, ignore_errors=True)
         else:
             directory = Path(data_dir).expanduser().absolute()
-        try:
-            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = self._resources.enter_context((directory / ".lock").open("a"))
-        except OSError as error:
-            raise StartError(f"Cannot use {directory} as data_dir: {error.strerror}") from error
-
-        def lock() -> bool | None:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            return None
-
-        try:
-            wait_for(lock, 2, "the lock")  # a cluster whose launcher was killed takes a moment to go
-        except TimedOutError:
-            raise StartError(f"{directory} is in use by another cluster") from None
+        self._lock = self._resources.enter_context(lock_data_dir(directory))
         if (directory / f"broker-{brokers}").exists():
             raise ConfigError(f"{directory} holds a cluster of more than {brokers} brokers")
         return directory
@@ -332,6 +317,28 @@ class Cluster(Disruptions):
             broker.resume()
         for id in self._ask_each("stop", False):
             self.brokers[id].await_exit()
+
+
+def lock_data_dir(directory: Path) -> TextIO:
+    """Closing the file releases it."""
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file = (directory / ".lock").open("a")
+    except OSError as error:
+        raise StartError(f"Cannot use {directory} as data_dir: {error.strerror}") from error
+
+    def lock() -> bool | None:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return None
+
+    try:
+        wait_for(lock, 2, "the lock")  # a cluster whose launcher was killed takes a moment to go
+    except TimedOutError:
+        file.close()
+        raise StartError(f"{directory} is in use by another cluster") from None
+    return file
 
 
 def _refuse_chosen(names: set[str]) -> None:

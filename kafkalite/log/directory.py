@@ -37,6 +37,50 @@ def current_boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+def lock_directory(directory: Path) -> int:
+    """Closing the descriptor releases it."""
+    lock = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise StartError(f"the log directory {directory} is in use by another broker") from None
+    return lock
+
+
+def read_meta(directory: Path) -> dict[str, Any] | None:
+    path = directory / _META
+    if not path.exists():
+        if (directory / "meta.properties").exists():
+            raise StartError(f"the log directory {directory} belongs to Apache Kafka: choose another")
+        return None
+    try:
+        meta: dict[str, Any] = json.loads(path.read_bytes())
+        if meta["version"] > FORMAT_VERSION:
+            raise StartError(
+                f"the log directory {directory} has format {meta['version']}, "
+                f"and this kafkalite reads only up to {FORMAT_VERSION}: upgrade it"
+            )
+        meta = {key: meta[key] for key in _META_KEYS} | {"life": int(meta.get("life", 0))}
+    except (ValueError, KeyError, TypeError) as error:
+        raise StartError(f"{path} is damaged: {error!r}") from error
+    return meta
+
+
+def stored_topic_ids(directory: Path) -> dict[TopicPartition, str]:
+    """The topic id of each partition that has files, or had them and lost them."""
+    names = sorted({*os.listdir(directory), *os.listdir(directory / CLAIMS)})
+    return {
+        TopicPartition(found[1], int(found[2])): topic_id
+        for name in names
+        if (found := _PARTITION.fullmatch(name)) and (topic_id := _stored_id(directory, name))
+    }
+
+
+def _stored_id(directory: Path, name: str) -> str | None:
+    return read_topic_id(directory / CLAIMS / name) or read_topic_id(directory / name / METADATA)
+
+
 class LogDirectory:
     """`directory_id` stays the same for as long as nothing that was reported stored can have been lost."""
 
@@ -53,7 +97,8 @@ class LogDirectory:
         self._purging = threading.Lock()
         self._lock: int | None = None
         try:
-            self._acquire()
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = lock_directory(path)
             self.watermarks = SavedWatermarks(path / "high-watermarks", self.disk, self.reserve, sync=sync)
             self._shared = Shared(OpenFiles(self.disk), self.reserve, self.watermarks, self.set_aside, sync)
             self._start(broker_id, boot_id or current_boot_id())
@@ -63,14 +108,6 @@ class LogDirectory:
         except StartError:
             self.close(discard=True)
             raise
-
-    def _acquire(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartError(f"the log directory {self.path} is in use by another broker") from None
 
     def _start(self, broker_id: int, boot_id: str) -> None:
         last = self._read_meta(broker_id)
@@ -97,22 +134,8 @@ class LogDirectory:
         self._write_meta(clean=False)
 
     def _read_meta(self, broker_id: int) -> dict[str, Any] | None:
-        path = self.path / _META
-        if not path.exists():
-            if (self.path / "meta.properties").exists():
-                raise StartError(f"the log directory {self.path} belongs to Apache Kafka: choose another")
-            return None
-        try:
-            meta: dict[str, Any] = json.loads(path.read_bytes())
-            if meta["version"] > FORMAT_VERSION:
-                raise StartError(
-                    f"the log directory {self.path} has format {meta['version']}, "
-                    f"and this kafkalite reads only up to {FORMAT_VERSION}: upgrade it"
-                )
-            meta = {key: meta[key] for key in _META_KEYS} | {"life": int(meta.get("life", 0))}
-        except (ValueError, KeyError, TypeError) as error:
-            raise StartError(f"{path} is damaged: {error!r}") from error
-        if meta["broker_id"] != broker_id:
+        meta = read_meta(self.path)
+        if meta and meta["broker_id"] != broker_id:
             raise StartError(
                 f"the log directory {self.path} belongs to broker {meta['broker_id']}, not {broker_id}"
             )
@@ -171,16 +194,7 @@ class LogDirectory:
             raise
 
     def stored(self) -> dict[TopicPartition, str]:
-        """The topic id of each partition that has files, or had them and lost them."""
-        names = sorted({*os.listdir(self.path), *os.listdir(self._claims)})
-        return {
-            TopicPartition(found[1], int(found[2])): topic_id
-            for name in names
-            if (found := _PARTITION.fullmatch(name)) and (topic_id := self._stored_id(name))
-        }
-
-    def _stored_id(self, name: str) -> str | None:
-        return read_topic_id(self._claims / name) or read_topic_id(self.path / name / METADATA)
+        return stored_topic_ids(self.path)
 
     def _folder(self, partition: TopicPartition, topic_id: str) -> Folder:
         return Folder(self.path, partition, topic_id, self._shared)
@@ -212,7 +226,7 @@ class LogDirectory:
     def delete(self, partition: TopicPartition, reason: str | None = None) -> None:
         """Remove the partition at once. `purge` frees its space. With a reason, it is set aside instead."""
         name = str(partition)
-        topic_id = self._stored_id(name) or ""
+        topic_id = _stored_id(self.path, name) or ""
         if log := self._logs.pop(partition, None):
             log.close(discard=True)
         self.watermarks.forget((topic_id, partition.partition))

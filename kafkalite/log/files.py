@@ -35,6 +35,7 @@ class Disk:
     """
 
     reserve_bytes = 4 << 20  # what a log directory holds back on it
+    change_room_bytes = 64 << 10  # the least that a ChangeFile keeps after its first line
     writev = staticmethod(os.writev)
 
     def open(self, path: str | Path, mode: str) -> IO[bytes]:

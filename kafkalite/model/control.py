@@ -60,6 +60,15 @@ class Topic:
         return self.partitions[index]
 
 
+@dataclass(frozen=True, slots=True)
+class Term:
+    """One controller's time in office, up to some point."""
+
+    epoch: int
+    id: str  # random, because a ZooKeeper that is restored from a backup gives the same epochs again
+    writes: int  # how many transactions it has made
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterUpdate(Request[Done]):
     """From the controller. The first on a stream is full; later ones list only changed partitions."""
@@ -72,6 +81,7 @@ class ClusterUpdate(Request[Done]):
     full: bool
     topics: tuple[Topic, ...]
     deleted_topic_ids: tuple[str, ...]  # the only thing that makes a broker delete a whole topic
+    history: tuple[Term, ...] = ()  # the latest terms if it is full, and else only this controller's
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +124,12 @@ class LogEnd:
 
     epoch: int  # of the last record, or -1
     offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class StoredLog:
+    topic_id: str
+    end: LogEnd
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,15 +60,19 @@ def create(request: CreateTopicRequest, config: BrokerConfig, roster: Roster) ->
     return Topic(request.name, request.id, _checked(request.config), partitions)
 
 
-def missing_internal_topics(
-    existing: Collection[str], config: BrokerConfig, roster: Roster
-) -> list[CreateTopicRequest]:
-    """Each still needs an id. None is made before there are brokers for all its replicas."""
-    properties = {
+def internal_topic_config(config: BrokerConfig) -> dict[str, str]:
+    return {
         "cleanup.policy": "compact",
         "compression.type": "producer",
         "segment.bytes": str(config.offsets_topic_segment_bytes),
     }
+
+
+def missing_internal_topics(
+    existing: Collection[str], config: BrokerConfig, roster: Roster
+) -> list[CreateTopicRequest]:
+    """Each still needs an id. None is made before there are brokers for all its replicas."""
+    properties = internal_topic_config(config)
     return [
         CreateTopicRequest(name, "", config.offsets_topic_num_partitions, factor, config=properties)
         for name, factor in config.internal_replication_factors().items()

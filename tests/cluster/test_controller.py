@@ -56,11 +56,11 @@ def test_a_deposed_controllers_write_is_void_and_two_claims_cannot_both_win(shar
             await session.changed.wait()
         one, two = sessions
         await one.ensure(["/work"])
-        old = await (await Seat.watch(one)).claim(one, b"one")
+        old = await (await Seat.watch(one)).claim(one, b"one", "/first")
         seat = await Seat.watch(two)
-        new = await seat.claim(two, b"two")
+        new = await seat.claim(two, b"two", "/second")
         with pytest.raises(Conflict):
-            await seat.claim(one, b"one again")
+            await seat.claim(one, b"one again", "/third")
         with pytest.raises(Conflict, match="controller_epoch"):
             await old.write([[Create("/work/old")]])
         # More than one packet holds.

@@ -1,7 +1,7 @@
 """The controller's seat, and the fence that voids a deposed controller's writes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kafkalite_zk.session import Check, Create, Delete, ForeignData, Node, Operation, Session, Set
@@ -14,30 +14,40 @@ _OPERATION_BYTES = 80
 _MAX_EPOCH = 2**31 - 1
 
 
-@dataclass(frozen=True, slots=True)
+def transactions(steps: Iterable[Sequence[Operation]]) -> Iterator[list[Operation]]:
+    """As few as hold the steps, in order and with no step split."""
+    multi: list[Operation] = []
+    size = 0
+    for step in steps:
+        step_size = sum(_OPERATION_BYTES + len(each.path) + len(getattr(each, "data", b"")) for each in step)
+        if multi and size + step_size > _MAX_MULTI_BYTES:
+            yield multi
+            multi, size = [], 0
+        multi += step
+        size += step_size
+    if multi:
+        yield multi
+
+
+@dataclass(slots=True)
 class Fence:
     session: Session
     epoch: int
     version: int  # of the epoch's node, which every election changes
+    # A node whose version counts this term's transactions. So a write is void too if ZooKeeper has been
+    # restored to an earlier point of the same term.
+    counter: str
+    writes: int = 0
 
     async def write(self, steps: Iterable[Sequence[Operation]]) -> None:
-        """Each step is atomic and they happen in order, in as few transactions as hold them."""
-        multi: list[Operation] = []
-        size = 0
-        for step in steps:
-            step_size = sum(
-                _OPERATION_BYTES + len(each.path) + len(getattr(each, "data", b"")) for each in step
-            )
-            if multi and size + step_size > _MAX_MULTI_BYTES:
-                await self._commit(multi)
-                multi, size = [], 0
-            multi += step
-            size += step_size
-        if multi:
+        """Each step is atomic, and they happen in order. One call at a time."""
+        for multi in transactions(steps):
             await self._commit(multi)
 
     async def _commit(self, operations: list[Operation]) -> None:
-        await self.session.commit([Check(CONTROLLER_EPOCH, self.version), *operations])
+        fence: list[Operation] = [Check(CONTROLLER_EPOCH, self.version), Set(self.counter, b"", self.writes)]
+        await self.session.commit([*fence, *operations])
+        self.writes += 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +69,13 @@ class Seat:
             raise ForeignData(CONTROLLER_EPOCH, epoch.data, "the number of the latest controller epoch")
         return Seat(int(epoch.data), epoch.version, holder)
 
-    async def claim(self, session: Session, data: bytes, also: Sequence[Operation] = ()) -> Fence:
-        """Takes the seat, from its holder if it has one. Conflict if anyone has claimed it since."""
+    async def claim(
+        self, session: Session, data: bytes, counter: str, also: Sequence[Operation] = ()
+    ) -> Fence:
+        """Takes the seat, from its holder if it has one. Conflict if anyone has claimed it since.
+
+        It makes the node `counter` after the operations in `also`.
+        """
         epoch, version = self.epoch + 1, self.epoch_version
         text = str(epoch).encode()
         await session.commit(
@@ -69,6 +84,7 @@ class Seat:
                 *([Delete(CONTROLLER)] if self.holder else []),
                 Create(CONTROLLER, data, ephemeral=True),
                 *also,
+                Create(counter),
             ]
         )
-        return Fence(session, epoch, 0 if version is None else version + 1)
+        return Fence(session, epoch, 0 if version is None else version + 1, counter)

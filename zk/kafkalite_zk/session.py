@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import re
 import socket
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -81,10 +83,11 @@ class _WhenServing(SequentialThreadingHandler):  # type: ignore[misc]
     kazoo would wait a whole session timeout for that one, so the server is first asked how it is.
     """
 
-    def __init__(self, reachable: Callable[[float], bool]) -> None:
+    def __init__(self, reachable: Callable[[float], bool], on_zxid: Callable[[int], None]) -> None:
         """`reachable` stands for the network: while that is cut it waits, for at most the seconds given."""
         super().__init__()
         self._reachable = reachable
+        self._on_zxid = on_zxid
 
     def select(self, readers: Any, writers: Any, others: Any, timeout: float) -> Any:
         """kazoo calls it before every read and write."""
@@ -99,8 +102,10 @@ class _WhenServing(SequentialThreadingHandler):  # type: ignore[misc]
             raise TimeoutError("ZooKeeper does not answer")
         with contextlib.suppress(TimeoutError), socket.create_connection(address, _PROBE_TIMEOUT_S) as probe:
             probe.sendall(b"srvr")
-            if b"not currently serving" in probe.recv(1024):
+            if b"not currently serving" in (status := probe.recv(1024)):
                 raise ConnectionRefusedError("ZooKeeper is still starting")
+            if found := re.search(rb"^Zxid: 0x([0-9a-f]+)$", status, re.MULTILINE):
+                self._on_zxid(int(found[1], 16))
         return super().create_connection(address=address, **options)
 
 
@@ -123,11 +128,13 @@ class Session:
         self.changed = asyncio.Event()
         self._root = (slash + chroot).rstrip("/")
         self._loop = asyncio.get_running_loop()
+        self._timeout_s = timeout_s
+        self._ahead_since_s: float | None = None  # of every server that it has tried since
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="zookeeper")
         self._client = KazooClient(
             hosts,
             timeout_s,
-            handler=_WhenServing(reachable),
+            handler=_WhenServing(reachable, self._on_server_zxid),
             auth_data=[("digest", credentials)] if credentials else None,
             default_acl=CREATOR_ALL_ACL if credentials else None,
             connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),
@@ -256,6 +263,19 @@ class Session:
             raise Disconnected from error
         except exceptions.NoAuthError:
             raise Denied from None
+
+    def _on_server_zxid(self, zxid: int) -> None:
+        """A server turns away a client that has seen a later zxid, so that it tries another.
+
+        If all do for as long as a session lasts, they were restored from a backup. The client then connects
+        all the same, since only by reading can its user find that out.
+        """
+        if zxid >= self._client.last_zxid:
+            self._ahead_since_s = None
+        elif self._ahead_since_s is None:
+            self._ahead_since_s = time.monotonic()
+        elif time.monotonic() - self._ahead_since_s > self._timeout_s:
+            self._client.last_zxid, self._ahead_since_s = 0, None
 
     def _notify(self, _: object) -> None:
         self._loop.call_soon_threadsafe(self.changed.set)

@@ -20,7 +20,7 @@ from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.world import World
 from kafkalite.faults.armed import Faults
 from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Topic
+from kafkalite.model.control import ClusterUpdate, PartitionState, Registration, Term, Topic
 from kafkalite.model.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.model.ids import TopicPartition
 from kafkalite.model.topic_config import TopicConfig
@@ -36,14 +36,21 @@ States = Mapping[TopicPartition, PartitionState]
 
 class Controller:
     def __init__(
-        self, config: BrokerConfig, world: World, cluster_id: str, fence: Fence, peers: Peers, faults: Faults
+        self,
+        config: BrokerConfig,
+        world: World,
+        cluster_id: str,
+        fence: Fence,
+        history: tuple[Term, ...],
+        peers: Peers,
+        faults: Faults,
     ) -> None:
         self.config = config
         self.world = world
         self.session = fence.session
         self.epoch = fence.epoch
         self.roster = election.Roster()
-        self.store = Store(fence, faults)
+        self.store = Store(fence, history, faults)
         self.has_ended = False
         self.tasks = Tasks()
         self.watch_fired = asyncio.Event()

@@ -126,4 +126,5 @@ class Publisher:
             full=full,
             topics=tuple(topics.values() if full else changed),
             deleted_topic_ids=tuple(sorted(self._store.deleted_ids - channel.deleted)),
+            history=self._store.history if full else self._store.history[-1:],
         )

@@ -2,19 +2,20 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from kafkalite.broker import nodes
 from kafkalite.faults.armed import Faults
 from kafkalite.faults.kinds import WritePoint
-from kafkalite.model.control import PartitionState, Topic
+from kafkalite.model.control import PartitionState, Term, Topic
 from kafkalite.model.errors import InvalidRequestError, UnavailableError
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.rules.election import Roster, first_state
+from kafkalite.rules.known_cluster import KnownCluster, KnownTopic, Placement
 from kafkalite_zk.election import Fence
-from kafkalite_zk.session import Create, Delete, Disconnected, Node, Operation, Set
+from kafkalite_zk.session import Create, Delete, Disconnected, Node, Operation, Session, Set
 
 logger = logging.getLogger(__name__)
 
@@ -22,55 +23,33 @@ logger = logging.getLogger(__name__)
 class Store:
     """A large change takes several transactions, ordered so that `load` can finish one that was cut short."""
 
-    def __init__(self, fence: Fence, faults: Faults) -> None:
+    def __init__(self, fence: Fence, history: tuple[Term, ...], faults: Faults) -> None:
         self.topics: dict[str, Topic] = {}
         self.deleted_ids: set[str] = set()
         self.ignored: set[str] = set()  # the names of topics whose nodes cannot be read
         self._fence = fence
+        self._history = history
         self._session = fence.session
         self._faults = faults
 
     async def load(self, roster: Roster) -> None:
         self.deleted_ids = set(await self._session.children(nodes.DELETED_TOPIC_IDS))
-        names = await self._session.children(nodes.TOPICS)
-        read = await self._session.read(
-            f"{folder}/{name}" for name in names for folder in (nodes.TOPICS, nodes.TOPIC_CONFIGS)
-        )
-        found = {}
-        for name, assigned, configured in zip(names, read[::2], read[1::2], strict=True):
-            try:
-                found[name] = _decode_topic(assigned, configured)
-            except nodes.UNREADABLE as error:
-                self._ignore(name, "its nodes", error)
-        paths = [
-            nodes.state_path(name, i)
-            for name, (each, _) in found.items()
-            for i in range(len(each["partitions"]))
-        ]
-        state_nodes = dict(zip(paths, await self._session.read(paths), strict=True))
-
-        for name, (assignment, config) in found.items():
-            stored, missing = [], []
-            try:
-                for index in range(len(assignment["partitions"])):
-                    if node := state_nodes[nodes.state_path(name, index)]:
-                        stored.append(nodes.decode_state(index, assignment, node))
-                    else:
-                        replicas = tuple(assignment["partitions"][str(index)])
-                        missing.append(first_state(index, replicas, roster))
-            except nodes.UNREADABLE as error:
-                # Only that node says who holds what was committed, so any leader would be a guess.
-                self._ignore(name, nodes.state_path(name, index), error)
-                continue
-            topic = self.topics[name] = Topic(name, assignment["topic_id"], config, tuple(stored))
+        found, problems = await _read_topics(self._session, await self._session.children(nodes.TOPICS))
+        for name, problem in problems.items():
+            logger.error("Topic %s is ignored, because %s", name, problem)
+            self.ignored.add(name)
+        for topic, stateless in found:
+            self.topics[topic.name] = topic
             if topic.id in self.deleted_ids:
                 await self.delete(topic)
-            elif missing:
-                await self.save([replace(topic, partitions=(*stored, *missing))])
+            elif stateless:
+                missing = [first_state(index, replicas, roster) for index, replicas in stateless.items()]
+                await self.save([replace(topic, partitions=(*topic.partitions, *missing))])
 
-    def _ignore(self, name: str, what: str, error: Exception) -> None:
-        logger.error("Topic %s is ignored, because %s cannot be read: %r", name, what, error)
-        self.ignored.add(name)
+    @property
+    def history(self) -> tuple[Term, ...]:
+        """The latest terms, up to this one's last write."""
+        return *self._history[:-1], replace(self._history[-1], writes=self._fence.writes)
 
     async def check_is_new(self, topic: Topic) -> None:
         for other in self.topics.values():
@@ -168,9 +147,59 @@ class Store:
         return steps
 
 
-def _decode_topic(assigned: Node | None, configured: Node | None) -> tuple[dict[str, Any], dict[str, str]]:
+async def read_known(session: Session, names: Sequence[str]) -> tuple[KnownCluster, Collection[str]]:
+    """Those of these topics that ZooKeeper has, with its deletions, and the names that cannot be read."""
+    found, problems = await _read_topics(session, names)
+    # These are read last, because a deletion writes its id before it removes the topic.
+    known = KnownCluster(deleted_topic_ids=dict.fromkeys(await session.children(nodes.DELETED_TOPIC_IDS)))
+    for topic, stateless in found:
+        known.topics[topic.name] = KnownTopic.of(topic)
+        for index, replicas in stateless.items():
+            known.topics[topic.name].partitions[index] = Placement(replicas, (), (), 0, replicas)
+    return known, problems
+
+
+async def _read_topics(
+    session: Session, names: Sequence[str]
+) -> tuple[list[tuple[Topic, dict[int, tuple[int, ...]]]], dict[str, str]]:
+    """Each sound topic with the replicas of its stateless partitions, and what is wrong with the rest."""
+    read = await session.read(
+        f"{folder}/{name}" for name in names for folder in (nodes.TOPICS, nodes.TOPIC_CONFIGS)
+    )
+    decoded, problems = {}, {}
+    for name, assigned, configured in zip(names, read[::2], read[1::2], strict=True):
+        try:
+            if assigned:
+                decoded[name] = _decode_topic(assigned, configured)
+        except nodes.UNREADABLE as error:
+            problems[name] = f"its nodes cannot be read: {error!r}"
+    paths = [
+        nodes.state_path(name, i)
+        for name, (each, _) in decoded.items()
+        for i in range(len(each["partitions"]))
+    ]
+    state_nodes = dict(zip(paths, await session.read(paths), strict=True))
+
+    found = []
+    for name, (assignment, config) in decoded.items():
+        stored, stateless = [], {}
+        try:
+            for index in range(len(assignment["partitions"])):
+                if node := state_nodes[nodes.state_path(name, index)]:
+                    stored.append(nodes.decode_state(index, assignment, node))
+                else:
+                    stateless[index] = tuple(assignment["partitions"][str(index)])
+        except nodes.UNREADABLE as error:
+            # Only that node says who holds what was committed, so any leader would be a guess.
+            problems[name] = f"{nodes.state_path(name, index)} cannot be read: {error!r}"
+        else:
+            found.append((Topic(name, assignment["topic_id"], config, tuple(stored)), stateless))
+    return found, problems
+
+
+def _decode_topic(assigned: Node, configured: Node | None) -> tuple[dict[str, Any], dict[str, str]]:
     """Classic Kafka's tools write both nodes, so they may hold anything."""
-    if not assigned or not configured:
+    if not configured:
         raise ValueError(f"it needs one under {nodes.TOPICS} and one under {nodes.TOPIC_CONFIGS}")
     assignment, config = json.loads(assigned.data), json.loads(configured.data)["config"]
     if missing := {"topic_id", "partitions", "adding_replicas", "removing_replicas"} - assignment.keys():

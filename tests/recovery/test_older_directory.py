@@ -2,17 +2,12 @@
 
 import shutil
 
-from kafkalite import Cluster, Fault
+from kafkalite import Cluster
 from tests.cluster.probe import await_isr, broker_epoch, commit, create_t, state, stored_values, values
+from tests.recovery.backups import SMALL, put_back
 from tests.waiting import eventually
 
-SMALL = {"auto.leader.rebalance.enable": False, "offsets.topic.num.partitions": 1}
 DOUBT = "is a copy from before this broker last registered"
-
-
-def put_back(copy, place):
-    shutil.rmtree(place)
-    shutil.copytree(copy, place)
 
 
 def test_an_older_copy_does_not_lead_even_as_the_last_in_sync_replica(start_cluster, tmp_path):
@@ -44,7 +39,7 @@ def test_a_life_that_the_disk_could_not_note_casts_no_doubt_on_it(start_cluster)
     [a] = create_t(cluster)
     commit(a, b"kept")
     epoch = broker_epoch(cluster, a)
-    with a.inject(Fault("Disk")):
+    with a.fill_disk():
         a.expire_session()
         eventually(lambda: broker_epoch(cluster, a) not in (None, epoch))
         a.kill()

@@ -1,0 +1,143 @@
+"""The controllers' terms as ZooKeeper lists them, and the check that it is not behind this broker."""
+
+import contextlib
+import logging
+from dataclasses import dataclass
+
+from kafkalite.broker import nodes
+from kafkalite.broker.cluster_memory import ClusterMemory
+from kafkalite.broker.controller.store import read_known
+from kafkalite.log.directory import LogDirectory
+from kafkalite.log.inspection import read_logs
+from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.model.control import Term
+from kafkalite.model.errors import StartError
+from kafkalite.model.ids import TopicPartition
+from kafkalite.rules.known_cluster import MAX_TERMS, includes, lag_in_history, lag_in_logs, predates
+from kafkalite_zk.election import Seat
+from kafkalite_zk.session import Check, Conflict, Create, Delete, Operation, Session, Set
+
+logger = logging.getLogger(__name__)
+
+_LOST_HISTORY = "kafkalite recover found that other replicas hold the partition's history"
+
+
+def counter_path(term_id: str) -> str:
+    """The version of this node counts the term's writes. Only the latest term has one."""
+    return f"{nodes.HISTORY}/{term_id}"
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """As it stood at one moment."""
+
+    terms: tuple[Term, ...]
+    version: int | None  # of its node, if it has one
+    has_counter: bool
+
+    @staticmethod
+    async def read(session: Session) -> "History":
+        [node] = await session.read([nodes.HISTORY])
+        if node is None:
+            return History((), None, False)
+        *earlier, last = nodes.decode_history(node)
+        counter, again = await session.read([counter_path(last.id), nodes.HISTORY])
+        if again != node:
+            return await History.read(session)
+        if counter:
+            last = Term(last.epoch, last.id, counter.version)
+        return History((*earlier, last), node.version, counter is not None)
+
+    def begin(self, term: Term) -> tuple[tuple[Term, ...], list[Operation]]:
+        """The terms with a new one, and the operations that store them unless a write has come since."""
+        terms = (*self.terms, term)[-MAX_TERMS:]
+        data = nodes.encode_history(terms)
+        operations: list[Operation] = [
+            Create(nodes.HISTORY, data) if self.version is None else Set(nodes.HISTORY, data, self.version),
+        ]
+        if self.has_counter:
+            last = self.terms[-1]
+            operations += Check(counter_path(last.id), last.writes), Delete(counter_path(last.id))
+        return terms, operations
+
+
+class ZooKeeperBehind(Exception):
+    """ZooKeeper lacks something that this broker has acted on."""
+
+
+class HistoryCheck:
+    def __init__(
+        self, config: BrokerConfig, directory: LogDirectory, memory: ClusterMemory, session: Session
+    ) -> None:
+        self._config = config
+        self._directory = directory
+        self._memory = memory
+        self._session = session
+
+    async def read(self) -> tuple[Seat, History]:
+        """What a broker must know to act, from a ZooKeeper that is not behind it."""
+        term, epoch = self._memory.known.term, self._memory.known.controller_epoch  # an update may come
+        for is_current in (False, True):
+            if is_current:
+                await self._catch_up()
+            seat, history = await Seat.watch(self._session), await History.read(self._session)
+            if not (lag := lag_in_history(term, epoch, history.terms, seat.epoch)):
+                return seat, history
+        raise self._behind(lag)
+
+    async def admit(self) -> None:
+        """What a process does before its first registration, while nothing has its logs open."""
+        directory, folders = self._directory, (nodes.GUARDS, nodes.DIRECTORIES, nodes.RECOVERED)
+        guard, last_id, order = await self._session.read(
+            f"{each}/{self._config.broker_id}" for each in folders
+        )
+        if order:
+            await self._follow_order(*nodes.decode_order(self._config.broker_id, order))
+        _, history = await self.read()
+        if predates(self._memory.known.term, history.terms):
+            # A power cut or an older copy can bring back a topic whose deletion ZooKeeper has forgotten.
+            # So an unknown topic is evidence only in a directory that is as version 0.1 left it.
+            is_intact = last_id is None or last_id.data == directory.directory_id.encode()
+            await self._check_logs(all_topics=is_intact and directory.life == nodes.decode_life(guard) == 0)
+
+    async def _follow_order(self, life: int, set_aside: list[TopicPartition]) -> None:
+        """`kafkalite recover` saw this directory in that life, and settled what it knew."""
+        if life == self._directory.life:
+            history = await History.read(self._session)
+            try:
+                for partition in set_aside:
+                    self._directory.delete(partition, _LOST_HISTORY)
+                if not includes(history.terms, self._memory.known.term):
+                    self._memory.forget_history()
+            except OSError as error:
+                raise StartError(f"Cannot finish the recovery of {self._directory.path}: {error}") from error
+            await self._session.commit([Delete(f"{nodes.RECOVERED}/{self._config.broker_id}")])
+
+    async def _check_logs(self, *, all_topics: bool) -> None:
+        try:
+            logs = read_logs(self._directory.path)
+        except OSError as error:  # opening that log will take it offline
+            logger.warning("Could not compare the logs with ZooKeeper: %s", error)
+            return
+        if logs:
+            await self._catch_up()
+            zookeeper, unreadable = await read_known(self._session, sorted({id.topic for id in logs}))
+            known_ids = {topic.id for topic in zookeeper.topics.values()}
+            logs = {
+                id: log
+                for id, log in logs.items()
+                if log.topic_id in known_ids or (all_topics and id.topic not in unreadable)
+            }
+            if lag := lag_in_logs(self._config.broker_id, logs, zookeeper):
+                raise self._behind(lag)
+
+    async def _catch_up(self) -> None:
+        """A server of an ensemble may trail its leader, but it answers a transaction only once it has not."""
+        with contextlib.suppress(Conflict):
+            await self._session.commit([Check(nodes.CLUSTER_ID, 0)])
+
+    def _behind(self, lag: str | None) -> ZooKeeperBehind:
+        return ZooKeeperBehind(
+            f"ZooKeeper at {self._config.zookeeper_connect} is behind {self._config.log_dirs}, as if it had "
+            f"been restored from a backup: {lag}. Stop every broker, and run kafkalite recover"
+        )

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pyspark import TaskContext
 
-from kafkalite import Admin, CommittedOffset, KafkaliteError, TopicPartition
+from kafkalite import Admin, CommittedOffset, ErrorCode, KafkaliteError, TopicPartition
 from pyspark_kafkalite.epochs import Position
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import admin_of, plan
@@ -93,12 +93,23 @@ class Actions:
 
     def _in_group(self, admin: Admin, group: str) -> list[OffsetRange]:
         """For executors, which have nothing in common but the cluster."""
-        if not (commits := admin.group_commits(group)):
+        if not _exists(admin, group):
             _commit(admin, group, logs := plan(self._options))
             return logs
-        if len(commits) < json.loads(commits[0].metadata)["of"]:  # a topic takes its commits with it
+        commits = admin.group_commits(group)
+        if not commits or len(commits) < json.loads(commits[0].metadata)["of"]:  # they go with their topic
             report_loss("A topic was deleted while it was read", fail=self._options.fail_on_data_loss)
         return _ranges(commits)
+
+
+def _exists(admin: Admin, group: str) -> bool:
+    try:
+        admin.describe_group(group)
+    except KafkaliteError as error:
+        if error.code != ErrorCode.GROUP_ID_NOT_FOUND:
+            raise
+        return False
+    return True
 
 
 def _commit(admin: Admin, group: str, ranges: list[OffsetRange]) -> None:

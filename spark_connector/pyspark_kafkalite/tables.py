@@ -24,7 +24,7 @@ from pyspark_kafkalite.security import security_settings
 _OPTIONS = "kafkalite.options"
 _VARCHAR = "__CHAR_VARCHAR_TYPE_STRING"
 _LENGTHS = range(249, 4000)  # enough for any topic's name, and not too much for a database's column
-_OF_WRITES = ("topic", "transactional")
+_OF_WRITES = ("topic", "transactional")  # those that can hold for every write to a table
 
 
 def table_schema(properties: Mapping[str, str]) -> StructType:

@@ -93,6 +93,16 @@ def test_a_topic_that_goes_during_an_action_is_a_loss(frame, shared_admin, topic
         run(1)
 
 
+def test_a_retry_takes_no_new_topic_for_the_one_that_it_read(frame, shared_admin, topic, append):
+    run = frame(subscribe=topic)
+    run(1)
+    shared_admin.delete_topic(topic)
+    append(topic, 0, 20)
+
+    with pytest.raises(DataLossError, match="topic was deleted"):
+        run(1)
+
+
 def test_frozen_offsets_are_those_of_the_plan(frame, topic, append):
     run = frame(subscribe=topic, freezeOffsets=True)
     append(topic, 0)

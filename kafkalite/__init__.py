@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from kafkalite.client.producer import RecordMetadata as RecordMetadata
     from kafkalite.cluster.cluster import Cluster as Cluster
     from kafkalite.faults.kinds import Fault as Fault
+    from kafkalite.log.files import replace_file as replace_file
+    from kafkalite.log.files import sync_path as sync_path
     from kafkalite.model.errors import *  # noqa: F403
     from kafkalite.model.groups import CommittedOffset as CommittedOffset
     from kafkalite.model.ids import TopicPartition as TopicPartition
@@ -28,6 +30,7 @@ _NAMES_IN = {
     "client.consumer.assignors": ["Assignor"],
     "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],
     "cluster.cluster": ["Cluster"],
+    "log.files": ["replace_file", "sync_path"],  # for the Spark connector, which imports only from here
     "model.errors": [
         "AuthenticationError",
         "ConfigError",

@@ -15,8 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from kafkalite import ConfigError, KafkaliteError
-from kafkalite.log.files import replace_file, sync_path
+from kafkalite import ConfigError, KafkaliteError, replace_file, sync_path
 from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
 
 # Spark and pyarrow skip a name that begins with an underscore. DuckDB's glob does not, so no name in there

@@ -9,7 +9,7 @@ from typing import Self
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from kafkalite.log.files import sync_path
+from kafkalite import sync_path
 from pyspark_kafkalite.ingest.destination import StagedFile
 from pyspark_kafkalite.ingest.rows import Rows
 

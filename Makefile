@@ -45,9 +45,9 @@ bench: setup .venv/dev.stamp
 protos: .venv/dev.stamp
 	$(BIN)/python -m grpc_tools.protoc -I protos --descriptor_set_out=kafkalite/rpc/descriptors.binpb \
 		$(sort $(wildcard protos/kafkalite/v1/*.proto))
-	$(BIN)/python -m grpc_tools.protoc -I protos -I kafkalite/listeners/plain/protos --include_source_info \
-		--descriptor_set_out=kafkalite/listeners/plain/descriptors.binpb \
-		$(sort $(wildcard protos/kafkalite_api/v1/*.proto)) $(sort $(wildcard kafkalite/listeners/plain/protos/grpc/*/v1/*.proto))
+	$(BIN)/python -m grpc_tools.protoc -I protos -I kafkalite/gateway/protos --include_source_info \
+		--descriptor_set_out=kafkalite/gateway/descriptors.binpb \
+		$(sort $(wildcard protos/kafkalite_api/v1/*.proto)) $(sort $(wildcard kafkalite/gateway/protos/grpc/*/v1/*.proto))
 
 settings: setup
 	$(BIN)/python -m tests.cli.settings_page

@@ -87,7 +87,7 @@ class Server:
                 logger.info("Broker %d serves on %s", config.broker_id, ", ".join(addresses))
             yield broker
             for listener in grpc_listeners:
-                await listener.plain.stop()  # subscriptions commit and leave while their coordinator serves
+                await listener.gateway.stop()  # subscriptions commit and leave while their coordinator serves
             await broker.stop(hand_over=self.hand_over)
         try:
             self.directory.close()

@@ -75,11 +75,11 @@ def _of_group(request: type, api: str, handler: Handler, *needs: Need, **fields:
     return Row(request, api, handler, needs, group="group_id", **fields)
 
 
-def _of_listener(api: str, *needs: Need, **fields: Any) -> Row:
+def _of_listener(api: str, **fields: Any) -> Row:
     async def let_pass(*_: object) -> Done:
         return Done()
 
-    return Row(ListenerRequest, api, let_pass, needs, (Origin.CLIENT,), **fields)
+    return Row(ListenerRequest, api, let_pass, (), (Origin.CLIENT,), **fields)
 
 
 # fmt: off
@@ -195,6 +195,19 @@ _OF_LISTENERS = (
     _of_listener("ApiVersions"),
     _of_listener("SaslHandshake"),
     _of_listener("SaslAuthenticate"),
+    _of_listener("Records.CreateToken", topics="topics"),
+    _of_listener("Records.Publish", topics="topics"),
+    _of_listener("Records.PublishStream", topics="topics"),
+    _of_listener("Records.Read", topics="topics"),
+    _of_listener("Records.Subscribe", topics="topics", group="group_id"),
+    _of_listener("Topics.CreateTopic", topics="topics"),
+    _of_listener("Topics.GetTopic", topics="topics"),
+    _of_listener("Topics.ListTopics"),
+    _of_listener("Topics.UpdateTopic", topics="topics"),
+    _of_listener("Topics.DeleteTopic", topics="topics"),
+    _of_listener("Health.Check"),
+    _of_listener("Health.Watch"),
+    _of_listener("ServerReflection.ServerReflectionInfo"),
 )
 # fmt: on
 

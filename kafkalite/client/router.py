@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import ClassVar, Protocol, TypeVar
 
 from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
@@ -161,24 +161,35 @@ class Router:
         async def attempt() -> None:
             left = [query for query in queries if query.partition not in answers]
             await self.describe({query.partition.topic for query in left})
-            by_leader = defaultdict(list)
-            for query in left:
-                by_leader[self._live_leader(query.partition)].append(query)
-            for outcome in await asyncio.gather(
-                *itertools.starmap(ask_one, by_leader.items()), return_exceptions=True
-            ):
-                if outcome:
-                    raise outcome
+            await self.ask_each_leader(left, ask_one)
 
         await retry(attempt, timeout_s, "asking partition leaders")
         return answers
 
+    async def ask_each_leader(
+        self, parts: Iterable[Q], ask: Callable[[int, list[Q]], Awaitable[object]]
+    ) -> None:
+        """One attempt: gives each leader its parts, by the metadata in hand, and waits for them all.
+
+        A lasting error is raised before one that a retry may cure.
+        """
+        by_leader = defaultdict(list)
+        for part in parts:
+            by_leader[self._live_leader(part.partition)].append(part)
+        asks = list(itertools.starmap(ask, by_leader.items()))
+        # Tasks would cost a lone request more turns of the loop.
+        outcomes = [await asks[0]] if len(asks) == 1 else await asyncio.gather(*asks, return_exceptions=True)
+        if failures := [each for each in outcomes if isinstance(each, BaseException)]:
+            raise min(failures, key=lambda failure: isinstance(failure, UnavailableError))
+
     def _live_leader(self, partition: TopicPartition) -> int:
+        if partition.topic not in self.topics:  # another request has just found it gone
+            raise no_leader(partition)
         count = len(self.topics[partition.topic].partitions)
         if not 0 <= partition.partition < count:
             raise UnknownTopicError(f"There is no {partition}: the topic has partitions 0 to {count - 1}")
         if (leader := self.leader(partition)) is None:
-            raise UnavailableError(f"{partition} has no leader", ErrorCode.LEADER_NOT_AVAILABLE)
+            raise no_leader(partition)
         return leader
 
     async def _connect(self, address: str, lane: str) -> Connection:
@@ -254,6 +265,10 @@ class Router:
     def _learn_broker(self, broker: BrokerMetadata) -> None:
         if endpoint := broker.endpoint(self._listener):
             self.brokers[broker.id] = endpoint.address
+
+
+def no_leader(partition: TopicPartition) -> UnavailableError:
+    return UnavailableError(f"{partition} has no leader", ErrorCode.LEADER_NOT_AVAILABLE)
 
 
 def _newer_of(told: TopicMetadata, known: TopicMetadata | None) -> TopicMetadata:

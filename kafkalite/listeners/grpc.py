@@ -12,16 +12,16 @@ import grpc
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.tasks import Tasks
 from kafkalite.faults.kinds import ReplyLost
+from kafkalite.gateway.entry import Gateway
 from kafkalite.listeners.capacity import describe_full, max_connections
 from kafkalite.listeners.identity import GrpcCaller, caller_of
-from kafkalite.listeners.plain.entry import PlainApi
 from kafkalite.model.broker_config import INT32
 from kafkalite.model.data import FetchRequest, ProduceRequest
 from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.model.metadata import Endpoint, Hello
 from kafkalite.model.replication import ReplicaFetch, ReplicaHello
 from kafkalite.model.request import ANONYMOUS, BROKER_PRINCIPAL, FROM_PEER, RequestContext
-from kafkalite.rpc.connection import HANDSHAKE_TIMEOUT_S, peer_security
+from kafkalite.rpc.connection import HANDSHAKE_TIMEOUT_S
 from kafkalite.rpc.stream import (
     CLIENT_EXCHANGE,
     MAX_UNSENT_BYTES,
@@ -60,7 +60,7 @@ class GrpcListener:
         self._endpoint = endpoint
         self._conversations: set[asyncio.Future[None]] = set()
         self._is_stopping = False
-        self.plain = PlainApi(broker, self._client_arguments)
+        self.gateway = Gateway(broker, lambda call: self._caller_of(call).identity)
         config, options = broker.config, dict(_SERVER_OPTIONS)
         self._guard = None
         self._clients: set[Stream] = set()
@@ -94,7 +94,7 @@ class GrpcListener:
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
-        self._server.add_generic_rpc_handlers([self.plain])
+        self._server.add_generic_rpc_handlers([self.gateway])
         if self._endpoint.uses_tls:
             from kafkalite.listeners.guard import server_credentials
 
@@ -105,21 +105,11 @@ class GrpcListener:
 
     async def stop(self) -> None:
         """Streams are ended first: if gRPC cancelled them, each client's library would complain."""
-        await self.plain.stop()
+        await self.gateway.stop()
         for conversation in self._conversations:
             conversation.cancel()
         self._is_stopping = True
         await self._server.stop(grace=1)
-
-    def _client_arguments(self) -> dict[str, Any]:
-        """For the native clients that serve the plain API."""
-        from kafkalite.rpc.security import Security
-
-        config = self._broker.config
-        return {
-            "servers": config.inter_broker_listener.address,
-            "security": peer_security(config) or Security(),
-        }
 
     def _caller_of(self, call: Any) -> GrpcCaller:
         if self._guard:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from kafkalite.listeners.plain.entry import HEALTH_PREFIX
+from kafkalite.gateway.entry import HEALTH_PREFIX
 from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
 from kafkalite.model.broker_config import BrokerConfig
 from kafkalite.model.errors import AuthenticationError, ErrorCode

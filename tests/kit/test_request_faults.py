@@ -6,8 +6,8 @@ import pytest
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic
 
-from kafkalite import Admin, ErrorCode, InvalidRequestError, KafkaliteError, Producer
-from tests.cluster.kafka.client import Client, batch, producing
+from kafkalite import Admin, ErrorCode, Fault, InvalidRequestError, KafkaliteError, Producer
+from tests.cluster.kafka.client import Client, batch, creating, producing
 from tests.kit import stock
 from tests.waiting import eventually
 
@@ -184,6 +184,8 @@ def test_a_fault_and_its_count_outlast_restarts_and_pauses(cluster):
         (("Produce", 6), {"group": "g"}, "Produce cannot be limited to a group"),
         (("Produce", 6), {"partition": 0}, "with its topic"),
         (("Produce", 6), {"times": 0}, "times must be"),
+        (("Produce", 6), {"user": 7}, "user must be a string"),
+        (("Envelope", 6), {}, "not an API that the brokers serve"),
         (("Produce", 6), {"broker": 3}, "There is no broker 3"),
     ],
 )
@@ -191,3 +193,98 @@ def test_a_fault_that_could_never_fire_is_refused(kafkalite_cluster, arguments, 
     with pytest.raises(InvalidRequestError, match=message):
         kafkalite_cluster.fail_requests(*arguments, **scope)
     assert kafkalite_cluster.faults == []
+
+
+def creating_all(names):
+    return creating(names[0]) | {"topics": [creating(name)["topics"][0] for name in names]}
+
+
+def test_a_fault_acts_once_on_a_request_that_names_several_topics(kafkalite_cluster):
+    cluster, names = kafkalite_cluster, ["a", "b", "c"]
+    address = cluster.broker(0).kafka_address
+    with Client(address) as client, cluster.fail_requests("CreateTopics", 44, times=1) as failed:
+        assert [each.error_code for each in client.ask("CreateTopics", **creating_all(names)).topics] == [
+            44
+        ] * 3
+    with Client(address) as client, cluster.lose_replies("CreateTopics") as lost:
+        client.send("CreateTopics", **creating_all(names))
+        assert client.receive() is None
+    with Admin(cluster.grpc_servers) as admin, Client(address) as client:
+        assert admin.list_topics() == names
+        with cluster.delay_replies("DeleteTopics", 3600) as delayed:
+            client.send("DeleteTopics", topic_names=names, timeout_ms=20_000)
+            delayed.wait()
+            assert admin.list_topics() == []
+        assert [each.error_code for each in client.receive()[1].responses] == [0] * 3
+    assert (failed.fired, lost.fired, delayed.fired) == (1, 1, 1)
+
+
+def test_a_fault_of_metadata_creates_nothing_and_touches_no_other_call(cluster):
+    with cluster.fail_requests("Metadata", 29), Client(cluster.broker(0).kafka_address) as client:
+        [topic] = client.ask("Metadata", topics=[{"name": "new"}], allow_auto_topic_creation=True).topics
+        assert topic.error_code == 29
+        assert client.ask("DeleteTopics", topic_names=["t"], timeout_ms=20_000).responses[0].error_code == 0
+    with Admin(cluster.grpc_servers) as admin:
+        assert admin.list_topics() == []
+
+
+@pytest.mark.parametrize(
+    ("api", "fields"),
+    [
+        ("ApiVersions", {}),
+        ("DescribeCluster", {"include_cluster_authorized_operations": False}),
+        ("ListPartitionReassignments", {"timeout_ms": 1000, "topics": None}),
+        ("SaslHandshake", {"mechanism": "PLAIN"}),
+        ("SaslAuthenticate", {"auth_bytes": b""}),
+    ],
+)
+def test_calls_that_a_listener_answers_itself_take_faults(shared_cluster, api, fields):
+    with Client(shared_cluster.broker(0).kafka_address, "faulty") as client:
+        with shared_cluster.fail_requests(api, "POLICY_VIOLATION", client_id="faulty"):
+            assert client.ask(api, **fields).error_code == 44
+        with shared_cluster.lose_replies(api, client_id="faulty"):
+            client.send(api, **fields)
+            assert client.receive() is None
+
+
+@pytest.mark.parametrize("code", [ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, ErrorCode.TRANSACTION_ABORTABLE])
+def test_an_injected_error_is_not_rewritten_for_librdkafka(cluster, code):
+    with Client(cluster.broker(cluster.leader("t", 0)).kafka_address) as client:
+        client.ask("ApiVersions", client_software_name="librdkafka")
+        with cluster.fail_requests("Produce", code):
+            assert client.produce("t", batch(b"x")).error_code == code
+
+
+def test_a_fault_can_be_limited_to_a_client_id(cluster):
+    name, servers = "shöp 1%", cluster.grpc_servers
+    with (
+        cluster.fail_requests("Produce", "POLICY_VIOLATION", client_id=name) as fault,
+        Producer(servers, client_id=name) as named,
+        Producer(servers) as other,
+    ):
+        assert (
+            stock.error_name(stock.send(stock.producer(cluster, client_id=name), "t", b"x"))
+            == "POLICY_VIOLATION"
+        )
+        assert stock.send(stock.producer(cluster), "t", b"x").error() is None
+        with pytest.raises(InvalidRequestError, match="A fault was injected"):
+            named.send("t", b"x", partition=0).result()
+        assert other.send("t", b"x", partition=0).result().offset == 1
+    assert fault.fired == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (Fault("FetchReqest"), "Did you mean FetchRequest"),
+        (Fault("Sync.reply"), "not a point in a broker"),
+        (Fault("Sync", "hodl"), "An action is hold, drop or fail"),
+        (Fault("ProduceRequest", peer=1), "cannot be limited to a peer"),
+        (Fault("ProduceRequest", times=-1), "times must be"),
+        (Fault("ProduceRequest", "fail", code=9999), "not one of Kafka's errors"),
+        ("Sync", "takes a kafkalite.Fault"),
+    ],
+)
+def test_a_fault_at_a_point_that_could_never_fire_is_refused(shared_cluster, fault, message):
+    with pytest.raises(InvalidRequestError, match=message):
+        shared_cluster.broker(0).inject(fault)

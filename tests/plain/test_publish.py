@@ -1,7 +1,7 @@
 import pytest
 
 from kafkalite import Admin, Consumer, Producer
-from kafkalite.listeners.plain.tokens import WINDOW, Token
+from kafkalite.gateway.tokens import WINDOW, Token
 from kafkalite.model.ids import INTERNAL_TOPICS
 from tests.plain.caller import numbered, refused
 from tests.plain.stubs import records, topics

@@ -4,8 +4,9 @@ import contextlib
 import pytest
 
 from kafkalite import Admin, Producer
-from kafkalite.listeners.plain.reader import Reader
-from kafkalite.listeners.plain.status import Refusal
+from kafkalite.aio import Consumer
+from kafkalite.gateway.bounded_consumer import BoundedConsumer
+from kafkalite.gateway.status import Refusal
 from tests.plain.caller import numbered, refused
 from tests.plain.stubs import records
 
@@ -85,9 +86,11 @@ def test_a_reader_is_refused_while_others_hold_too_much_and_loses_nothing(shared
     held = {"another": 128 << 20}
 
     async def read():
-        async with Reader(servers=shared_cluster.grpc_servers, held_bytes=held) as reader:
-            await reader.assign([(topic, 0)])
-            await reader.seek((topic, 0), 0)
+        consumer = Consumer(shared_cluster.grpc_servers)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback((reader := BoundedConsumer(consumer, held)).close)
+            await consumer.assign([(topic, 0)])
+            await consumer.seek((topic, 0), 0)
             with pytest.raises(Refusal, match="yet to read"):
                 await reader.poll_some(30, 10)
             held.clear()

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import grpc
@@ -10,10 +11,11 @@ import psutil
 import pytest
 from google.protobuf import descriptor_pb2
 
-from kafkalite.listeners import plain
-from kafkalite.listeners.plain import calls
-from kafkalite.listeners.plain.schema import message
+from kafkalite import gateway
+from kafkalite.gateway.dispatch import Dispatcher
+from kafkalite.gateway.schema import message
 from kafkalite.model.ids import OFFSETS_TOPIC
+from kafkalite.model.request import Identity
 from tests.plain.caller import callers_of, refused
 from tests.plain.stubs import API_FILES, PROTOC, RecordsStub, TopicsStub, records, topics
 from tests.waiting import eventually
@@ -146,13 +148,12 @@ def test_calls_work_behind_tls_and_need_a_password(start_cluster):
         assert TopicsStub(channel).ListTopics(topics.ListTopicsRequest(), **login).names == ["orders"]
 
 
-def test_an_unexpected_exception_becomes_a_status(monkeypatch, caplog):
-    async def broken(_):
+def test_an_unexpected_exception_becomes_a_status(caplog):
+    async def broken(*_):
         raise ZeroDivisionError("a secret")
 
     async def call():
-        served = calls.Calls(None, dict)
-        monkeypatch.setattr(served.health, "check", broken)
+        served = Dispatcher(types.SimpleNamespace(handle=broken), lambda _: Identity())
         server = grpc.aio.server()
         handlers = {"Check": served.handler("/grpc.health.v1.Health/Check")}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Health", handlers)])
@@ -172,16 +173,16 @@ def test_an_unexpected_exception_becomes_a_status(monkeypatch, caplog):
 def test_a_broker_loads_nothing_of_this_until_it_is_called_and_no_client_for_a_health_check():
     script = """
 import sys, kafkalite.server
-print(*[name for name in sys.modules if name.startswith(("kafkalite.listeners.plain.", "kafkalite.client"))])
-import kafkalite.listeners.plain.calls
+print(*[name for name in sys.modules if name.startswith(("kafkalite.gateway.", "kafkalite.client"))])
+import kafkalite.gateway.dispatch
 print("kafkalite.client" in sys.modules)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert output.split() == ["kafkalite.listeners.plain.entry", "False"]
+    assert output.split() == ["kafkalite.gateway.entry", "False"]
 
 
 def test_the_descriptors_are_those_of_the_protos(tmp_path):
-    folder = Path(plain.__file__).parent
+    folder = Path(gateway.__file__).parent
     standard = sorted(map(str, folder.glob("protos/grpc/*/v1/*.proto")))
     options = [f"-I{folder / 'protos'}", "--include_source_info", f"--descriptor_set_out={tmp_path / 'set'}"]
     subprocess.run([*PROTOC, *options, *API_FILES, *standard], check=True)

@@ -7,6 +7,7 @@ import pytest
 
 from kafkalite import model
 from kafkalite.broker.request_table import TABLE, row_for
+from kafkalite.gateway import schema
 from kafkalite.listeners.kafka.messages import APIS
 from kafkalite.model import admin, control, data, groups, transactions
 from kafkalite.model.errors import InvalidRequestError
@@ -29,7 +30,9 @@ def test_every_request_has_one_row():
 
 
 def test_the_apis_of_the_rows_are_those_that_the_listeners_serve():
-    assert {api for row in TABLE for api in row.apis} == {api.name for api in APIS.values()}
+    services = map(schema.POOL.FindServiceByName, schema.SERVICES)
+    of_gateway = {f"{service.name}.{method.name}" for service in services for method in service.methods}
+    assert {api for row in TABLE for api in row.apis} == {api.name for api in APIS.values()} | of_gateway
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ SCENARIOS = {
 
 def run_demo(scenario: str = "failover", *, by_step: bool = False) -> bool:
     """Tells whether the audit passed. Each scenario is the `play` of the module with its name."""
-    from kafkalite.cli.demo.screen import open_screen
+    from kafkalite.cli.demo.choose_screen import open_screen
 
     module = importlib.import_module(f"{__name__}.{scenario.replace('-', '_')}")
     with open_screen(f"{scenario}: {SCENARIOS[scenario]}", by_step=by_step) as screen:

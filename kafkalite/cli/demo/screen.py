@@ -1,10 +1,8 @@
 """Where a story is told. This one prints plain lines, for a pipe or a file."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 
 from kafkalite.cli.demo.audit import Verdict
 from kafkalite.ui.watch import Watcher
@@ -37,13 +35,3 @@ class Screen:
         for name, found in verdict.findings.items():
             self.say(f"Audit of {name}: {found.acknowledged:,} acknowledged, {found.rows:,} read, {found}.")
         print(f"\n{verdict}", flush=True)
-
-
-def open_screen(title: str, *, by_step: bool) -> AbstractContextManager[Screen]:
-    if sys.stdout.isatty():
-        from kafkalite.cli.demo.live import LiveScreen, console
-
-        if console.is_interactive:
-            return LiveScreen(title, by_step=by_step)
-    print(title, flush=True)
-    return contextlib.nullcontext(Screen())

@@ -97,12 +97,18 @@ class _Consumer(Core):
         await self._give_up_all(for_good=True, failed=self._is_failing())
 
     @exclusive
-    async def poll(self, timeout: float | None = 1.0, max_records: int | None = None) -> list[Record]:
-        """The next records, as soon as there are any. Empty after `timeout` seconds; None is no limit."""
+    async def poll(
+        self, timeout: float | None = 1.0, max_records: int | None = None, *, max_bytes: int | None = None
+    ) -> list[Record]:
+        """The next records, as soon as there are any. Empty after `timeout` seconds; None is no limit.
+
+        With `max_bytes`, it decompresses no further than the batch that passes that many.
+        """
+        room = None if max_bytes is None else as_count(max_bytes, "max_bytes", 1)
         limit = None if max_records is None else as_count(max_records, "max_records", 1)
 
         def take(portions: Iterator[Portion]) -> tuple[list[Record], list[Step]]:
-            records, steps = take_records(portions, limit, self._config)
+            records, steps = take_records(portions, limit, self._config, room)
             self._progress = Progress(polled := Polled(records))
             return polled, steps
 
@@ -141,6 +147,16 @@ class _Consumer(Core):
     async def position(self, partition: Partition) -> int:
         """The offset from which the next poll goes on."""
         return await self._position(as_partition(partition))
+
+    @exclusive
+    async def positions(self) -> dict[TopicPartition, int]:
+        """Those that are known, without waiting for the others. They are what `commit()` would store."""
+        return self._commits.positions()
+
+    @exclusive
+    async def decoded_bytes(self) -> int:
+        """The size of what polls with `max_bytes` have decompressed, and not yet returned in full."""
+        return sum(each.decoded_bytes for each in self._inbox.portions if each.decoded and each.scan.is_live)
 
     @exclusive
     async def seek(self, partition: Partition, offset: int, *, end_offset: int | None = None) -> None:

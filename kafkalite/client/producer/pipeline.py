@@ -9,6 +9,7 @@ transaction it cannot: there a batch that fails is the end of the transaction, a
 from collections.abc import Callable, Iterator
 
 from kafkalite.client.producer.batch import Batch
+from kafkalite.client.producer.routing import is_retriable
 from kafkalite.model.data import Appended, ProducerId
 from kafkalite.model.errors import (
     ErrorCode,
@@ -17,8 +18,6 @@ from kafkalite.model.errors import (
     KafkaliteError,
     RecordTooLargeError,
     TimedOutError,
-    UnavailableError,
-    UnknownTopicError,
 )
 from kafkalite.records.compression import Compression
 from kafkalite.rpc.retry import backoff_s
@@ -96,7 +95,7 @@ class Pipeline:
                 self._on_lost_sequence(batch, error, now)
             return
         batch.is_uncertain = batch.is_uncertain or not _precedes_append(error)
-        if isinstance(error, UnavailableError | UnknownTopicError):
+        if is_retriable(error):
             self.hold_back(error, now)
         else:
             batch.outcome = answer

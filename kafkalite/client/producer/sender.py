@@ -14,15 +14,15 @@ from kafkalite.client.producer.accumulator import Accumulator, PartitionQueue
 from kafkalite.client.producer.batch import Batch
 from kafkalite.client.producer.ledger import Ledger
 from kafkalite.client.producer.pipeline import MAX_IN_FLIGHT, Pipeline
+from kafkalite.client.producer.routing import PRODUCE_LANE, produce_request
 from kafkalite.client.producer.settings import Settings
 from kafkalite.client.producer.topics import Topics
-from kafkalite.client.router import Router
+from kafkalite.client.router import Router, no_leader
 from kafkalite.model.data import (
     ACKS_ALL,
     Appended,
     InitProducerIdRequest,
     ProduceBatch,
-    ProduceRequest,
     ProducerId,
 )
 from kafkalite.model.errors import (
@@ -40,7 +40,6 @@ from kafkalite.model.transactions import Transaction
 from kafkalite.rpc.connection import Connection
 from kafkalite.rpc.retry import retry
 
-_STREAM = "produce"  # a stream of its own, so that metadata never queues behind records
 _REQUEST_BYTES = 2_000_000  # a request takes no more batches once it holds this much
 _MAX_REQUESTS = MAX_IN_FLIGHT + 1  # to a broker, so that one stalled partition cannot take them all
 _MAX_PARTIAL = 2  # with so many of a partition's batches in flight, the next grows until one is answered
@@ -105,7 +104,7 @@ class Sender:
         for broker, link in list(self._links.items()):
             if self._settings.acks == 0 and link.connection and link.connection.is_open:
                 with contextlib.suppress(UnavailableError):
-                    await self._router.ask(broker, MetadataRequest(), lane=_STREAM)
+                    await self._router.ask(broker, MetadataRequest(), lane=PRODUCE_LANE)
 
     async def close(self) -> None:
         self.accumulator.close(only_if_empty=False)
@@ -170,7 +169,7 @@ class Sender:
             (leader, self._router.topics[partition.topic].id) if leader is not None else None, now
         )
         if leader is None and now >= pipeline.retry_at:
-            pipeline.hold_back(UnavailableError("it has no leader", ErrorCode.LEADER_NOT_AVAILABLE), now)
+            pipeline.hold_back(no_leader(partition), now)
         if pipeline.problem:
             self.topics.doubt(partition.topic, pipeline.failing_since)
         if leader is None or now < pipeline.retry_at:
@@ -199,14 +198,17 @@ class Sender:
 
     def _send(self, link: _Link, request: _Request) -> None:
         assert link.connection
-        batches = tuple(
+        batches = (
             ProduceBatch(lane.queue.partition, batch.encode(self._settings.compression))
             for lane, batch in request.batches
         )
         settings = self._settings
-        timeout_ms = settings.request_timeout_ms * 9 // 10  # the broker gives up first, and says why
-        message = ProduceRequest(
-            batches, settings.acks, timeout_ms, settings.transactional_id, self.transaction is not None
+        message = produce_request(
+            batches,
+            settings.acks,
+            self._router.request_timeout_s,
+            settings.transactional_id,
+            self.transaction is not None,
         )
         answer: asyncio.Future[Any] = (
             link.connection.ask(message)
@@ -314,7 +316,7 @@ class Sender:
 
     async def _connect(self, leader: int, link: _Link) -> None:
         try:
-            link.connection = await self._router.connection(leader, _STREAM)
+            link.connection = await self._router.connection(leader, PRODUCE_LANE)
         except UnavailableError as error:
             for lane in self._busy:
                 if self._router.leader(lane.queue.partition) == leader:

@@ -14,6 +14,7 @@ from kafkalite.faults.kinds import Fault
 from kafkalite.listeners.kafka.connection import MAX_IN_FLIGHT
 from kafkalite.model.errors import ErrorCode
 from tests.cluster.kafka.client import Client, batch, creating, fetching, producing, values_in
+from tests.cluster.kafka.patched import patch_brokers
 from tests.waiting import eventually
 
 
@@ -217,3 +218,52 @@ def test_connections_cannot_use_up_the_descriptors_that_logs_need(start_cluster)
         assert clients[75].receive() is None
         clients[74].ask("CreateTopics", **creating("t"))
         assert clients[0].produce("t", batch(b"a")).error_code == 0
+
+
+YIELDING_PRODUCE = """
+import asyncio, logging
+from kafkalite.broker.writes import Writes
+
+async def produce(self, request, produce=Writes.produce):
+    await asyncio.sleep(0)
+    async with asyncio.timeout(60):  # which works only in a task
+        logging.getLogger("kafkalite").warning("A Produce has yielded")
+        return await produce(self, request)
+
+Writes.produce = produce
+"""
+
+
+def test_a_handler_may_yield_and_each_connection_keeps_its_order(start_cluster, monkeypatch, tmp_path):
+    patch_brokers(monkeypatch, tmp_path, YIELDING_PRODUCE)
+    cluster = start_cluster(brokers=1)
+    [broker], values = cluster.brokers, numbered(MAX_IN_FLIGHT + 50)
+    with Client(broker.kafka_address) as one, Client(broker.kafka_address) as other:
+        for client, topic in [(one, "a"), (other, "b")]:
+            cluster.create_topic(topic)
+            client.socket.sendall(
+                b"".join(client.frame("Produce", **producing(topic, batch(v))) for v in values)
+            )
+        for client, topic in [(one, "a"), (other, "b")]:
+            offsets = [client.receive()[1].responses[0].partition_responses[0].base_offset for _ in values]
+            assert offsets == list(range(len(values)))
+            assert values_in(client.fetch(topic).records) == values
+    assert broker.log_file.read_text().count("A Produce has yielded") == 2 * len(values)
+
+
+def test_no_write_behind_a_refused_one_is_stored(client, broker, topic):
+    with Client(broker.kafka_address) as refused:
+        frames = [
+            refused.frame("Produce", **producing(topic, batch(b"lost"), partition=7, acks=0)),
+            refused.frame("Produce", **producing(topic, batch(b"behind"))),
+        ]
+        refused.socket.sendall(b"".join(frames))
+        assert refused.receive() is None
+    assert client.produce(topic, batch(b"first")).base_offset == 0
+
+
+def test_a_client_that_has_stopped_writing_gets_a_fetch_that_need_not_wait(client, topic):
+    client.produce(topic, batch(b"there"))
+    client.send("Fetch", **fetching(topic, max_wait_ms=600_000))
+    client.socket.shutdown(socket.SHUT_WR)
+    assert values_in(client.receive()[1].responses[0].partitions[0].records) == [b"there"]

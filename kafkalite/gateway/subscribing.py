@@ -7,18 +7,18 @@ import itertools
 import operator
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from grpc import StatusCode
 
-from kafkalite.client.consumer.core import exclusive
-from kafkalite.listeners.plain.encoding import messages_of
-from kafkalite.listeners.plain.lifetime import closing, uninterrupted
-from kafkalite.listeners.plain.reader import MAX_POLL_RECORDS, Reader
-from kafkalite.listeners.plain.schema import message
-from kafkalite.listeners.plain.status import Refusal
-from kafkalite.listeners.plain.stream import Stream
+from kafkalite.gateway.bounded_consumer import MAX_POLL_RECORDS, BoundedConsumer
+from kafkalite.gateway.call import Call
+from kafkalite.gateway.clients import CallerClients
+from kafkalite.gateway.encoding import messages_of
+from kafkalite.gateway.lifetime import uninterrupted
+from kafkalite.gateway.schema import message
+from kafkalite.gateway.status import Refusal
 from kafkalite.model.errors import (
     InvalidRequestError,
     KafkaliteError,
@@ -45,21 +45,14 @@ _PARTITION = operator.attrgetter("topic", "partition")
 _OFFSET = operator.attrgetter("offset")
 
 
-class _Member(Reader):
-    @exclusive
-    async def positions(self) -> dict[TopicPartition, int]:
-        """Those that are known, without waiting for the others."""
-        return self._commits.positions()
-
-
-async def subscribe(arguments: Mapping[str, Any], stream: Stream) -> None:
-    first = await stream.first()
+async def subscribe(clients: CallerClients, call: Call) -> None:
+    first = await call.first()
     if not first.HasField("start"):
         raise InvalidRequestError("The first message of a subscription must be a start")
-    async with closing(consumer := _Member(**arguments, **_settings(first.start))):
+    async with clients.consumer(**_settings(first.start)) as bounded:
         for topic in set(first.start.topics):
-            await consumer.partitions_for(topic)
-        await _Subscription(consumer, stream, first.start).run()
+            await bounded.consumer.partitions_for(topic)
+        await _Subscription(bounded, call, first.start).run()
 
 
 def _settings(start: Any) -> dict[str, Any]:
@@ -73,7 +66,6 @@ def _settings(start: Any) -> dict[str, Any]:
         raise InvalidRequestError(f"There is no offset_reset {start.offset_reset}")
     return {
         "group_id": start.group_id,
-        "client_id": "kafkalite-grpc",
         "auto_offset_reset": _RESETS[start.offset_reset],
         "assignor": start.assignor or "range",
         "session_timeout_ms": start.session_timeout_ms or 10_000,
@@ -83,9 +75,10 @@ def _settings(start: Any) -> dict[str, Any]:
 class _Subscription:
     """The task that polls never waits for the caller, so a slow one delays no rebalance."""
 
-    def __init__(self, consumer: _Member, stream: Stream, start: Any) -> None:
-        self._consumer = consumer
-        self._stream = stream
+    def __init__(self, bounded: BoundedConsumer, call: Call, start: Any) -> None:
+        self._bounded = bounded
+        self._consumer = bounded.consumer
+        self._call = call
         self._topics = list(start.topics)
         self._window: int = start.max_unacknowledged or _DEFAULT_WINDOW
         self._starts_at_end = _RESETS[start.offset_reset] == "latest"
@@ -133,7 +126,7 @@ class _Subscription:
 
     async def _take_acks(self) -> None:
         """Returns when the caller closes its side."""
-        while (request := await self._stream.receive()) is not None:
+        while (request := await self._call.receive()) is not None:
             if not request.HasField("ack"):
                 raise InvalidRequestError("After its start, a subscription takes only acks")
             ack = request.ack
@@ -150,9 +143,9 @@ class _Subscription:
                 if self._unsent[0] is _END:
                     return
                 for data in self._unsent[0]:
-                    await self._stream.send(data)
+                    await self._call.send(data)
                 self._unsent.popleft()
-            self._consumer.on_all_sent()
+            self._bounded.on_all_sent()
             self._has_unsent.clear()
             self._may_have_room.set()
 
@@ -172,7 +165,7 @@ class _Subscription:
                 timeout_s = _IDLE_POLL_S
             else:
                 timeout_s = _COMMIT_INTERVAL_S
-            self._deliver(await consumer.poll_some(timeout_s, max(room, 1)))
+            self._deliver(await self._bounded.poll_some(timeout_s, max(room, 1)))
 
     async def _wait_for_room(self, until_s: float) -> int:
         """How many records may be delivered."""
@@ -198,7 +191,9 @@ class _Subscription:
         for partition, run in runs:
             self._unacknowledged[partition].update(map(_OFFSET, run))
         for partition, run in runs:
-            self._send(messages_of(run, functools.partial(_empty_delivery, *partition)))
+            self._send(
+                messages_of(run, self._bounded.polled_bytes, functools.partial(_empty_delivery, *partition))
+            )
 
     async def _due(self) -> dict[TopicPartition, int]:
         """A position is past all that was delivered, and past the transactions' markers after that."""

@@ -1,11 +1,8 @@
 """A call can be cancelled at any await, even while it cleans up. What it opened must be closed anyway."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import Coroutine
 from typing import Any
-
-from kafkalite.client.operation import Awaiting
 
 
 async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
@@ -19,11 +16,3 @@ async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
     if cancellation:
         raise cancellation from task.exception()
     task.result()
-
-
-@contextlib.asynccontextmanager
-async def closing(client: Awaiting) -> AsyncIterator[None]:
-    try:
-        yield
-    finally:
-        await uninterrupted(client.close())

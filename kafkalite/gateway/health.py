@@ -1,4 +1,4 @@
-"""gRPC's standard health service."""
+"""gRPC's standard health service. schema.py says why it is not grpcio's own."""
 
 import asyncio
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from grpc import StatusCode
 
 from kafkalite.broker.broker import Broker
-from kafkalite.listeners.plain.schema import SERVICES, message
-from kafkalite.listeners.plain.status import Refusal
-from kafkalite.listeners.plain.stream import Stream
+from kafkalite.gateway.call import Call
+from kafkalite.gateway.schema import SERVICES, message
+from kafkalite.gateway.status import Refusal
 
 _Response = message("HealthCheckResponse", "grpc.health.v1")
 _KNOWN = {"", "kafkalite.v1.Client", *SERVICES}
@@ -24,11 +24,11 @@ class Health:
             raise Refusal(StatusCode.NOT_FOUND, f"There is no service {request.service!r}")
         return _Response(status=self._status(request.service))
 
-    async def watch(self, stream: Stream) -> None:
-        service, told = (await stream.first()).service, None
+    async def watch(self, call: Call) -> None:
+        service, told = (await call.first()).service, None
         while True:
             if (status := self._status(service)) != told:
-                await stream.send(_Response(status=(told := status)))
+                await call.send(_Response(status=(told := status)))
             await asyncio.sleep(_WATCH_INTERVAL_S)
 
     def _status(self, service: str) -> str:

@@ -1,19 +1,23 @@
-"""gRPC's standard reflection service. No file here imports another, or has an extension."""
+"""gRPC's standard reflection service. schema.py says why it is not grpcio's own.
+
+No file here imports another, or has an extension.
+"""
 
 import contextlib
 from typing import Any
 
 from grpc import StatusCode
 
-from kafkalite.listeners.plain.schema import FILES, POOL, SERVICES, message
-from kafkalite.listeners.plain.stream import Stream
+from kafkalite.gateway.call import Call
+from kafkalite.gateway.schema import FILES, POOL, SERVICES, message
 
 _Response = message("ServerReflectionResponse", "grpc.reflection.v1")
 
 
-async def reflect(stream: Stream) -> None:
-    while (request := await stream.receive()) is not None:
-        await stream.send(_Response(valid_host=request.host, original_request=request, **_answer(request)))
+async def reflect(call: Call) -> None:
+    while (request := await call.receive()) is not None:
+        await call.admit(request)
+        await call.send(_Response(valid_host=request.host, original_request=request, **_answer(request)))
 
 
 def _answer(request: Any) -> dict[str, Any]:

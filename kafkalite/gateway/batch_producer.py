@@ -1,15 +1,13 @@
 """A native client for batches that are already numbered, since the Producer numbers its own."""
 
-import asyncio
-from collections import defaultdict
+import functools
 from collections.abc import Mapping
-from typing import Any
 
-from kafkalite.client.operation import Awaiting
-from kafkalite.model.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch, ProduceRequest
+from kafkalite.client.producer.routing import PRODUCE_LANE, is_retriable, produce_request
+from kafkalite.client.router import Router
+from kafkalite.model.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch
 from kafkalite.model.errors import (
     ErrorCode,
-    KafkaliteError,
     OffsetOutOfRangeError,
     UnavailableError,
     UnknownTopicError,
@@ -19,17 +17,21 @@ from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.model.metadata import TopicMetadata
 from kafkalite.records.reader import read_records
 from kafkalite.rpc.retry import retry
+from kafkalite.rpc.security import Security
 
 _TIMEOUT_S = 30.0
-_REQUEST_TIMEOUT_MS = 10_000
+_REQUEST_TIMEOUT_S = 10.0
 _MAX_TOPICS = 10_000
 
 
-class Storer(Awaiting):
-    """Its caller is on the I/O loop already."""
+class BatchProducer:
+    """It must be used on the clients' I/O loop."""
 
-    def __init__(self, servers: str, **arguments: Any) -> None:
-        super().__init__(servers, request_timeout_ms=_REQUEST_TIMEOUT_MS, **arguments)
+    def __init__(self, servers: str, security: Security, client_id: str) -> None:
+        self._router = Router(servers, _REQUEST_TIMEOUT_S, security, client_id)
+
+    async def close(self) -> None:
+        await self._router.close()
 
     def known(self, name: str) -> TopicMetadata | None:
         return self._router.topics.get(name)
@@ -52,16 +54,8 @@ class Storer(Awaiting):
             if is_retry:
                 await self._check_still_there(topic)
             is_retry = True
-            by_leader = defaultdict(list)
-            for index in batches.keys() - offsets.keys():
-                partition = TopicPartition(topic.name, index)
-                by_leader[self._router.leader(partition)].append(ProduceBatch(partition, batches[index]))
-            asks = [self._ask(leader, its_batches, offsets) for leader, its_batches in by_leader.items()]
-            failures = [await asks[0]] if len(asks) == 1 else await asyncio.gather(*asks)
-            for failure in sorted(
-                filter(None, failures), key=lambda error: isinstance(error, UnavailableError)
-            ):
-                raise failure
+            left = [ProduceBatch(TopicPartition(topic.name, i), batches[i]) for i in batches.keys() - offsets]
+            await self._router.ask_each_leader(left, functools.partial(self._send, offsets))
 
         await retry(attempt, _TIMEOUT_S, f"publishing to {topic.name!r}, which may hold the records")
         return offsets
@@ -73,34 +67,25 @@ class Storer(Awaiting):
                 f"The topic {topic.name!r} was deleted and made again", ErrorCode.INCONSISTENT_TOPIC_ID
             )
 
-    async def _ask(
-        self, leader: int | None, batches: list[ProduceBatch], offsets: dict[int, int]
-    ) -> KafkaliteError | None:
-        if leader is None:
-            return UnavailableError(f"{batches[0].partition} has no leader", ErrorCode.LEADER_NOT_AVAILABLE)
-        request = ProduceRequest(tuple(batches), ACKS_ALL, _REQUEST_TIMEOUT_MS * 9 // 10)
-        try:
-            response = await self._router.ask(leader, request, lane="produce")
-            for batch, outcome in zip(batches, response.batches, strict=True):
-                if outcome.is_repeat and outcome.offset is not None:
-                    await self._check_is_stored(leader, batch, outcome.offset)
-        except KafkaliteError as error:
-            return error
-        failure: KafkaliteError | None = None
+    async def _send(self, offsets: dict[int, int], leader: int, batches: list[ProduceBatch]) -> None:
+        """Adds those that are stored to `offsets`."""
+        request = produce_request(batches, ACKS_ALL, _REQUEST_TIMEOUT_S)
+        response = await self._router.ask(leader, request, lane=PRODUCE_LANE)
+        errors = [outcome.error for outcome in response.batches if outcome.error]
         for batch, outcome in zip(batches, response.batches, strict=True):
             if outcome.error is None:
                 assert outcome.offset is not None
+                if outcome.is_repeat:
+                    await self._check_is_stored(leader, batch, outcome.offset)
                 offsets[batch.partition.partition] = outcome.offset
-            elif isinstance(outcome.error, UnknownTopicError):  # the leader may be late to learn of it
-                failure = failure or UnavailableError(str(outcome.error), ErrorCode.LEADER_NOT_AVAILABLE)
-            else:
-                failure = outcome.error
-        return failure
+        if errors:
+            error = min(errors, key=is_retriable)
+            raise UnavailableError(str(error), error.code) if is_retriable(error) else error
 
     async def _check_is_stored(self, leader: int, batch: ProduceBatch, offset: int) -> None:
         """A leader knows a retry by its numbers alone, which a publisher that restarts may use again."""
         request = FetchRequest((FetchPosition(batch.partition, offset, 1),), 0, 1)
-        [fetched] = (await self._router.ask(leader, request, lane="produce")).partitions
+        [fetched] = (await self._router.ask(leader, request, lane=PRODUCE_LANE)).partitions
         if isinstance(fetched.error, OffsetOutOfRangeError):  # retention has left nothing to compare
             return
         if fetched.error or (fetched.next_offset or 0) <= offset:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from grpc import StatusCode
 
-from kafkalite.listeners.plain.status import Refusal
+from kafkalite.gateway.status import Refusal
 
 _MOST = {"records": 50_000, "headers": 100_000, "other fields": 300_000}  # each holds up the broker's loop
 _RECORD_TAG, _HEADER_TAG = 0x12, 0x1A

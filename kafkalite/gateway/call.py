@@ -1,13 +1,16 @@
-"""A call's messages, as its method sees them."""
+"""One call, as its method sees it: who makes it, and its messages."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from kafkalite.listeners.plain.counting import check_counts
-from kafkalite.listeners.plain.status import Refusal
+from kafkalite.broker.broker import Broker
+from kafkalite.gateway.counting import check_counts
+from kafkalite.gateway.status import Refusal
 from kafkalite.model.errors import InvalidRequestError
+from kafkalite.model.request import Identity, ListenerRequest, RequestContext
 
 
 class Requests:
@@ -36,12 +39,27 @@ def _gone() -> Refusal:
     return Refusal(grpc.StatusCode.CANCELLED, "The caller has gone")
 
 
-class Stream:
+class Call:
     """One task at a time may receive, and one may send."""
 
-    def __init__(self, context: Any, requests: Requests) -> None:
+    def __init__(
+        self, broker: Broker, api: str, identity: Identity, context: Any, requests: Requests
+    ) -> None:
+        self.api = api  # its row in the request table
+        self.identity = identity
+        self._broker = broker
         self._context = context
         self._requests = requests
+
+    def admit(self, request: Any, work: Callable[[], Awaitable[Any]] | None = None) -> Awaitable[Any]:
+        """Takes a request through the broker, which counts it and applies faults. Gives the work's result."""
+        named = getattr(request, "start", request)  # where a subscription names its topics and group
+        name = getattr(named, "topic", None) or getattr(named, "name", None)
+        topics = (name,) if name else tuple(getattr(named, "topics", ()))
+        asked = ListenerRequest(self.api, topics, getattr(named, "group_id", None))
+        return self._broker.handle(
+            RequestContext(self.identity), asked, (lambda *_: work()) if work else None
+        )
 
     async def receive(self) -> Any:
         """None once the caller has closed its side."""
@@ -52,8 +70,10 @@ class Stream:
         return None if data is grpc.aio.EOF else self._requests.parse(data)
 
     async def first(self) -> Any:
+        """The request that begins a stream, once it has been admitted."""
         if (request := await self.receive()) is None:
             raise InvalidRequestError("The stream was closed before its first message")
+        await self.admit(request)
         return request
 
     async def send(self, response: Any) -> None:

@@ -4,6 +4,7 @@ import logging
 
 from grpc import StatusCode
 
+from kafkalite.faults.kinds import InjectedError, ReplyLost
 from kafkalite.model import errors
 from kafkalite.model.errors import ErrorCode, KafkaliteError
 
@@ -30,6 +31,7 @@ _BY_CLASS: dict[type, StatusCode] = {
     errors.TopicExistsError: StatusCode.ALREADY_EXISTS,
     errors.OffsetOutOfRangeError: StatusCode.OUT_OF_RANGE,
     errors.RebalanceError: StatusCode.ABORTED,
+    errors.AuthenticationError: StatusCode.PERMISSION_DENIED,
     errors.FencedError: StatusCode.FAILED_PRECONDITION,
 }
 
@@ -47,7 +49,11 @@ def status_of(error: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str],
     status, details, trailers = StatusCode.INTERNAL, str(error), []
     if isinstance(error, Refusal):
         status = error.status
+    elif isinstance(error, ReplyLost):  # as if the connection had broken
+        status = StatusCode.UNAVAILABLE
     elif isinstance(error, KafkaliteError):
+        if isinstance(error, InjectedError):
+            error = errors.error_for(error.code, details)
         by_class = next((_BY_CLASS[kind] for kind in type(error).__mro__ if kind in _BY_CLASS), status)
         status = _BY_CODE.get(error.code, by_class)
         trailers.append(("kafka-error", error.code.name))

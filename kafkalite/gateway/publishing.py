@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import zlib
 from collections.abc import Iterator
@@ -10,13 +11,14 @@ from typing import Any
 from grpc import StatusCode
 
 from kafkalite.broker.view import View
-from kafkalite.listeners.plain.batching import batches_of
-from kafkalite.listeners.plain.schema import message
-from kafkalite.listeners.plain.status import Refusal
-from kafkalite.listeners.plain.storing import Storer
-from kafkalite.listeners.plain.stream import Stream
-from kafkalite.listeners.plain.tokens import WINDOW, Token, producer_for
-from kafkalite.listeners.plain.topics import writable
+from kafkalite.gateway.batch_producer import BatchProducer
+from kafkalite.gateway.batching import batches_of
+from kafkalite.gateway.call import Call
+from kafkalite.gateway.clients import CallerClients
+from kafkalite.gateway.schema import message
+from kafkalite.gateway.status import Refusal
+from kafkalite.gateway.tokens import WINDOW, Token, producer_for
+from kafkalite.gateway.topics import writable
 from kafkalite.model.data import ProducerId
 from kafkalite.model.errors import (
     ErrorCode,
@@ -39,30 +41,31 @@ _Placed = tuple[list[int], dict[int, list[BatchBuilder]]]
 
 
 class Publishing:
-    def __init__(self, storer: Storer, view: View) -> None:
+    """What the publishing calls of all callers share: a bound on their memory, and spare producer ids."""
+
+    def __init__(self, view: View) -> None:
         self._view = view
-        self._storer = storer
         self._held_bytes = 0
         self._unkeyed_turns = itertools.count()
         # For requests without a token, so that this broker's own retries are safe. One for each that runs.
         self._idle_producers: list[Iterator[ProducerId]] = []
 
-    async def create_token(self, request: Any) -> Any:
-        topic = await self._storer.describe(writable(request.topic), create=True)
+    async def create_token(self, clients: CallerClients, request: Any) -> Any:
+        topic = await clients.producer.describe(writable(request.topic), create=True)
         return _Created(token=str(Token(topic.id, len(topic.partitions))))
 
-    async def stream(self, stream: Stream) -> None:
-        while (request := await stream.receive()) is not None:
-            response = await self.publish(request)
+    async def stream(self, clients: CallerClients, call: Call) -> None:
+        while (request := await call.receive()) is not None:
+            response = await call.admit(request, functools.partial(self.publish, clients, request))
             del request  # or a stream that is idle, or is not read, would keep it
-            await stream.send(response)
+            await call.send(response)
 
-    async def publish(self, request: Any) -> Any:
+    async def publish(self, clients: CallerClients, request: Any) -> Any:
         token = _checked_token(request)
         with self._holding(request.ByteSize()), self._producer(token, request.sequence) as producer:
-            topic, (partitions, batches) = await self._place(request, token)
+            topic, (partitions, batches) = await self._place(clients.producer, request, token)
             try:
-                offsets = await self._store(topic, batches, producer)
+                offsets = await self._store(clients.producer, topic, batches, producer)
             except KafkaliteError as error:
                 raise _explained(error, request.sequence) from None
         response = _Published(
@@ -74,12 +77,14 @@ class Publishing:
             response.next_token = str(dataclasses.replace(token, partition_count=len(topic.partitions)))
         return response
 
-    async def _place(self, request: Any, token: Token | None) -> tuple[TopicMetadata, _Placed]:
+    async def _place(
+        self, client: BatchProducer, request: Any, token: Token | None
+    ) -> tuple[TopicMetadata, _Placed]:
         """Asks again before it refuses, since this broker may be late to hear of a change."""
-        if (topic := self._storer.known(request.topic)) and self._is_current(topic):
+        if (topic := client.known(request.topic)) and self._is_current(topic):
             with contextlib.suppress(UnknownTopicError, RecordTooLargeError):
                 return topic, self._place_in(topic, request, token)
-        topic = await self._storer.describe(request.topic, create=token is None)
+        topic = await client.describe(request.topic, create=token is None)
         return topic, self._place_in(topic, request, token)
 
     def _is_current(self, known: TopicMetadata) -> bool:
@@ -103,7 +108,11 @@ class Publishing:
         return batches_of(request.records, topic, spread, turn % spread)
 
     async def _store(
-        self, topic: TopicMetadata, batches: dict[int, list[BatchBuilder]], producer: ProducerId
+        self,
+        client: BatchProducer,
+        topic: TopicMetadata,
+        batches: dict[int, list[BatchBuilder]],
+        producer: ProducerId,
     ) -> dict[int, Iterator[int]]:
         """Gives each partition's offsets. A batch waits for the one before it, which keeps them in order."""
         offsets: dict[int, list[int]] = {partition: [] for partition in batches}
@@ -112,7 +121,7 @@ class Publishing:
             encoded = {partition: builder.finish(crc=False) for partition, builder in due.items()}
             for partition, batch in encoded.items():
                 stamp_producer(batch, producer.id, producer.epoch, len(offsets[partition]))
-            for partition, first in (await self._storer.store(topic, encoded)).items():
+            for partition, first in (await client.store(topic, encoded)).items():
                 offsets[partition] += range(first, first + due[partition].count)
         return {partition: iter(each) for partition, each in offsets.items()}
 

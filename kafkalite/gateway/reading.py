@@ -1,35 +1,34 @@
 """Read: one partition, outside any group."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from kafkalite.listeners.plain.encoding import messages_of
-from kafkalite.listeners.plain.lifetime import closing
-from kafkalite.listeners.plain.reader import Reader
-from kafkalite.listeners.plain.schema import message
-from kafkalite.listeners.plain.stream import Stream
+from kafkalite.aio import Consumer
+from kafkalite.gateway.call import Call
+from kafkalite.gateway.clients import CallerClients
+from kafkalite.gateway.encoding import messages_of
+from kafkalite.gateway.schema import message
 from kafkalite.model.errors import InvalidRequestError, OffsetOutOfRangeError
 from kafkalite.model.ids import TopicPartition
 
 _Response = message("ReadResponse")
 
 
-async def read(arguments: Mapping[str, Any], stream: Stream) -> None:
-    request = await stream.first()
+async def read(clients: CallerClients, call: Call) -> None:
+    request = await call.first()
     if request.max_records < 0:
         raise InvalidRequestError(f"max_records cannot be {request.max_records}")
     left = request.max_records or 2**63
-    async with closing(consumer := Reader(**arguments)):
-        await _seek(consumer, request)
-        while left and (records := await consumer.poll_some(None, left)):
+    async with clients.consumer() as bounded:
+        await _seek(bounded.consumer, request)
+        while left and (records := await bounded.poll_some(None, left)):
             left -= len(records)
-            for data in messages_of(records, _empty):
-                await stream.send(data)
+            for data in messages_of(records, bounded.polled_bytes, _empty):
+                await call.send(data)
             records.clear()  # or a stream that follows would keep them
-            consumer.on_all_sent()
+            bounded.on_all_sent()
 
 
-async def _seek(consumer: Reader, request: Any) -> None:
+async def _seek(consumer: Consumer, request: Any) -> None:
     partition = TopicPartition(request.topic, request.partition)
     await consumer.assign([partition])
     end = (await consumer.end_offsets())[partition]

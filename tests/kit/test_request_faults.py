@@ -259,7 +259,6 @@ def test_a_fault_can_be_limited_to_a_client_id(cluster):
     name, servers = "shöp 1%", cluster.grpc_servers
     with (
         cluster.fail_requests("Produce", "POLICY_VIOLATION", client_id=name) as fault,
-        Producer(servers, client_id=name) as named,
         Producer(servers) as other,
     ):
         assert (
@@ -267,8 +266,11 @@ def test_a_fault_can_be_limited_to_a_client_id(cluster):
             == "POLICY_VIOLATION"
         )
         assert stock.send(stock.producer(cluster), "t", b"x").error() is None
-        with pytest.raises(InvalidRequestError, match="A fault was injected"):
-            named.send("t", b"x", partition=0).result()
+        with (
+            pytest.raises(InvalidRequestError, match="A fault was injected"),
+            Producer(servers, client_id=name) as named,
+        ):
+            named.send("t", b"x", partition=0)
         assert other.send("t", b"x", partition=0).result().offset == 1
     assert fault.fired == 2
 

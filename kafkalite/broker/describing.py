@@ -114,6 +114,8 @@ class Describing:
             "transaction.state.log.replication.factor": config.internal_replication_factors()[
                 TRANSACTIONS_TOPIC
             ],
+            "transaction.state.log.min.isr": config.transaction_state_log_min_isr
+            or config.topic_defaults.min_isr(config.internal_replication_factors()[TRANSACTIONS_TOPIC]),
             "min.insync.replicas": config.topic_defaults.min_isr(factor),
             "listeners": [f"{each.listener}://{each.address}" for each in config.listeners],
             "advertised.listeners": [

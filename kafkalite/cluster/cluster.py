@@ -353,5 +353,7 @@ def _shared_properties(brokers: int, config: Mapping[str, object], *, sync: bool
         | {"cluster.size": str(brokers), "log.flush.before.ack": to_text(sync)}
         | {name: to_text(value) for name, value in config.items()}
     )
-    BrokerConfig.parse(properties | {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": HOST})
+    # Each broker checks ssl.client.auth against its listeners, which are not known yet.
+    checked = {name: text for name, text in properties.items() if name != "ssl.client.auth"}
+    BrokerConfig.parse(checked | {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": HOST})
     return properties

@@ -235,6 +235,9 @@ class BrokerConfig:
     transaction_state_log_replication_factor: int | None = setting(
         None, integer(1, 32767), "Of `__transaction_state`, when it is created. Unset, that of the offsets."
     )
+    transaction_state_log_min_isr: int | None = setting(
+        None, integer(1, 32767), "Its `min.insync.replicas`, when it is created. Unset, that of any topic."
+    )
     transaction_max_timeout_ms: int = setting(
         900_000, integer(1, INT32), "The longest that a transaction may ask to last."
     )
@@ -299,6 +302,7 @@ class BrokerConfig:
             raise ConfigError("listeners must each have a name of their own")
         for name in advertised:
             raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
+        self._refuse_idle_guards(bound)
         speak_grpc = [listener.listener for listener in bound if listener.speaks_grpc]
         peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
         if peer_listener not in speak_grpc:
@@ -312,6 +316,20 @@ class BrokerConfig:
             advertised_listeners=tuple(told),
             inter_broker_listener_name=peer_listener,
         )
+
+    def _refuse_idle_guards(self, listeners: list[Endpoint]) -> None:
+        """Whoever set one of these believes that the broker is protected."""
+        has_tls, authenticates = any(e.uses_tls for e in listeners), any(map(self.authenticates, listeners))
+        for name, is_idle, protocols in (
+            ("ssl.client.auth", self.ssl_client_auth == "required" and not has_tls, "SSL"),
+            ("ssl.keystore.location", self.ssl_keystore_location and not (has_tls or authenticates), "SSL"),
+            ("sasl.users.file", self.sasl_users_file and not authenticates, "SASL_PLAINTEXT"),
+        ):
+            if is_idle:
+                raise ConfigError(
+                    f"{name} would protect nothing, since no listener speaks {protocols} or SASL_SSL. "
+                    "Give a listener that protocol, or remove the setting"
+                )
 
     def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
         if bound.protocol not in PROTOCOLS:

@@ -17,7 +17,7 @@ _IGNORED = {
         replica.fetch.backoff.ms replica.fetch.max.bytes replica.fetch.min.bytes
         replica.fetch.response.max.bytes replica.fetch.wait.max.ms replica.socket.timeout.ms""",
     "brokers speak their own gRPC protocol to each other": """
-        control.plane.listener.name controller.socket.timeout.ms inter.broker.protocol.version
+        controller.socket.timeout.ms inter.broker.protocol.version
         controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms request.timeout.ms""",
     "a waiting request is dropped as soon as it is answered": """
         delete.records.purgatory.purge.interval.requests fetch.purgatory.purge.interval.requests
@@ -30,7 +30,7 @@ _IGNORED = {
         transaction.remove.expired.transaction.cleanup.interval.ms""",
     "every partition goes back to its preferred leader": "leader.imbalance.per.broker.percentage",
     "the internal topics have their own layout, and acks=all on them waits for min.insync.replicas": """
-        offsets.commit.required.acks offsets.topic.compression.codec transaction.state.log.min.isr
+        offsets.commit.required.acks offsets.topic.compression.codec
         transaction.state.log.num.partitions transaction.state.log.segment.bytes""",
     "there is no JVM, so no JMX and no reporter classes": """
         auto.include.jmx.reporter kafka.metrics.polling.interval.secs kafka.metrics.reporters metric.reporters
@@ -63,6 +63,10 @@ UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
     "allow.everyone.if.no.acl.found": (_NO_ACLS, ("true",)),
     "alter.config.policy.class.name": (_NO_JAVA, ("",)),
     "authorizer.class.name": (_NO_ACLS, ("",)),
+    "control.plane.listener.name": (
+        "the controller would use the listener in inter.broker.listener.name, however that is secured",
+        ("",),
+    ),
     "controller.listener.names": (_NO_KRAFT, ("",)),
     "controller.quorum.bootstrap.servers": (_NO_KRAFT, ("",)),
     "controller.quorum.voters": (_NO_KRAFT, ("",)),

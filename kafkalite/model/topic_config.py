@@ -45,7 +45,7 @@ class TopicConfig:
     )
     max_message_bytes: int = setting(1_048_588, integer(0, MAX_BATCH_BYTES), "The largest record batch.")
     message_timestamp_after_max_ms: int = setting(
-        FOREVER_MS, integer(0), "How far ahead of the broker's clock a `CreateTime` may be."
+        3_600_000, integer(0), "How far ahead of the broker's clock a `CreateTime` may be, as in Kafka 4."
     )
     message_timestamp_before_max_ms: int = setting(
         FOREVER_MS, integer(0), "How far behind the broker's clock a `CreateTime` may be."

@@ -177,7 +177,7 @@ class _Planner:
 
     def _from_logs(self, name: str, id: str) -> KnownTopic:
         if name in INTERNAL_TOPICS:
-            return KnownTopic(id, internal_topic_config(self._config), {})
+            return KnownTopic(id, internal_topic_config(name, self._config), {})
         self._plan.warnings.append(
             f"Only its logs tell of {name}. It is set to keep every record until you restore its settings, "
             "and any empty partitions at its end must be added again"

@@ -13,7 +13,7 @@ from kafkalite.model.admin import (
 from kafkalite.model.broker_config import MAX_PARTITIONS, TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.model.control import PartitionState, Topic
 from kafkalite.model.errors import ConfigError, ErrorCode, InvalidRequestError, error_for
-from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
+from kafkalite.model.ids import INTERNAL_TOPICS, TRANSACTIONS_TOPIC, check_topic_name
 from kafkalite.model.settings import declared, list_of, to_text, unknown_setting
 from kafkalite.model.topic_config import TopicConfig
 from kafkalite.rules.election import Roster, first_state, min_isr
@@ -60,21 +60,24 @@ def create(request: CreateTopicRequest, config: BrokerConfig, roster: Roster) ->
     return Topic(request.name, request.id, _checked(request.config), partitions)
 
 
-def internal_topic_config(config: BrokerConfig) -> dict[str, str]:
-    return {
+def internal_topic_config(name: str, config: BrokerConfig) -> dict[str, str]:
+    properties = {
         "cleanup.policy": "compact",
         "compression.type": "producer",
         "segment.bytes": str(config.offsets_topic_segment_bytes),
     }
+    if name == TRANSACTIONS_TOPIC and config.transaction_state_log_min_isr:
+        properties["min.insync.replicas"] = str(config.transaction_state_log_min_isr)
+    return properties
 
 
 def missing_internal_topics(
     existing: Collection[str], config: BrokerConfig, roster: Roster
 ) -> list[CreateTopicRequest]:
     """Each still needs an id. None is made before there are brokers for all its replicas."""
-    properties = internal_topic_config(config)
+    count = config.offsets_topic_num_partitions
     return [
-        CreateTopicRequest(name, "", config.offsets_topic_num_partitions, factor, config=properties)
+        CreateTopicRequest(name, "", count, factor, config=internal_topic_config(name, config))
         for name, factor in config.internal_replication_factors().items()
         if name not in existing and len(roster.known) >= max(factor, config.cluster_size or 1)
     ]

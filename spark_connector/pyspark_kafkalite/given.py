@@ -24,6 +24,11 @@ class Given:
                 [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
                 raise ConfigError(f"Unknown option {name!r}: the nearest is {known[nearest]!r}")
 
+    @property
+    def names(self) -> list[str]:
+        """Of the options that are set, in small letters."""
+        return list(self._texts)
+
     def refuse(self, reasons: Mapping[str, str]) -> None:
         for name, reason in reasons.items():
             if name.lower() in self._texts:

@@ -12,7 +12,7 @@ REQUIRED = "broker.id=2\nlog.dirs=/data\nzookeeper.connect=localhost:2181\n"
 MEANINGLESS = {
     "num.network.threads": 3,
     "socket.send.buffer.bytes": 102400,
-    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.segment.bytes": 1048576,
     "inter.broker.protocol.version": "3.4",
     "broker.rack": "a",
     "log.cleaner.enable": "TRUE",

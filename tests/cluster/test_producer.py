@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import pytest
 
 from kafkalite import (
     Admin,
+    ErrorCode,
     InvalidRecordError,
     InvalidRequestError,
     Producer,
@@ -338,3 +340,12 @@ def test_a_cancelled_wait_does_not_withdraw_the_record(servers, fresh_name):
         return await sent
 
     assert asyncio.run(write()).offset == 0
+
+
+def test_a_timestamp_over_an_hour_ahead_is_refused(cluster, servers, topic):
+    name, now_ms = topic(), time.time_ns() // 1_000_000
+    with pytest.raises(InvalidRecordError) as raised, Producer(servers) as producer:
+        producer.send(name, b"59 minutes", timestamp=now_ms + 59 * 60_000).result()
+        producer.send(name, b"70 minutes", timestamp=now_ms + 70 * 60_000)
+    assert raised.value.code == ErrorCode.INVALID_TIMESTAMP
+    assert values(cluster, name) == [b"59 minutes"]

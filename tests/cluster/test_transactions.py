@@ -340,3 +340,10 @@ def test_after_a_rebalance_the_new_owner_waits_for_a_pending_commit_and_the_old_
         assert refusal(lambda: producer.commit_offset(2, member)) == ErrorCode.UNKNOWN_MEMBER_ID
         producer.end(commit=True)
         assert [each.value for each in eventually(lambda: new.poll(timeout=0.1))] == [b"1"]
+
+
+def test_the_transaction_log_gets_the_minimum_isr_that_is_set_for_it(start_cluster):
+    cluster = start_cluster(1, config={"transaction.state.log.min.isr": 2})
+    with Admin(cluster.grpc_servers) as admin:
+        assert admin.topic_config("__transaction_state")["min.insync.replicas"] == "2"
+        assert admin.topic_config("__consumer_offsets")["min.insync.replicas"] == "1"

@@ -57,7 +57,9 @@ def codec(data):
     if "table" in decoded:
         decoded["table"].validate(full=True)
     try:
-        header, stored = admit(batch, TopicConfig(compression_type="uncompressed"), 0)
+        header, stored = admit(
+            batch, TopicConfig(compression_type="uncompressed", message_timestamp_after_max_ms=2**63 - 1), 0
+        )
     except KafkaliteError:
         return False
     assert decoded.keys() == decoders.keys()

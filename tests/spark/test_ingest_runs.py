@@ -88,7 +88,8 @@ def test_a_schema_types_the_values_keeps_the_bad_and_wins_a_clash_of_names(run, 
     assert len(places_in(out)) == 21
 
 
-def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkeypatch):
+def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkeypatch, shared_admin, topic):
+    shared_admin.alter_topic_config(topic, {"message.timestamp.after.max.ms": 2**63 - 1})
     monkeypatch.setattr(writer, "MAX_OPEN_FILES", 2)
     for timestamp in (DAY_MS, DAY_MS - 1, 2 * DAY_MS, 1_700_000_000 * 10**6, 1_700_000_000 * 10**9):
         send(b"x", timestamp=timestamp)

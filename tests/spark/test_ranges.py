@@ -130,7 +130,10 @@ def test_what_goes_after_planning_is_a_loss(shared_cluster, shared_admin, topic,
     assert offsets_in(lenient.read(task)) == list(left)
 
 
-def test_a_timestamp_that_spark_cannot_hold_is_an_error_and_does_not_wrap(shared_cluster, topic):
+def test_a_timestamp_that_spark_cannot_hold_is_an_error_and_does_not_wrap(
+    shared_cluster, shared_admin, topic
+):
+    shared_admin.alter_topic_config(topic, {"message.timestamp.after.max.ms": 2**63 - 1})
     with Producer(shared_cluster.grpc_servers) as producer:
         producer.send(topic, b"nanoseconds", partition=0, timestamp=17 * 10**17)
 

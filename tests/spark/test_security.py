@@ -42,3 +42,31 @@ def test_the_protocol_must_agree_with_the_other_options():
         settings("SASL_SSL")
     with pytest.raises(ConfigError, match="no certificates"):
         settings("PLAINTEXT", **{"kafka.ssl.truststore.location": "ca.pem"})
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"kafka.ssl.truststore.certificates": "-----BEGIN"}, "would not be enforced"),
+        ({"kafka.ssl.cipher.suites": "TLS_AES_256_GCM_SHA384"}, "would not be enforced"),
+        ({"kafka.sasl.kerberos.service.name": "kafka"}, "would not be enforced"),
+        ({"kafka.ssl.enabled.protocols": "TLSv1.3"}, "must be tlsv1.2,tlsv1.3"),
+        ({"kafka.sasl.mechanism": "GSSAPI"}, "must be plain"),
+        ({"kafka.sasl.mechanism": "SCRAM-SHA-512", "username": "a", "passwordFile": "b"}, "in the clear"),
+        ({"kafka.security_protocol": "SSL"}, "the nearest is 'kafka.security.protocol'"),
+    ],
+)
+def test_an_option_that_guards_access_is_not_ignored(options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        ReadOptions.parse(READ | options)
+
+
+def test_options_that_ask_for_what_the_client_does_anyway_are_taken():
+    options = {
+        "kafka.security.protocol": "SASL_SSL",
+        "kafka.sasl.mechanism": "SCRAM-SHA-512",
+        "kafka.ssl.endpoint.identification.algorithm": "HTTPS",
+        "username": "a",
+        "passwordFile": "b",
+    }
+    assert ReadOptions.parse(READ | options).consumer_settings["security"].uses_tls

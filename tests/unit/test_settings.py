@@ -62,3 +62,21 @@ def test_each_listener_advertises_its_own_address():
 def test_a_bad_setting_is_named(properties, message):
     with pytest.raises(ConfigError, match=message):
         parse(**properties)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"ssl_client_auth": "required"},
+        {"ssl_keystore_location": "broker.pem"},
+        {"sasl_users_file": "users"},
+    ],
+)
+def test_a_guard_that_no_listener_would_use_is_refused(setting):
+    with pytest.raises(ConfigError, match="would protect nothing"):
+        parse(**setting)
+
+
+def test_a_listener_of_its_own_for_the_controller_is_refused():
+    with pytest.raises(ConfigError, match=r"control\.plane\.listener\.name is not supported"):
+        parse(control_plane_listener_name="CONTROLLER")

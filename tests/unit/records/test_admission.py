@@ -94,7 +94,7 @@ def test_log_append_time_replaces_every_timestamp_and_lifts_the_limits():
 def test_a_topics_codec_is_applied(sent, name):
     rows = random_rows(1)
     batch = batch_of(rows, sent, producer_id=4, base_sequence=9)
-    header, stored = admit(batch, TopicConfig(compression_type=name), 0)
+    header, stored = admit(batch, TopicConfig(compression_type=name), max(row[0] for row in rows))
     assert (header.attributes, header.producer_id, header.base_sequence) == (Compression.named(name), 4, 9)
     assert crc_matches(stored, header)
     assert rows_in(stored) == rows

@@ -25,6 +25,7 @@ COMPILED_MODULES = [
     "kafkalite.records.search",
     "kafkalite.records.to_columns",
     "kafkalite.records.to_lines",
+    "pyspark_kafkalite.ingest.json.scanner",
 ]
 
 
@@ -46,10 +47,11 @@ class BuildAllOrNone(build_ext):
 
 
 def extension(module: str) -> Extension:
+    root = "spark_connector/" if module.startswith("pyspark_kafkalite") else ""
     # Timestamps and hashes wrap around, as they do in Java.
     return Extension(
         module,
-        [module.replace(".", "/") + ".py"],
+        [root + module.replace(".", "/") + ".py"],
         extra_compile_args=["-O3", "-g0", "-fwrapv", "-Wno-array-bounds"],
     )
 

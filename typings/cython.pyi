@@ -11,6 +11,7 @@ compiled: bool
 bint: TypeAlias = bool
 int: TypeAlias = builtins.int
 uint: TypeAlias = builtins.int
+schar: TypeAlias = builtins.int
 uchar: TypeAlias = builtins.int
 longlong: TypeAlias = builtins.int
 ulonglong: TypeAlias = builtins.int

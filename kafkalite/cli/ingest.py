@@ -8,15 +8,18 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import asdict
 
 from rich.filesize import decimal
 
 from kafkalite.cli.progress import progress_bar
-from kafkalite.cli.terminal import counted, printable, report, say
+from kafkalite.cli.terminal import counted, printable, report, say, show_json
 from pyspark_kafkalite.ingest import Summary
 from pyspark_kafkalite.ingest.job import SparkStartError
+from pyspark_kafkalite.ingest.tally import REASONS_SHOWN
 
 _LINE_INTERVAL_S = 5
+_NAMES_SHOWN = 10
 
 
 @contextmanager
@@ -51,20 +54,42 @@ def progress(topic: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.show(_position(topic, done, total), done, total)
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: Summary, *, as_json: bool) -> None:
     for loss in summary.losses:
         report(f"{loss}.")
-    if not summary.records:
-        say(f"Nothing is new in {summary.topic}: {summary.directory} is up to date.")
+    if as_json:
+        show_json(asdict(summary) | {"directory": str(summary.directory)})
         return
-    say(
-        f"Landed {counted(summary.records, 'record')} of {summary.topic} in {summary.directory}: "
-        f"{counted(summary.files, 'file')}, {decimal(summary.size_bytes)}, {summary.elapsed_s:.1f} s."
-    )
+    if summary.records:
+        say(
+            f"Landed {counted(summary.records, 'record')} of {summary.topic} in {summary.directory}: "
+            f"{counted(summary.files, 'file')}, {decimal(summary.size_bytes)}, {summary.elapsed_s:.1f} s."
+        )
+    elif summary.held_back:
+        say(f"Nothing of {summary.topic} can land yet.")
+    else:
+        say(f"Nothing is new in {summary.topic}: {summary.directory} is up to date.")
     if summary.rejected:
         print(f"Rejected by the schema: {summary.rejected:,}. See rejected_value and rejected_reason.")
+        for rejection in summary.rejections[:REASONS_SHOWN]:
+            say(f"  {rejection}")
+    if fields := [f"{name} ({count:,})" for name, count in summary.unknown_fields.items()]:
+        say(f"Not in the schema, and kept in unknown_fields: {_listed(fields)}.")
+    if summary.tombstones:
+        print(f"Tombstones: {summary.tombstones:,}.")
     if summary.bad_timestamps:
-        print(f"Timestamps beyond Spark's range, landed as null: {summary.bad_timestamps:,}.")
+        print(f"Timestamps outside the years 1 to 9999, landed as null: {summary.bad_timestamps:,}.")
+    for held in summary.held_back:
+        holders = f", of {_listed(held.transactional_ids)}" * bool(held.transactional_ids)
+        say(
+            f"Held back by an open transaction{holders}: {counted(held.offsets, 'offset')} of "
+            f"{summary.topic}-{held.partition}."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
 
 
 def _lines(topic: str) -> Callable[[int, int], None]:

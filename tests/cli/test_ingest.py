@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -21,15 +22,17 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
     servers = printed(up, "gRPC clients")
     with Admin(servers) as admin, Producer(servers) as producer:
         admin.create_topic("orders")
-        for value in ('{"id":1,"[red]é":"x"}', "oops"):
+        for value in ('{"id":1,"[red]é":"x","\\u001b[2J":0}', "oops"):
             producer.send("orders", value.encode())
 
     first = kafkalite(*arguments, env=environment)
 
     assert first.wait() == 0
-    landed, rejected = first.out.splitlines()
+    landed, rejected, reason, unknown = first.out.splitlines()
     assert landed.startswith(f"Landed 2 records of orders in {out}: 1 file, ")
     assert rejected.startswith("Rejected by the schema: 1.")
+    assert reason.endswith("JSON document (1, such as offset 1 of orders-0: 'oops')")
+    assert unknown == r"Not in the schema, and kept in unknown_fields: \x1b[2J (1)."
     assert re.fullmatch(r"(orders: \d of 2 offsets\n)+", first.err)
     assert table_in(out)["[red]é"].to_pylist() == ["x", None]
 
@@ -38,6 +41,18 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
     second = kafkalite(*arguments, env=without_java | {"KAFKALITE_SERVERS": servers})
     assert (second.wait(), second.err) == (0, "")
     assert second.out == f"Nothing is new in orders: {out} is up to date.\n"
+
+    with Producer(servers, transactional_id="slow") as slow, slow.transaction():
+        slow.send("orders", b"{}").result()
+        assert (held := kafkalite(*arguments, env=environment)).wait() == 0
+        assert (as_json := kafkalite(*arguments, "--json", env=environment)).wait() == 0
+    assert held.out.splitlines() == [
+        "Nothing of orders can land yet.",
+        "Held back by an open transaction, of slow: 1 offset of orders-0.",
+    ]
+    assert json.loads(as_json.out)["held_back"] == [
+        {"partition": 0, "offsets": 1, "transactional_ids": ["slow"]}
+    ]
 
     third = kafkalite("ingest", "orders", "--to", tmp_path / "new", "--servers", servers, env=without_java)
     assert third.wait() == 1

@@ -7,15 +7,25 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import pandas
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from pyspark.sql.types import StructType
 
 from kafkalite import Admin, ConfigError, Producer, TopicPartition, UnknownTopicError
-from pyspark_kafkalite.ingest import DataLossError, IngestError, backlog, ingest, writer
+from pyspark_kafkalite.ingest import (
+    DataLossError,
+    HeldBack,
+    IngestError,
+    TooManyRejectedError,
+    backlog,
+    ingest,
+    writer,
+)
 from pyspark_kafkalite.ranges import OffsetRange
 from tests.spark.landed import places_in, replace_spark, run_in_turn, table_in
+from tests.waiting import eventually
 
 DAY_MS = 86_400_000
 
@@ -80,12 +90,70 @@ def test_a_schema_types_the_values_keeps_the_bad_and_wins_a_clash_of_names(run, 
     table = table_in(out).sort_by("offset")
     assert " ".join(table.column_names) == (
         "id Timestamp date key topic partition offset kafka_timestamp timestampType headers "
-        "rejected_value rejected_reason kafka_date"
+        "rejected_value rejected_reason unknown_fields tombstone kafka_date"
     )
     rows = table.select(["id", "date", "rejected_value", "rejected_reason"]).to_pylist()
     assert list(rows[0].values()) == [None, None, b"0", "The value is not a JSON object"]
     assert list(rows[-1].values()) == [1, "today", None, None]
     assert len(places_in(out)) == 21
+
+
+def test_a_tombstone_has_its_own_column_and_unknown_fields_are_counted(run, send, out):
+    send(b'{"id":1,"coupon":"SPRING"}', key=b"k")
+    send(None, key=b"k")
+
+    summary = run(schema=StructType().add("id", "long", nullable=False))
+
+    assert (summary.rejected, summary.tombstones, summary.unknown_fields) == (20, 1, {"coupon": 1})
+    rows = table_in(out).sort_by("offset").select(["id", "unknown_fields", "tombstone", "rejected_reason"])
+    assert [list(row.values()) for row in rows[-2:].to_pylist()] == [
+        [1, '{"coupon":"SPRING"}', False, None],
+        [None, None, True, None],
+    ]
+
+
+def test_a_schema_that_rejects_most_of_a_sizeable_input_commits_nothing(run, out, topic, shared_cluster):
+    values = [b'{"id":"x%d"}' % number for number in range(40)] + [b'{"id":1}'] * 59 + [None] * 50
+    with Producer(shared_cluster.grpc_servers) as producer:
+        producer.send_arrow(topic, pa.table({"value": values, "partition": [0] * len(values)}))
+
+    with pytest.raises(TooManyRejectedError, match="rejects 60 of 119 values") as error:
+        run(schema=StructType().add("id", "long"))
+    assert f"""id is not a number (40, such as offset 10 of {topic}-0: '{{"id":"x0"}}'). The value""" in str(
+        error.value
+    )
+    with pytest.raises(TooManyRejectedError, match="over 10%"):
+        run(schema=StructType().add("id", "string"), max_rejected_percent=10)
+    assert sorted(path.name for path in out.rglob("*")) == ["_kafkalite", "lock"]
+
+    summary = run(schema=StructType().add("id", "long"), max_rejected_percent=51)
+    assert [each.count for each in summary.rejections] == [40, 20]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epoch_unit": "ms", "schema": None},
+        {"epoch_unit": "days"},
+        {"max_rejected_percent": 101},
+        {"max_rejected_percent": float("nan")},
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(run, options):
+    with pytest.raises(ConfigError, match=r"epoch unit|percentage"):
+        run(**{"schema": "id INT"} | options)
+
+
+def test_a_run_says_what_an_open_transaction_holds_back_and_whose_it_is(run, send, topic, shared_cluster):
+    assert run().held_back == []
+    with Producer(shared_cluster.grpc_servers, transactional_id=topic) as slow, slow.transaction():
+        slow.send(topic, b"open", partition=1).result()
+        send(b"behind", partition=1)
+        send(b"free", partition=0)
+
+        summary = run()
+
+    assert (summary.records, summary.held_back) == (1, [HeldBack(1, 2, [topic])])
 
 
 def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkeypatch, shared_admin, topic):
@@ -94,15 +162,20 @@ def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkey
     for timestamp in (DAY_MS, DAY_MS - 1, 2 * DAY_MS, 1_700_000_000 * 10**6, 1_700_000_000 * 10**9):
         send(b"x", timestamp=timestamp)
 
-    assert run(partition_by_date=True).bad_timestamps == 1
+    assert run(partition_by_date=True).bad_timestamps == 2
 
     dates = table_in(out)["date"].value_counts().to_pylist()
     assert {each["values"]: each["counts"] for each in dates} == {
         "1970-01-01": 21,
         "1970-01-02": 1,
         "1970-01-03": 1,
-        None: 2,
+        "0001-01-01": 2,
     }
+    frame = pandas.read_parquet(out)
+    assert [list(headers) for headers in frame[frame["timestamp"].isna()]["headers"]] == [
+        [{"key": "kafkalite.timestamp", "value": b"%d" % (1_700_000_000 * factor)}]
+        for factor in (10**6, 10**9)
+    ]
 
 
 def test_a_task_holds_little_and_cuts_its_files_to_size(run, out, topic, shared_cluster, monkeypatch):
@@ -208,11 +281,68 @@ def test_a_loss_while_a_run_is_under_way_is_an_error(run, out, topic, shared_adm
     assert places_in(out) == []
 
 
-def test_an_added_partition_that_has_lost_records_and_a_shortened_log_are_losses():
-    logs = [OffsetRange(TopicPartition("t", 0), "id", 0, 5), OffsetRange(TopicPartition("t", 1), "id", 2, 5)]
+def test_an_accepted_loss_covers_what_goes_while_a_run_is_under_way(
+    run, out, topic, shared_admin, monkeypatch
+):
+    def after_a_deletion(tasks):
+        shared_admin.delete_records({(topic, 0): 10, (topic, 1): 4})
+        return run_in_turn(tasks)
 
-    with pytest.raises(DataLossError, match=r"Offsets 5 to 7 of t-0 .* Offsets 0 to 1 of t-1"):
-        backlog.whats_new(logs, [8], accept_loss=False)
+    replace_spark(monkeypatch, after_a_deletion)
+
+    assert run(accept_loss=True).losses == [
+        f"Offsets 0 to 9 of {topic}-0 were deleted unlanded",
+        f"Offsets 0 to 3 of {topic}-1 were deleted unlanded",
+    ]
+    assert places_in(out) == [(1, offset) for offset in range(4, 10)]
+    assert run().losses == []
+
+
+def test_an_added_partition_that_has_lost_records_and_a_shortened_log_are_losses(
+    run, send, out, topic, shared_admin
+):
+    run()
+    path = out / "_kafkalite" / "checkpoint.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"offsets": [13, 10], "leader_epochs": []}))
+    shared_admin.add_partitions(topic, 3)
+    send(b"x", partition=2)
+    shared_admin.delete_records({(topic, 2): 1})
+
+    with pytest.raises(DataLossError, match=rf"Offsets 10 to 12 of {topic}-0 .* Offsets 0 to 0 of {topic}-2"):
+        run()
+
+
+def test_a_log_that_was_cut_and_has_grown_again_is_a_loss_and_is_landed_from_the_cut(
+    start_cluster, out, monkeypatch
+):
+    replace_spark(monkeypatch)
+    cluster = start_cluster(brokers=2)
+
+    def send(*values):
+        with Producer(cluster.grpc_servers) as producer:
+            producer.send_arrow("t", pa.table({"value": values}))
+
+    def run(**options):
+        return ingest("t", out, servers=cluster.grpc_servers, **options)
+
+    with Admin(cluster.grpc_servers) as admin:
+        admin.create_topic("t", assignment=[[0, 1]], config={"min.insync.replicas": 1})
+        send(b"both")
+        cluster.broker(1).stop()
+        send(b"lost", b"lost")
+        run()
+        cluster.broker(0).stop()
+        cluster.broker(1).start()
+        eventually(lambda: admin.describe_topic("t").partitions[0].leader is None)
+        admin.elect_leaders([("t", 0)], unclean=True)
+    send(b"new", b"new", b"new")
+
+    with pytest.raises(DataLossError, match=r"Offsets 1 to 2 of t-0 .* unclean election.* --accept-loss"):
+        run()
+
+    assert len(run(accept_loss=True).losses) == 1
+    assert sorted(table_in(out)["value"].to_pylist()) == [b"both", *[b"lost"] * 2, *[b"new"] * 3]
+    assert run().losses == []
 
 
 def test_a_directory_keeps_to_one_topic_cluster_and_layout(run, out, topic, shared_admin, start_cluster):
@@ -244,8 +374,9 @@ def test_a_checkpoint_that_is_newer_damaged_or_gone_is_refused(run, out):
     stored = json.loads(path.read_text())
 
     for text, cause in [
-        (json.dumps(stored | {"version": 2, "more": 1}), "format version 2"),
+        (json.dumps(stored | {"version": 3, "more": 1}), "format version 3"),
         (json.dumps(stored | {"offsets": ["10"]}), "damaged"),
+        (json.dumps(stored | {"leader_epochs": ["0"]}), "damaged"),
         ("", "damaged"),
     ]:
         path.write_text(text)

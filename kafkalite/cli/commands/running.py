@@ -10,6 +10,7 @@ from kafkalite.cli.commands.arguments import (
     Target,
     Whole,
     examples,
+    json_option,
     servers_option,
     settings_option,
     target_options,
@@ -147,11 +148,24 @@ def ui(target: Target, zookeeper: str | None, port: int) -> None:
 @click.option(
     "--reject-unknown-fields",
     is_flag=True,
-    help="Reject a value that has a field which the schema lacks, instead of leaving that field out.",
+    help="Reject a value that has a field which the schema lacks, instead of keeping that field.",
+)
+@click.option(
+    "--epoch-unit",
+    type=click.Choice(["s", "ms", "us", "ns"], case_sensitive=False),
+    help="Take numbers for times and dates, counted from 1970 in this unit.",
+)
+@click.option(
+    "--max-rejected",
+    "max_rejected_percent",
+    metavar="PERCENT",
+    type=click.FloatRange(0, 100),
+    help="Fail if the schema rejects more of the values. By default 50, once there are 100 values.",
 )
 @click.option("--accept-loss", is_flag=True, help="Go on although records were deleted before they landed.")
+@json_option
 @servers_option
-def ingest(topic: str, to: str, servers: str | None, **options: Any) -> None:
+def ingest(topic: str, to: str, servers: str | None, as_json: bool, **options: Any) -> None:
     """Land what is new in a topic as Parquet, exactly once, on Spark."""
     from kafkalite.cli.discovery import find_servers
 
@@ -162,7 +176,7 @@ def ingest(topic: str, to: str, servers: str | None, **options: Any) -> None:
 
     with spark_kept_quiet(), progress(topic) as on_progress:
         summary = ingest(topic, to, servers=servers, on_progress=on_progress, **options)
-    show_summary(summary)
+    show_summary(summary, as_json=as_json)
 
 
 @click.command(

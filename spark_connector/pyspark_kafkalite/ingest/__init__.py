@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,16 +14,29 @@ from pyspark.sql.types import StructType
 from kafkalite import Admin, ConfigError, KafkaliteError, Security
 from pyspark_kafkalite import check_pyspark
 from pyspark_kafkalite.ingest import schemas
-from pyspark_kafkalite.ingest.backlog import deal, whats_new
+from pyspark_kafkalite.ingest.backlog import Backlog, deal, refusal, whats_new
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 from pyspark_kafkalite.ingest.destination import Destination, IngestError, local_path, open_destination
 from pyspark_kafkalite.ingest.job import run_tasks, spark_session
+from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
+from pyspark_kafkalite.ingest.layout import Layout, check_change
+from pyspark_kafkalite.ingest.tally import Rejection, Tally, TooManyRejectedError
 from pyspark_kafkalite.ingest.tasks import Landed, Task
+from pyspark_kafkalite.ingest.times import NANOSECONDS
+from pyspark_kafkalite.ingest.transactions import HeldBack, held_back
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import plan
-from pyspark_kafkalite.ranges import DataLossError, OffsetRange
+from pyspark_kafkalite.ranges import DataLossError
 
-__all__ = ["DataLossError", "IngestError", "Summary", "ingest"]
+__all__ = [
+    "DataLossError",
+    "HeldBack",
+    "IngestError",
+    "Rejection",
+    "Summary",
+    "TooManyRejectedError",
+    "ingest",
+]
 
 TASKS_PER_SLOT = 8  # between commits, which bounds the work that a kill undoes
 
@@ -34,13 +47,17 @@ class Summary:
 
     topic: str
     directory: Path
-    records: int  # the rejected among them
+    records: int  # the rejected and the tombstones among them
     rejected: int
-    bad_timestamps: int  # beyond Spark's range, and so landed as null
+    rejections: list[Rejection]  # the commonest first
+    tombstones: int  # counted only under a schema
+    unknown_fields: dict[str, int]  # how often each was kept, by its path, the commonest first
+    bad_timestamps: int  # outside the years 1 to 9999, and so landed as null
     files: int
     size_bytes: int
     offsets: dict[int, int]  # by partition, where the next run starts
     losses: list[str]  # that accept_loss let pass
+    held_back: list[HeldBack]  # by open transactions
     elapsed_s: float
 
 
@@ -55,6 +72,8 @@ def ingest(
     schema: str | os.PathLike[str] | StructType | None = None,
     partition_by_date: bool = False,
     reject_unknown_fields: bool = False,
+    epoch_unit: str | None = None,
+    max_rejected_percent: float | None = None,
     accept_loss: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
@@ -67,106 +86,135 @@ def ingest(
     started_s = time.monotonic()
     check_pyspark()
     root = local_path(to)
-    if reject_unknown_fields and schema is None:
-        raise ConfigError("Unknown fields can be rejected only if there is a schema")
+    _check_options(schema is not None, reject_unknown_fields, epoch_unit, max_rejected_percent)
     given = schema if schema is None or isinstance(schema, StructType) else schemas.schema_text(schema)
-    with Admin(servers, security=security) as admin:
-        admin.describe_topic(topic)  # before a directory is made for a name that is misspelt
-        cluster_id = admin.describe_cluster().cluster_id
     options = ReadOptions.parse({"servers": servers, "subscribe": topic})
     options = replace(options, consumer_settings={"security": security})
 
-    try:
-        with open_destination(root) as destination, ExitStack() as stack:
-            session = cache(lambda: stack.enter_context(spark_session(spark, master)))  # only if needed
-            last, logs = destination.checkpoint, plan(options)
-            if last:
-                last.check_source(cluster_id, topic, logs[0].topic_id)
-            ranges, losses = whats_new(logs, last.offsets if last else None, accept_loss=accept_loss)
-            start = Checkpoint(
-                cluster_id=cluster_id,
-                topic=topic,
-                topic_id=logs[0].topic_id,
-                schema=schemas.resolve(given, last, session),
-                schema_text=given if isinstance(given, str) else None,
-                partition_by_date=partition_by_date,
-                offsets=[each.start for each in ranges],
-                moves={},
+    with ExitStack() as stack:
+        admin = stack.enter_context(Admin(servers, security=security))
+        admin.describe_topic(topic)  # before a directory is made for a name that is misspelt
+        cluster_id = admin.describe_cluster().cluster_id
+        stack.enter_context(_explaining_os_errors(root))
+        destination = stack.enter_context(open_destination(root))
+        session = cache(lambda: stack.enter_context(spark_session(spark, master)))  # only if needed
+        last, logs = destination.checkpoint, plan(options)
+        if last:
+            last.check_source(cluster_id, topic, logs[0].topic_id)
+        backlog = whats_new(logs, last.positions if last else None, options)
+        if backlog.losses and not accept_loss:
+            raise refusal(backlog.losses)
+        held = held_back(admin, options, logs)
+        start = Checkpoint(
+            cluster_id=cluster_id,
+            topic=topic,
+            topic_id=logs[0].topic_id,
+            schema=schemas.resolve(given, last, session),
+            schema_text=given if isinstance(given, str) else None,
+            partition_by_date=partition_by_date,
+            offsets=[],
+            moves={},
+        ).at(backlog.starts)
+        if last:
+            start = replace(start, is_widening=check_change(last, start))
+        landed = []
+        if any(each.size for each in backlog.ranges):
+            layout, decoder = Layout.of(start), None
+            if start.schema:
+                decoder = JsonDecoder(
+                    layout.fields, reject_unknown_fields=reject_unknown_fields, epoch_unit=epoch_unit
+                )
+            task = Task(
+                ranges=[],
+                options=options,
+                staging=destination.staging,
+                layout=layout,
+                decoder=decoder,
+                accept_loss=accept_loss,
             )
-            if last:
-                _check_layout(last, start)
-            landed = []
-            if any(each.size for each in ranges):
-                run = _Run(destination, session(), options, reject_unknown_fields, on_progress)
-                landed = run.land(start, ranges)
-            elif start != last:
-                destination.commit(start, [])
+            landed = _Run(destination, session(), task, max_rejected_percent, on_progress).land(
+                start, backlog
+            )
+        elif start != last:
+            destination.commit(start, [])
+
+    tally = _total(landed)
+    return Summary(
+        topic=topic,
+        directory=root,
+        records=tally.records,
+        rejected=tally.rejected,
+        rejections=tally.rejections(),
+        tombstones=tally.tombstones,
+        unknown_fields=dict(tally.unknown_fields.most_common()),
+        bad_timestamps=tally.bad_timestamps,
+        files=sum(len(each.files) for each in landed),
+        size_bytes=sum(file.size_bytes for each in landed for file in each.files),
+        offsets={each.partition.partition: each.end for each in backlog.ranges},
+        losses=backlog.losses + [loss for each in landed for loss in each.losses],
+        held_back=held,
+        elapsed_s=time.monotonic() - started_s,
+    )
+
+
+def _check_options(
+    has_schema: bool, reject_unknown_fields: bool, epoch_unit: str | None, max_rejected_percent: float | None
+) -> None:
+    if not has_schema and (reject_unknown_fields or epoch_unit or max_rejected_percent is not None):
+        raise ConfigError(
+            "Rejecting unknown fields, an epoch unit and a limit on rejections each need a schema"
+        )
+    if epoch_unit not in (None, *NANOSECONDS):
+        raise ConfigError(f"The epoch unit must be one of {', '.join(NANOSECONDS)}, not {epoch_unit!r}")
+    if not 0 <= (max_rejected_percent or 0) <= 100:
+        raise ConfigError(
+            f"The limit on rejections is a percentage from 0 to 100, not {max_rejected_percent}"
+        )
+
+
+@contextmanager
+def _explaining_os_errors(root: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if isinstance(error, KafkaliteError):
             raise
         raise IngestError(f"Cannot ingest to {root}: {error}") from error
 
-    return Summary(
-        topic=topic,
-        directory=root,
-        records=sum(each.records for each in landed),
-        rejected=sum(each.rejected for each in landed),
-        bad_timestamps=sum(each.bad_timestamps for each in landed),
-        files=sum(len(each.files) for each in landed),
-        size_bytes=sum(file.size_bytes for each in landed for file in each.files),
-        offsets={each.partition.partition: each.end for each in ranges},
-        losses=losses,
-        elapsed_s=time.monotonic() - started_s,
-    )
 
-
-def _check_layout(last: Checkpoint, wanted: Checkpoint) -> None:
-    advice = "Run it as before, or ingest to a new directory"
-    if wanted.schema != last.schema:
-        raise ConfigError(
-            f"The directory was written with {schemas.describe(last.schema)}, "
-            f"and this run has {schemas.describe(wanted.schema)}. {advice}"
-        )
-    if wanted.partition_by_date != last.partition_by_date:
-        was = "with" if last.partition_by_date else "without"
-        raise ConfigError(f"The directory was written {was} partitioning by date. {advice}")
+def _total(landed: list[Landed]) -> Tally:
+    total = Tally()
+    for each in landed:
+        total.add(each.tally)
+    return total
 
 
 @dataclass(frozen=True, slots=True)
 class _Run:
     destination: Destination
     spark: SparkSession
-    options: ReadOptions
-    reject_unknown_fields: bool
+    task: Task  # what all have in common
+    max_rejected_percent: float | None
     on_progress: Callable[[int, int], None]
 
-    def land(self, start: Checkpoint, ranges: list[OffsetRange]) -> list[Landed]:
+    def land(self, start: Checkpoint, backlog: Backlog) -> list[Landed]:
         """In rounds, each one Spark job and one commit."""
         slots = self.spark.sparkContext.defaultParallelism
-        tasks = [
-            Task(
-                ranges=share,
-                options=self.options,
-                staging=self.destination.staging,
-                schema=start.schema,
-                reject_unknown_fields=self.reject_unknown_fields,
-                partition_by_date=start.partition_by_date,
-            )
-            for share in deal(ranges, slots)
-        ]
-        offsets, total, landed = list(start.offsets), sum(each.size for each in ranges), []
+        tasks = [replace(self.task, ranges=share) for share in deal(backlog.ranges, slots)]
+        positions, total, landed = start.positions, sum(each.size for each in backlog.ranges), []
 
         def report(uncommitted: int) -> None:
-            self.on_progress(sum(offsets) - sum(start.offsets) + uncommitted, total)
+            self.on_progress(sum(at.offset for at in positions) - sum(start.offsets) + uncommitted, total)
 
         report(0)
         for first in range(0, len(tasks), step := slots * TASKS_PER_SLOT):
             results = run_tasks(self.spark, tasks[first : first + step], report)
+            _total(results).check(self.max_rejected_percent)
             for task in tasks[first : first + step]:
                 for each in task.ranges:
-                    offsets[each.partition.partition] = each.end
-            files = [file for result in results for file in result.files]
-            self.destination.commit(replace(start, offsets=list(offsets)), files)
+                    positions[each.partition.partition] = each.position_at(each.end)
+            self.destination.commit(start.at(positions), [file for each in results for file in each.files])
+            start = replace(start, is_widening=False)
             landed += results
             report(0)
         return landed

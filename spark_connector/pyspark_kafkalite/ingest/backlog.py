@@ -1,7 +1,13 @@
 """What a run has to land, and how that is dealt out to tasks."""
 
 from dataclasses import replace
+from itertools import chain, repeat
+from typing import NamedTuple
 
+from kafkalite import TopicPartition
+from pyspark_kafkalite.epochs import Position, find_cuts
+from pyspark_kafkalite.options import ReadOptions
+from pyspark_kafkalite.planning import consumer_of
 from pyspark_kafkalite.ranges import DataLossError, OffsetRange, split
 
 # Fewer offsets would make small files, and more would make a retry dear.
@@ -9,27 +15,47 @@ MIN_TASK_OFFSETS = 50_000
 MAX_TASK_OFFSETS = 4_000_000
 
 
-def whats_new(
-    logs: list[OffsetRange], landed: list[int] | None, *, accept_loss: bool
-) -> tuple[list[OffsetRange], list[str]]:
-    """A range for each partition, and a sentence for each loss that was accepted."""
+class Backlog(NamedTuple):
+    ranges: list[OffsetRange]  # one for each partition
+    starts: list[Position]  # of those
+    losses: list[str]  # a sentence for each
+
+
+def whats_new(logs: list[OffsetRange], landed: list[Position] | None, options: ReadOptions) -> Backlog:
     if landed is None:
-        return logs, []
-    ranges, losses = [], []
+        return Backlog(logs, [log.position_at(log.start) for log in logs], [])
+    # All of an added partition is new.
+    stored = {log.partition: at for log, at in zip(logs, chain(landed, repeat(Position(0))), strict=False)}
+    with consumer_of(options, [logs[0].topic_id]) as consumer:
+        cuts = find_cuts(consumer, stored)
+    backlog = Backlog([], [], [])
     for log in logs:
-        number = log.partition.partition
-        start = landed[number] if number < len(landed) else 0  # all of an added partition is new
-        if start < log.start:
-            losses.append(f"Offsets {start} to {log.start - 1} of {log.partition} were deleted unlanded")
-        elif start > log.end:
-            losses.append(
-                f"Offsets {log.end} to {start - 1} of {log.partition} were landed and then lost from its "
-                "log, so other records will have them"
+        start = stored[log.partition]
+        if cut := cuts.get(log.partition):
+            backlog.losses.append(cut.loss)
+            start = cut.resume
+        elif start.offset > log.end and start.epoch is None:
+            backlog.losses.append(
+                f"Offsets {log.end} to {start.offset - 1} of {log.partition} were landed and then lost from "
+                "its log, so other records will have them"
             )
-        ranges.append(replace(log, start=min(max(start, log.start), log.end)))
-    if losses and not accept_loss:
-        raise _loss(". ".join(losses[:3]) + f". So it is in {len(losses)} partitions" * (len(losses) > 3))
-    return ranges, losses
+            start = Position(log.end)
+        if start.offset < log.start:
+            backlog.losses.append(deleted(log.partition, start.offset, log.start))
+            start = Position(log.start)
+        backlog.ranges.append(replace(log, start=start.offset, end=max(start.offset, log.end)))
+        # A log no longer tells the epoch of a record that retention has removed, so one that is known stays.
+        backlog.starts.append(log.position_at(start.offset) if start.epoch is None else start)
+    return backlog
+
+
+def deleted(partition: TopicPartition, start: int, end: int) -> str:
+    return f"Offsets {start} to {end - 1} of {partition} were deleted unlanded"
+
+
+def refusal(losses: list[str]) -> DataLossError:
+    what = ". ".join(losses[:3]) + f". There are {len(losses)} such losses" * (len(losses) > 3)
+    return DataLossError(f"{what}. To go on with what is left, run with --accept-loss (accept_loss=True)")
 
 
 def deal(ranges: list[OffsetRange], slots: int) -> list[list[OffsetRange]]:
@@ -45,12 +71,3 @@ def deal(ranges: list[OffsetRange], slots: int) -> list[list[OffsetRange]]:
         tasks[-1].append(each)
         room -= each.size
     return tasks
-
-
-def reworded(error: DataLossError) -> DataLossError:
-    """The source's advice names an option that ingest does not have."""
-    return _loss(str(error).partition(". To read")[0])
-
-
-def _loss(what: str) -> DataLossError:
-    return DataLossError(f"{what}. To go on with what is left, run with --accept-loss (accept_loss=True)")

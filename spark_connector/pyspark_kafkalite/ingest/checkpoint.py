@@ -1,13 +1,15 @@
 """What a destination holds: of which topic, in what shape, and up to which offsets."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
 from kafkalite import ConfigError
+from pyspark_kafkalite.epochs import Position
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 START_AFRESH = "Ingest to a new directory"
 
 
@@ -22,6 +24,21 @@ class Checkpoint:
     offsets: list[int]  # by partition, the next to land
     # Committed files that may still be in staging: the place of each in the destination, by its place there.
     moves: dict[str, str]
+    # Version 1 has neither of these.
+    leader_epochs: list[int | None] = field(default_factory=list)  # by partition, as in a Position
+    is_widening: bool = False  # files may still have narrower types than the schema
+
+    @property
+    def positions(self) -> list[Position]:
+        return list(starmap(Position, zip_longest(self.offsets, self.leader_epochs)))
+
+    @property
+    def is_published(self) -> bool:
+        return not (self.moves or self.is_widening)
+
+    def at(self, positions: list[Position]) -> Self:
+        offsets, epochs = map(list, zip(*positions, strict=True))
+        return replace(self, offsets=offsets, leader_epochs=epochs)
 
     def encode(self) -> bytes:
         return json.dumps({"version": FORMAT_VERSION} | asdict(self), indent=1).encode()
@@ -32,8 +49,9 @@ class Checkpoint:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("version")) <= FORMAT_VERSION:
                 checkpoint = cls(**fields)
-                if not all(type(offset) is int and offset >= 0 for offset in checkpoint.offsets):
-                    raise ValueError("an offset is not a whole number")
+                for offset, epoch in checkpoint.positions:
+                    if not all(type(number) is int and number >= 0 for number in (offset, epoch or 0)):
+                        raise ValueError("an offset or a leader epoch is not a whole number")
                 return replace(checkpoint, moves=dict(checkpoint.moves))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ConfigError(

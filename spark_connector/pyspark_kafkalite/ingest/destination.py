@@ -16,7 +16,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from kafkalite import ConfigError, KafkaliteError, replace_file, sync_path
+from pyspark_kafkalite.ingest import files
 from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
+from pyspark_kafkalite.ingest.layout import Layout
 
 # Spark and pyarrow skip a name that begins with an underscore. DuckDB's glob does not, so no name in there
 # may end in .parquet.
@@ -59,20 +61,27 @@ class Destination:
         self.staging = self._runs / uuid.uuid4().hex
         self.checkpoint = Checkpoint.read(self._path) if self._path.exists() else None
 
-    def commit(self, checkpoint: Checkpoint, files: Sequence[StagedFile]) -> None:
+    def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> None:
         """The files are synced, and hold just the records from the last checkpoint to this one."""
-        for file in files:
+        for file in staged:
             path = self.staging / file.name
             if not path.exists() or path.stat().st_size != file.size_bytes:
                 raise IngestError(f"A task wrote {path}, and the driver does not see it whole. {NOT_SHARED}")
         for folder in (self.staging, self._runs, self._runs.parent, self.root):
             sync_path(folder, folder=True)
-        self._store(replace(checkpoint, moves={f"{self.staging.name}/{f.name}": f.target for f in files}))
+        self._store(replace(checkpoint, moves={f"{self.staging.name}/{f.name}": f.target for f in staged}))
         self.publish()
 
     def publish(self) -> None:
         """Finishes the last commit. It can be repeated from any point."""
-        if not (self.checkpoint and self.checkpoint.moves):
+        if not self.checkpoint:
+            return
+        layout = Layout.of(self.checkpoint)
+        if self.checkpoint.is_widening:
+            files.widen(self.root, self._runs / "widening", layout)
+        if self.checkpoint.schema:
+            files.describe(self.root, layout)
+        if self.checkpoint.is_published:
             return
         folders = {self.root}
         for name, place in self.checkpoint.moves.items():
@@ -88,7 +97,7 @@ class Destination:
                 )
         for folder in folders:
             sync_path(folder, folder=True)
-        self._store(replace(self.checkpoint, moves={}))
+        self._store(replace(self.checkpoint, moves={}, is_widening=False))
 
     def clear_staging(self) -> None:
         # The disk decides, since a commit that raised may have been stored all the same.

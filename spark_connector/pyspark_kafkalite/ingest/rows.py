@@ -5,58 +5,82 @@ from typing import Any
 
 import pyarrow as pa
 from pyarrow import compute
-from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
 
-from pyspark_kafkalite.columns import spark_batches, spark_schema
-from pyspark_kafkalite.ingest.json_values import JsonParser
+from pyspark_kafkalite.columns import spark_batches
+from pyspark_kafkalite.ingest.json.decoder import Decoded, JsonDecoder
+from pyspark_kafkalite.ingest.layout import Layout
+from pyspark_kafkalite.ingest.tally import Tally
+from pyspark_kafkalite.ingest.times import FIRST_US, LAST_US
 
-_MAX_TIMESTAMP_MS = (2**63 - 1) // 1000  # Spark counts microseconds in 64 bits
-_REJECTION = [pa.field("rejected_value", pa.binary()), pa.field("rejected_reason", pa.string())]
+BAD_TIMESTAMP_HEADER = "kafkalite.timestamp"
+_EXAMPLE_BYTES = 300
+_EXAMPLE_COLUMNS = ["topic", "partition", "offset", "value"]
 
 
 class Rows:
-    """Counts what it has shaped."""
+    """Keeps a tally of what it has shaped."""
 
-    def __init__(self, schema: dict[str, Any] | None, *, reject_unknown_fields: bool) -> None:
-        self.count = self.rejected = self.bad_timestamps = 0
-        self._parser = None
-        typed, own = [], list(to_arrow_schema(spark_schema(include_headers=True), timezone="UTC"))
-        if schema:
-            wanted = to_arrow_schema(StructType.fromJson(schema), timezone="UTC")
-            self._parser = JsonParser(wanted, reject_unknown_fields=reject_unknown_fields)
-            typed = list(self._parser.schema)
-            own = [field for field in own if field.name != "value"] + _REJECTION
-        self._taken = {field.name.lower() for field in typed}
-        self.schema = pa.schema(typed + [field.with_name(self.name_of(field.name)) for field in own])
-
-    def name_of(self, own_column: str) -> str:
-        """A field of the schema keeps its name, and the record's own column gives way."""
-        while own_column.lower() in self._taken:
-            own_column = f"kafka_{own_column}"
-        return own_column
+    def __init__(self, layout: Layout, decoder: JsonDecoder | None) -> None:
+        self.tally = Tally()
+        self._schema, self._decoder = layout.schema, decoder
 
     def shape(self, records: pa.Table) -> Iterator[pa.Table]:
-        self.count += len(records)
+        self.tally.records += len(records)
         for batch in spark_batches(self._without_bad_timestamps(records), include_headers=True):
-            columns = batch.columns
-            if self._parser:
-                values = batch["value"]
-                typed, reasons = self._parser.parse(values)
-                self.rejected += len(reasons) - reasons.null_count
-                rejected = compute.if_else(reasons.is_valid(), values, None)
-                columns = [*typed.columns, *batch.drop_columns("value").columns, rejected, reasons]
-            yield pa.Table.from_arrays(columns, schema=self.schema)
+            if not self._decoder:
+                yield pa.Table.from_arrays(batch.columns, schema=self._schema)
+                continue
+            for decoded in self._decoder.decode(batch["value"]):
+                size = len(decoded.reasons)
+                yield self._typed(batch[:size], decoded)
+                batch = batch[size:]
+
+    def _typed(self, batch: pa.RecordBatch, decoded: Decoded) -> pa.Table:
+        values, reasons = batch["value"], decoded.reasons
+        tally = Tally(
+            rejected=len(reasons) - reasons.null_count,
+            tombstones=values.null_count,
+            unknown_fields=decoded.unknown_counts,
+        )
+        rejected = pa.nulls(len(values), pa.binary())
+        if tally.rejected:
+            rejected = compute.if_else(reasons.is_valid(), values, None)
+            distinct, counts = reasons.drop_null().value_counts().flatten()
+            examples = batch.select(_EXAMPLE_COLUMNS).take(compute.index_in(distinct, value_set=reasons))
+            for reason, count, record in zip(
+                *(each.to_pylist() for each in (distinct, counts, examples)), strict=True
+            ):
+                tally.reasons[reason], tally.examples[reason] = count, _example(record)
+        self.tally.add(tally)
+        own = [
+            *batch.drop_columns("value").columns,
+            rejected,
+            reasons,
+            decoded.unknown_fields,
+            values.is_null(),
+        ]
+        return pa.Table.from_arrays([*decoded.columns, *own], schema=self._schema)
 
     def _without_bad_timestamps(self, records: pa.Table) -> pa.Table:
-        """One such record would otherwise stop every run, or every query of the files."""
-        times = records["timestamp"]
-        times_ms = times.cast(pa.int64())
-        if all(abs(end.as_py() or 0) <= _MAX_TIMESTAMP_MS for end in compute.min_max(times_ms).values()):
-            return records
-        fits = compute.and_(
-            compute.less_equal(times_ms, _MAX_TIMESTAMP_MS), compute.greater(times_ms, -_MAX_TIMESTAMP_MS)
+        """One such record would otherwise stop every run, or a reader. A header keeps the number."""
+        times_ms = records["timestamp"].cast(pa.int64())
+        is_bad = compute.or_(
+            compute.less(times_ms, FIRST_US // 1000), compute.greater(times_ms, LAST_US // 1000)
         )
-        kept = compute.if_else(fits, times, None)
-        self.bad_timestamps += kept.null_count - times.null_count
-        return records.set_column(records.schema.get_field_index("timestamp"), "timestamp", kept)
+        if not (count := compute.sum(is_bad).as_py()):
+            return records
+        self.tally.bad_timestamps += count
+        headers = records["headers"].to_pylist()
+        for row in compute.indices_nonzero(is_bad).to_pylist():
+            headers[row].append({"key": BAD_TIMESTAMP_HEADER, "value": b"%d" % times_ms[row].as_py()})
+        changed = {
+            "timestamp": compute.if_else(is_bad, None, records["timestamp"]),
+            "headers": pa.array(headers, records["headers"].type),
+        }
+        return pa.table({name: changed.get(name, records[name]) for name in records.column_names})
+
+
+def _example(record: dict[str, Any]) -> str:
+    value = record["value"]
+    shown = repr(value[:_EXAMPLE_BYTES].decode(errors="replace")) + "..." * (len(value) > _EXAMPLE_BYTES)
+    return f"offset {record['offset']} of {record['topic']}-{record['partition']}: {shown}"

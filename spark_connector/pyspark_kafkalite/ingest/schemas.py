@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
+import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import types
+from pyspark.sql.pandas import types as conversions
 
 from kafkalite import ConfigError
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
@@ -23,6 +25,8 @@ _SCALARS = (
     types.DateType,
     types.TimestampType,
     types.TimestampNTZType,
+    types.BinaryType,
+    types.VariantType,
 )
 
 
@@ -80,6 +84,23 @@ def describe(schema: dict[str, Any] | None) -> str:
     return f"the schema '{', '.join(columns)}'"
 
 
+def to_arrow(schema: dict[str, Any]) -> pa.Schema:
+    return conversions.to_arrow_schema(types.StructType.fromJson(schema), timezone="UTC")
+
+
+def is_variant(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and conversions.is_variant(kind)
+
+
+def stored_type(kind: pa.DataType) -> pa.DataType:
+    """Nullable throughout, since the row of a rejected value is all null."""
+    if pa.types.is_struct(kind) and not is_variant(kind):
+        return pa.struct([(field.name, stored_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, stored_type(kind.item_type))
+    return pa.list_(stored_type(kind.value_type)) if pa.types.is_list(kind) else kind
+
+
 def _plain(kind: types.DataType, where: str) -> types.DataType:
     if isinstance(kind, types.StructType):
         if not kind.names or len({name.lower() for name in kind.names}) < len(kind.names):
@@ -89,9 +110,13 @@ def _plain(kind: types.DataType, where: str) -> types.DataType:
         )
     if isinstance(kind, types.ArrayType):
         return types.ArrayType(_plain(kind.elementType, where), kind.containsNull)
+    if isinstance(kind, types.MapType):
+        if not isinstance(kind.keyType, types.StringType):
+            raise ConfigError(f"{where} must have STRING keys, as a JSON object has")
+        return types.MapType(kind.keyType, _plain(kind.valueType, where), kind.valueContainsNull)
     if not isinstance(kind, _SCALARS):
         raise ConfigError(
             f"{where} is {kind.simpleString()}, which ingest does not read from JSON. Use BOOLEAN, a number "
-            "type, STRING, DATE, TIMESTAMP, TIMESTAMP_NTZ, ARRAY or STRUCT, or ingest with no schema"
+            "type, STRING, BINARY, DATE, TIMESTAMP, TIMESTAMP_NTZ, ARRAY, MAP, STRUCT or VARIANT"
         )
     return kind

@@ -2,15 +2,21 @@
 
 import os
 import socket
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from pyspark_kafkalite.ingest.backlog import reworded
+import pyarrow as pa
+
+from pyspark_kafkalite.ingest.backlog import deleted, refusal
 from pyspark_kafkalite.ingest.destination import NOT_SHARED, IngestError, StagedFile
+from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
+from pyspark_kafkalite.ingest.layout import Layout
 from pyspark_kafkalite.ingest.rows import Rows
+from pyspark_kafkalite.ingest.tally import Tally
 from pyspark_kafkalite.ingest.writer import Writer
 from pyspark_kafkalite.options import ReadOptions
+from pyspark_kafkalite.planning import consumer_of
 from pyspark_kafkalite.ranges import DataLossError, OffsetRange
 from pyspark_kafkalite.reader import read_range
 
@@ -18,9 +24,8 @@ from pyspark_kafkalite.reader import read_range
 @dataclass(frozen=True, slots=True)
 class Landed:
     files: list[StagedFile]
-    records: int
-    rejected: int
-    bad_timestamps: int
+    tally: Tally
+    losses: list[str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,9 +35,9 @@ class Task:
     ranges: list[OffsetRange]
     options: ReadOptions
     staging: Path
-    schema: dict[str, Any] | None
-    reject_unknown_fields: bool
-    partition_by_date: bool
+    layout: Layout
+    decoder: JsonDecoder | None
+    accept_loss: bool
 
     @property
     def _stem(self) -> str:
@@ -52,24 +57,42 @@ class Task:
             raise IngestError(f"A task on {socket.gethostname()} does not see {self.staging}. {NOT_SHARED}")
         try:
             return self._land()
-        except DataLossError as error:
-            raise reworded(error) from None
         except OSError as error:
             if isinstance(error, TimeoutError):  # the client's
                 raise
             raise IngestError(f"A task cannot write to {self.staging}: {error}") from None
 
     def _land(self) -> Landed:
-        rows, done = Rows(self.schema, reject_unknown_fields=self.reject_unknown_fields), 0
+        rows, done = Rows(self.layout, self.decoder), 0
+        losses: list[str] = []
         with (
-            Writer(self.staging, self._stem, rows, partition_by_date=self.partition_by_date) as writer,
+            Writer(self.staging, self._stem, self.layout) as writer,
             self._progress.open("wb") as progress,
         ):
             for each in self.ranges:
-                for records in read_range(self.options, each):
+                for records in self._read(each, losses):
                     for table in rows.shape(records):
                         writer.write(table)
                     reached = done + records["offset"][-1].as_py() + 1 - each.start
                     os.pwrite(progress.fileno(), reached.to_bytes(8), 0)
                 done += each.size
-            return Landed(writer.finish(), rows.count, rows.rejected, rows.bad_timestamps)
+            return Landed(writer.finish(), rows.tally, losses)
+
+    def _read(self, wanted: OffsetRange, losses: list[str]) -> Iterator[pa.Table]:
+        """Goes past what retention removes meanwhile, if that is accepted, and adds it to `losses`."""
+        while wanted.size:
+            try:
+                for records in read_range(self.options, wanted):
+                    yield records
+                    wanted = replace(wanted, start=records["offset"][-1].as_py() + 1)
+                return
+            except DataLossError as error:
+                with consumer_of(self.options, [wanted.topic_id]) as consumer:
+                    earliest = consumer.beginning_offsets([wanted.partition])[wanted.partition]
+                if earliest <= wanted.start:  # the log was cut, so the plan is void
+                    # The source's advice names an option that ingest does not have.
+                    raise DataLossError(f"{str(error).partition('. To read')[0]}. Run again") from None
+                losses.append(deleted(wanted.partition, wanted.start, min(earliest, wanted.end)))
+                if not self.accept_loss:
+                    raise refusal(losses) from None
+                wanted = replace(wanted, start=min(earliest, wanted.end))

@@ -1,0 +1,68 @@
+"""What a task, or a whole run, met in the values, and whether too many were rejected."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pyspark_kafkalite.ingest.destination import IngestError
+
+DEFAULT_MAX_REJECTED_PERCENT = 50
+SIZEABLE = 100  # values. Fewer say too little of a schema for the default limit to apply
+_MAX_NAMES = 1000  # of fields, and of reasons: names may be ids, and so without number
+REASONS_SHOWN = 3
+
+
+class TooManyRejectedError(IngestError):
+    """The schema probably does not describe the topic."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    reason: str
+    count: int
+    example: str  # where one such record is, and how its value begins
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.count:,}, such as {self.example})"
+
+
+@dataclass(slots=True)
+class Tally:
+    records: int = 0
+    rejected: int = 0
+    tombstones: int = 0
+    bad_timestamps: int = 0
+    unknown_fields: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # by reason
+
+    def add(self, other: "Tally") -> None:
+        self.records += other.records
+        self.rejected += other.rejected
+        self.tombstones += other.tombstones
+        self.bad_timestamps += other.bad_timestamps
+        self.unknown_fields = _commonest(self.unknown_fields + other.unknown_fields)
+        self.reasons = _commonest(self.reasons + other.reasons)
+        self.examples = {
+            reason: self.examples.get(reason) or other.examples[reason] for reason in self.reasons
+        }
+
+    def rejections(self) -> list[Rejection]:
+        """The commonest first."""
+        return [
+            Rejection(reason, count, self.examples[reason]) for reason, count in self.reasons.most_common()
+        ]
+
+    def check(self, max_rejected_percent: float | None) -> None:
+        values, limit = self.records - self.tombstones, max_rejected_percent
+        if limit is None:
+            limit = DEFAULT_MAX_REJECTED_PERCENT if values >= SIZEABLE else 100
+        if 100 * self.rejected > limit * values:
+            raise TooManyRejectedError(
+                f"The schema rejects {self.rejected:,} of {values:,} values, which is over {limit:g}%, so "
+                f"none of them was committed. {'. '.join(map(str, self.rejections()[:REASONS_SHOWN]))}. "
+                "Correct the schema, or raise --max-rejected (max_rejected_percent)"
+            )
+
+
+def _commonest(counts: Counter[str]) -> Counter[str]:
+    return Counter(dict(counts.most_common(_MAX_NAMES)))

@@ -8,10 +8,11 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from benchmarks import workloads
 from benchmarks.harness import Part, Turn
@@ -43,39 +44,39 @@ class Jobs:
     def __init__(self, spark: "SparkSession", cluster: Deployment, scratch: Path) -> None:
         from benchmarks.ours import Ours
 
-        self._spark = spark
-        self._parquet = scratch / "parquet"
+        self.spark = spark
+        self.parquet = scratch / "parquet"
         self._servers = cluster.grpc_servers if isinstance(cluster, Ours) else cluster.bootstrap_servers
-        self._is_ours = cluster.side == "ours"
-        self._format = "kafkalite" if self._is_ours else "kafka"
+        self.is_ours = cluster.side == "ours"
+        self._format = "kafkalite" if self.is_ours else "kafka"
 
     def rows(self, count: int) -> "DataFrame":
-        ids = self._spark.range(count, numPartitions=PARTITIONS)
+        ids = self.spark.range(count, numPartitions=PARTITIONS)
         return ids.selectExpr(f"binary({KEY}) AS key", f"{VALUE} AS value")
 
     def write(self, topic: str, count: int) -> None:
-        options = {"kafka.bootstrap.servers": self._servers, **({} if self._is_ours else PEER_WRITE)}
+        options = {"kafka.bootstrap.servers": self._servers, **({} if self.is_ours else PEER_WRITE)}
         self.rows(count).write.format(self._format).mode("append").save(topic=topic, **options)
 
     def load(self, topic: str) -> "DataFrame":
-        options = {"kafka.bootstrap.servers": self._servers, **({} if self._is_ours else PEER_READ)}
-        return self._spark.read.format(self._format).load(subscribe=topic, **options)
+        options = {"kafka.bootstrap.servers": self._servers, **({} if self.is_ours else PEER_READ)}
+        return self.spark.read.format(self._format).load(subscribe=topic, **options)
 
     def scan(self, topic: str, expected: tuple[int, int]) -> None:
         workloads.check(digest(self.load(topic)) == expected, "The records read are not those written")
 
-    def ingest(self, topic: str) -> None:
+    def ingest(self, topic: str, **options: Any) -> None:
         from pyspark_kafkalite.ingest import ingest
 
-        if self._is_ours:
-            ingest(topic, self._parquet, servers=self._servers, spark=self._spark)
+        if self.is_ours:
+            ingest(topic, self.parquet, servers=self._servers, spark=self.spark, **options)
         else:
-            self.load(topic).write.parquet(str(self._parquet), compression=CODEC)
+            self.load(topic).write.parquet(str(self.parquet), compression=CODEC)
 
     def check_and_remove_parquet(self, expected: tuple[int, int]) -> None:
-        landed = self._spark.read.parquet(str(self._parquet))
+        landed = self.spark.read.parquet(str(self.parquet))
         workloads.check(digest(landed) == expected, "The records in Parquet are not those written")
-        shutil.rmtree(self._parquet)
+        shutil.rmtree(self.parquet)
 
 
 def digest(frame: "DataFrame") -> tuple[int, int]:
@@ -108,26 +109,28 @@ def small_read_ms(jobs: Jobs, topic: str) -> float:
     return 1000 * median(seconds_of(jobs.scan, topic, expected) for _ in range(SMALL_READS))
 
 
-def run_jobs(turn: Turn) -> dict[str, float]:
+@contextmanager
+def open_jobs(turn: Turn, *, topics: int) -> Iterator[tuple[Jobs, list[str]]]:
     import pyspark
 
     from pyspark_kafkalite.local import local_spark
 
-    cluster, count, config = turn.cluster, turn.scaled(RECORDS), dict(SESSION)
+    cluster, config = turn.cluster, dict(SESSION)
     if cluster.side == "peer":
         jars = Path(classpath(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}")).parent
         added = [str(jar) for pattern in ("*kafka*", "commons-pool2*") for jar in jars.glob(pattern)]
         config["spark.driver.extraClassPath"] = os.pathsep.join(added)
     cluster.warm_up(turn.warm_up_seconds)
-    with (
+    with ExitStack() as stack:
         # The topics outlive the session, whose cached Kafka producer would keep asking for a deleted one.
-        cluster.topic() as rehearsal,
-        cluster.topic() as small,
-        cluster.topic() as large,
-        tempfile.TemporaryDirectory() as scratch,
-        local_spark(Path(scratch), config) as spark,
-    ):
-        jobs = Jobs(spark, cluster, Path(scratch))
+        names = [stack.enter_context(cluster.topic()) for _ in range(topics)]
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        yield Jobs(stack.enter_context(local_spark(scratch, config)), cluster, scratch), names
+
+
+def run_jobs(turn: Turn) -> dict[str, float]:
+    count = turn.scaled(RECORDS)
+    with open_jobs(turn, topics=3) as (jobs, (rehearsal, small, large)):
         bulk_rates(jobs, rehearsal, count // REHEARSAL + 1)
         return {"small": small_read_ms(jobs, small)} | bulk_rates(jobs, large, count)
 

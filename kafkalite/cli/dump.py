@@ -25,7 +25,7 @@ _WIDTHS = {
     "leader_epoch": 12,
     "max_timestamp": 13,
     "compression": 11,
-    "producer_id": 11,
+    "producer_id": 16,
     "base_sequence": 13,
     "kind": 13,
 }

@@ -12,7 +12,7 @@ from kafkalite.model.admin import CreateTopicRequest
 from kafkalite.model.control import ClusterUpdate, Registration
 from kafkalite.rpc.stream import PEER_CONTROL
 from kafkalite_zk.election import Seat
-from kafkalite_zk.session import Conflict, Create, Session
+from kafkalite_zk.session import Conflict, Create, Delete, Session
 from tests.cluster.probe import (
     T0,
     await_isr,
@@ -67,6 +67,9 @@ def test_a_deposed_controllers_write_is_void_and_two_claims_cannot_both_win(shar
         await new.write([Create(f"/work/{n:04}", bytes(1000))] for n in range(2000))
         assert (old.epoch, new.epoch) == (1, 2)
         assert await one.children("/work") == [f"{n:04}" for n in range(2000)]
+        await one.commit([Delete("/second"), Create("/second")])  # as in a backup from the term's start
+        with pytest.raises(Conflict, match="second"):
+            await new.write([[Create("/work/late")]])
         for session in sessions:
             await session.close()
 

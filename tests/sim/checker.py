@@ -30,6 +30,7 @@ class Checker:
         self.states = {}
         self.topic_ids = {}  # by name
         self.controller = None
+        self.is_zookeeper_behind = False  # so its states are not judged, but what brokers do still is
         self._world = world
         self._histories = defaultdict(lambda: History(world.clock))  # by topic id and index
         self._copies = defaultdict(dict)  # by broker id, then likewise
@@ -81,7 +82,7 @@ class Checker:
 
     def on_zookeeper_write(self, operations):
         nodes, totals = self._world.zookeeper.nodes, self._world.totals
-        for operation in operations:
+        for operation in () if self.is_zookeeper_behind else operations:
             path, kind = operation.path, type(operation)
             if kind is Delete and path.startswith("/brokers/ids/") and Check in map(type, operations):
                 host = self._world.hosts[int(path.rpartition("/")[2])]
@@ -102,6 +103,12 @@ class Checker:
                     path,
                 )
                 self._on_state(TopicPartition(found[1], int(found[2])), fields)
+
+    def on_zookeeper_recovered(self):
+        """Its states must follow from the last true ones."""
+        self.is_zookeeper_behind = False
+        nodes = self._world.zookeeper.nodes
+        self.on_zookeeper_write([Set(path, node.data) for path, node in nodes.items()])
 
     def watching(self, host):
         """What to call after each step of the host's present process."""

@@ -33,6 +33,7 @@ class Disk(files.Disk):
     """It outlives the broker's processes."""
 
     reserve_bytes = 16 << 10
+    change_room_bytes = 1 << 10
 
     def __init__(self, path, wall_ms, random_id):
         self.path = path

@@ -6,7 +6,7 @@ from kafkalite.broker import feed
 from kafkalite.broker.partition import Partition
 from kafkalite.broker.puller import Puller
 from kafkalite.log.producers import Producers
-from kafkalite.rules import election
+from kafkalite.rules import election, known_cluster
 from kafkalite.rules.leader import Leader
 from kafkalite.rules.transactions.transactions import Transactions
 from kafkalite_zk.election import Fence
@@ -95,6 +95,15 @@ def a_retried_batch_is_stored_again(patch):
 
 def a_new_coordinator_forgets_the_transactions(patch):
     patch.setattr(Transactions, "load", lambda *_: None)
+
+
+def zookeeper_is_judged_by_its_numbers_alone(patch):
+    def has_counted_as_far(history, term):
+        return term is None or (
+            bool(history) and (history[-1].epoch, history[-1].writes) >= (term.epoch, term.writes)
+        )
+
+    patch.setattr(known_cluster, "includes", has_counted_as_far)
 
 
 def _advance_watermark_with(patch, changes):

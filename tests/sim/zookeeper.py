@@ -57,6 +57,21 @@ class ZooKeeper:
             session.notify()
         return None
 
+    def back_up(self):
+        return self.nodes, self.zxid
+
+    def restore(self, backup):
+        """Every session is lost, as it would be once the backup's had expired."""
+        hosts = self._world.hosts.values()
+        for host in hosts:
+            if host.broker:
+                host.broker.membership.session.expire()
+        nodes, self.zxid = backup
+        self.nodes = {path: node for path, node in nodes.items() if node.owner is None}
+        self._world.checker.is_zookeeper_behind = True
+        for host in hosts:
+            host.reach_zookeeper()
+
     def expire(self, session_id):
         if owned := [Delete(path) for path, node in self.nodes.items() if node.owner == session_id]:
             self.commit(owned, None)

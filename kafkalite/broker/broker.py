@@ -18,6 +18,7 @@ from kafkalite.broker.reads import Reads
 from kafkalite.broker.replicas import Replicas
 from kafkalite.broker.reports import report_forever
 from kafkalite.broker.request_table import Handler, Row, row_for
+from kafkalite.broker.scrubber import Scrubber
 from kafkalite.broker.tasks import Tasks
 from kafkalite.broker.transactions.coordinator import TransactionCoordinator
 from kafkalite.broker.transactions.participant import Participant
@@ -83,6 +84,7 @@ class Broker:
         )
         self.reads = Reads(self.replicas)
         self.upkeep = Upkeep(config, directory, self.replicas)
+        self.scrubber = Scrubber(config, self.replicas)
         self.producer_ids = ProducerIds(config.broker_id, world, self.membership, self._memory)
         self.transactions = TransactionCoordinator(
             config, self.view, self.replicas, self.producer_ids, self.ask_broker
@@ -253,6 +255,7 @@ class Broker:
             self._tasks.start(report_forever(self.replicas, self.membership))
             self._tasks.start(self.producer_ids.reserve_forever())
             self.upkeep.start(self._tasks)
+            self._tasks.start(self.scrubber.scrub_forever())
             wait_ms = self.config.clock_jump_wait_ms
             self._tasks.start(
                 self.replicas.clock.settle_jumps(wait_ms, self.view.broker_epochs, self.ask_broker)

@@ -15,6 +15,7 @@ from kafkalite.broker.membership import Membership
 from kafkalite.broker.producer_ids import ProducerIds
 from kafkalite.broker.reads import Reads
 from kafkalite.broker.replicas import Replicas
+from kafkalite.broker.scrubber import Scrubber
 from kafkalite.broker.transactions.coordinator import TransactionCoordinator
 from kafkalite.broker.transactions.participant import Participant
 from kafkalite.broker.writes import Writes
@@ -32,6 +33,7 @@ class Subsystems(Protocol):
     reads: Reads
     writes: Writes
     describing: Describing
+    scrubber: Scrubber
     groups: GroupCoordinator
     transactions: TransactionCoordinator
     participant: Participant
@@ -111,6 +113,8 @@ _DESCRIBING = (
         (Need(Op.DESCRIBE_CONFIGS, TOPIC, if_unnamed="cluster"),), topics="topic"),
     Row(admin.DescribeLogsRequest, "DescribeLogDirs", lambda b, c, r: b.describing.logs(r),
         (Need(Op.DESCRIBE, CLUSTER),)),
+    Row(admin.CheckLogRequest, "DescribeLogDirs", lambda b, c, r: b.scrubber.check(r),
+        (Need(Op.ALTER, CLUSTER),)),
 )
 
 _CHANGES = (

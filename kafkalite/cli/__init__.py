@@ -22,6 +22,7 @@ from kafkalite.cli.commands import (
     running,
     status,
     topics,
+    verify,
 )
 from kafkalite.cli.commands.arguments import Group, examples
 from kafkalite.cli.terminal import FAILED, MISUSED, report
@@ -71,6 +72,7 @@ def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
         records.consume,
         running.ingest,
         records.dump,
+        verify.verify,
         running.ui,
         running.serve,
         recover.recover,

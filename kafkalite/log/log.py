@@ -368,6 +368,7 @@ class Log:
         logger.error("The log is damaged: %s", self.damage)
         self.state.drop_after(segment)
         self._rewind()
+        segment.close()  # if its file was removed or replaced, the refill must not go to the old one
         self.folder.suspect(segment)
         raise LogDamagedError(self.damage)
 

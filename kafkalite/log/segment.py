@@ -60,7 +60,11 @@ class LogSlice:
         return self.segment.fileno()
 
     def read(self, crcs: bool = True) -> bytes:
-        records, checker = os.pread(self.fileno(), self.size_bytes, self.position), self._checker(crcs)
+        return self.checked(os.pread(self.fileno(), self.size_bytes, self.position), crcs)
+
+    def checked(self, records: bytes, crcs: bool = True) -> bytes:
+        """For a reader that has its own way to the file."""
+        checker = self._checker(crcs)
         if (size_bytes := checker.check(records)) < self.size_bytes:
             raise flaw_at(self.position + size_bytes, checker)
         self._check_end(checker)

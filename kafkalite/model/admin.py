@@ -141,3 +141,29 @@ class BrokerLogs:
 @dataclass(frozen=True, slots=True)
 class DescribeLogsRequest(Request[BrokerLogs]):
     """The replicas that the answering broker holds."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CheckedLog:
+    """The first three fields are the replica's own, as they are once the step is done."""
+
+    start_offset: int
+    high_watermark: int
+    end_offset: int
+    is_compacted: bool  # it is, or it once was
+    next_offset: int  # where the next step begins
+    size_bytes: int  # that this step read
+    digest: bytes  # a hash of those bytes, or the records' fingerprints
+    problem: str | None  # the damage that was found, or why the replica is offline
+
+
+@dataclass(frozen=True, slots=True)
+class CheckLogRequest(Request[CheckedLog]):
+    """One step of a verification: the answering broker reads its own replica from its disk, and checks it."""
+
+    partition: TopicPartition
+    topic_id: str
+    offset: int
+    end_offset: int  # no batch that reaches past it is read
+    max_bytes: int  # the step ends with the batch that reaches this many
+    fingerprints: bool = False

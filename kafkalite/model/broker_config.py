@@ -210,6 +210,10 @@ class BrokerConfig:
     clock_jump_wait_ms: int = setting(
         600_000, integer(0), "How long a jump of the wall clock must last before anything expires by it."
     )
+    log_scrub_bytes_per_second: int = setting(
+        4 << 20, integer(0), "How fast the [scrub](storage.md#scrub) reads the disk. 0 turns it off."
+    )
+    log_scrub_interval_ms: int = setting(6 * 3_600_000, integer(1), "How long it rests between passes.")
     producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
     socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
     max_connections: int = setting(

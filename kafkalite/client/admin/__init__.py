@@ -1,16 +1,18 @@
 """The admin client. docs/admin.md is its reference."""
 
 from kafkalite.client.admin.brokers import BrokerOperations
+from kafkalite.client.admin.comparison import Finding
 from kafkalite.client.admin.coordinators import CoordinatorOperations, GroupDescription, MemberDescription
 from kafkalite.client.admin.topics import TopicOperations
+from kafkalite.client.admin.verifying import Verification, VerifyOperations
 from kafkalite.client.operation import Awaiting, Blocking
 
-__all__ = ["Admin", "AsyncAdmin", "GroupDescription", "MemberDescription"]
+__all__ = ["Admin", "AsyncAdmin", "Finding", "GroupDescription", "MemberDescription", "Verification"]
 
 
-class Admin(TopicOperations, BrokerOperations, CoordinatorOperations, Blocking):
+class Admin(TopicOperations, BrokerOperations, CoordinatorOperations, VerifyOperations, Blocking):
     """Creates, describes and changes topics and groups."""
 
 
-class AsyncAdmin(TopicOperations, BrokerOperations, CoordinatorOperations, Awaiting):
+class AsyncAdmin(TopicOperations, BrokerOperations, CoordinatorOperations, VerifyOperations, Awaiting):
     """Admin, for asyncio."""

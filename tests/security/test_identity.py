@@ -6,7 +6,8 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from cryptography import x509
 
-from kafkalite import Admin, KafkaliteError
+from kafkalite import Admin, AuthenticationError, KafkaliteError
+from kafkalite.listeners.users import certificate_principal
 from kafkalite.model.request import Identity
 from kafkalite.rpc.identity import claim_metadata, client_id_metadata
 from kafkalite.rpc.stream import CLIENT_EXCHANGE
@@ -82,3 +83,8 @@ def test_a_certificates_subject_is_the_user_on_both_listeners(mutual):
         with pytest.raises(KafkaliteError) as raised:
             admin.create_topic("never")
     assert raised.value.code == 44
+
+
+def test_a_certificate_that_cannot_be_read_refuses_its_client_and_breaks_nothing():
+    with pytest.raises(AuthenticationError, match="cannot be read"):
+        certificate_principal(b"\x30\x03\x02\x01\x01")

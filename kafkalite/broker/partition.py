@@ -1,6 +1,6 @@
 """This broker's replica of one partition: its log, its role, and the requests that wait on it.
 
-No method here awaits, so nothing can change between checking a role and acting on it.
+No method that changes anything awaits, so nothing can change between checking a role and acting on it.
 """
 
 import asyncio
@@ -227,6 +227,35 @@ class Partition:
             with self.touching_disk():
                 self.log.advance_start(offset)
             notify(self.on_commit)
+
+    async def await_deletion(self, offset: int, timeout_ms: int) -> None:
+        """Until the whole ISR starts there, so that a failover cannot bring earlier records back."""
+        await self.await_followers(
+            lambda leader: all(
+                follower.start_offset >= offset
+                for id, follower in leader.followers.items()
+                if id in leader.state.isr
+            ),
+            timeout_ms,
+        )
+
+    async def await_followers(self, condition: Callable[[Leader], bool], timeout_ms: int) -> None:
+        """Raises if this replica stops leading first, or the time is up."""
+        leader, changed = self.leader, asyncio.Event()
+        self.on_commit[changed.set] = None
+        try:
+            async with asyncio.timeout(timeout_ms / 1000):
+                while leader and self.leader is leader and not condition(leader):
+                    await changed.wait()
+                    changed.clear()
+        except TimeoutError:
+            raise error_for(
+                ErrorCode.REQUEST_TIMED_OUT, f"The followers of {self.id} did not answer in time"
+            ) from None
+        finally:
+            del self.on_commit[changed.set]
+        if not leader or self.leader is not leader:
+            raise error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {self.id}")
 
     def slice(self, offset: int, end_offset: int, max_bytes: int) -> LogSlice | None:
         try:

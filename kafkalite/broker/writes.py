@@ -1,7 +1,6 @@
 """Requests that change a log that this broker leads."""
 
 import asyncio
-from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from kafkalite.broker.acknowledgements import refused, settled
@@ -144,47 +143,22 @@ class Writes:
         """Answers once the whole ISR has deleted, so that a failover cannot bring the records back."""
         try:
             _refuse_internal(target.partition.topic)
-            partition, leader = self._replicas.leading(target.partition)
+            partition, _ = self._replicas.leading(target.partition)
             if not partition.log.config.deletes:
                 raise error_for(
                     ErrorCode.POLICY_VIOLATION, f"The cleanup.policy of {partition.id} lacks 'delete'"
                 )
-            await _until(partition, lambda: leader.knows_watermark, timeout_ms)
+            await partition.await_followers(lambda leader: leader.knows_watermark, timeout_ms)
             offset = partition.high_watermark if target.offset == LATEST else target.offset
             if not 0 <= offset <= partition.high_watermark:
                 raise OffsetOutOfRangeError(
                     f"{partition.id} ends at {partition.high_watermark}, so has no offset {offset}"
                 )
             partition.advance_start(offset)
-            followers = leader.followers
-            await _until(
-                partition,
-                lambda: all(
-                    followers[id].start_offset >= offset for id in followers.keys() & leader.state.isr.keys()
-                ),
-                timeout_ms,
-            )
+            await partition.await_deletion(offset, timeout_ms)
             return FoundOffset(partition.log.start_offset)
         except KafkaliteError as error:
             return FoundOffset(error=error)
-
-
-async def _until(partition: Partition, condition: Callable[[], bool], timeout_ms: int) -> None:
-    leader, changed = partition.leader, asyncio.Event()
-    partition.on_commit[changed.set] = None
-    try:
-        async with asyncio.timeout(timeout_ms / 1000):
-            while partition.leader is leader and not condition():
-                await changed.wait()
-                changed.clear()
-    except TimeoutError:
-        raise error_for(
-            ErrorCode.REQUEST_TIMED_OUT, f"The followers of {partition.id} did not answer in time"
-        ) from None
-    finally:
-        del partition.on_commit[changed.set]
-    if partition.leader is not leader:
-        raise error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, f"This broker no longer leads {partition.id}")
 
 
 def _as_produce_error(error: KafkaliteError) -> KafkaliteError:

@@ -32,6 +32,7 @@ from kafkalite_zk.session import Disconnected
 
 R = TypeVar("R")
 
+_FOLLOWERS_WAIT_MS = 2000
 _LOOK_AHEAD_BYTES = 64 << 10
 
 
@@ -116,8 +117,18 @@ class Controls:
         self._broker.groups.force_rebalance(group_id)
 
     async def run_retention(self, topic: str) -> None:
+        """Waits a moment for the in-sync followers to delete too. One that is cut off does so later."""
         self._broker.view.topic(topic)
         await self._broker.upkeep.apply_retention(topic)
+        held = self._broker.replicas.partitions.values()
+        await asyncio.gather(
+            *(
+                each.await_deletion(each.log.start_offset, _FOLLOWERS_WAIT_MS)
+                for each in held
+                if each.leader and each.id.topic == topic
+            ),
+            return_exceptions=True,
+        )
 
     async def run_compaction(self, topic: str) -> None:
         view = self._broker.view

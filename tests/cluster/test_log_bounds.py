@@ -6,7 +6,7 @@ import random
 import pytest
 
 from kafkalite import Admin, Consumer, Fault, InvalidRecordError, OffsetOutOfRangeError, Producer
-from kafkalite.model.admin import AlterTopicConfigRequest
+from kafkalite.model.admin import AlterTopicConfigRequest, ConfigEntry, DescribeConfigRequest
 from kafkalite.model.data import DeleteRecordsRequest, PartitionOffset
 from kafkalite.records.batch import COMPRESSION_MASK, batches
 from kafkalite.records.compression import Compression
@@ -98,15 +98,21 @@ def test_deleting_records_again_succeeds_under_a_new_leader(cluster):
     assert submit(b, request).result().partitions[0].offset == 1
 
 
-def test_deleting_records_succeeds_where_a_followers_retention_was_first(cluster):
+def test_a_follower_applies_no_retention_until_its_leader_has(cluster):
     a, b, c = create_t(cluster)
     commit(a, b"x", b"y")
     eventually(lambda: replica(b).high_watermark == 2)
     with a.inject(Fault("ClusterUpdate")):
         submit(c, AlterTopicConfigRequest("t", {"retention.ms": "1"}))
-        eventually(lambda: replica(b).start_offset == 2)
-        request = DeleteRecordsRequest((PartitionOffset(T0, 1),), 10_000)
-        assert submit(a, request).result().partitions[0].offset == 1
+        eventually(
+            lambda: (
+                ConfigEntry("retention.ms", "1", "topic")
+                in submit(b, DescribeConfigRequest("t")).result().entries
+            )
+        )
+        b.call("run_retention", "t")
+        assert replica(b).start_offset == 0
+    eventually(lambda: replica(b).start_offset == 2)
 
 
 def test_a_segment_rolls_by_age(cluster):

@@ -3,8 +3,8 @@
 A fault is a generator. It yields a description once it has begun, and is resumed when its time is up, to end
 and yield whether it really fired. One that finds no victim returns at once.
 
-Any number of processes and links may be down together. But a round wipes only one disk, and ends with every
-replica in sync, so no record is ever owed to two lost disks.
+Any number of processes and links may be down together. But a disk is harmed only once the last harm has
+been mended, so no record is ever owed to two bad disks.
 """
 
 import itertools
@@ -19,6 +19,7 @@ from pathlib import Path
 
 from kafkalite import TimedOutError
 from tests.chaos.history import PARTITIONS
+from tests.waiting import eventually
 
 BROKERS = range(5)
 CONFIG = {
@@ -29,11 +30,13 @@ CONFIG = {
     "offsets.topic.segment.bytes": 32 << 10,
     "log.segment.bytes": 32 << 10,
     "log.cleaner.backoff.ms": 1000,
+    "log.retention.check.interval.ms": 500,
+    "offsets.retention.check.interval.ms": 500,
     "auto.create.topics.enable": "false",
 }
 
-_BRIEF_S = 0.05, 1.2
-_ABOUT_A_SESSION_S = 0.5, 3.5
+BRIEF_S = 0.05, 1.2
+ABOUT_A_SESSION_S = 0.5, 3.5
 _GAP_S = 0.05, 1
 _MOST_AT_ONCE = 3
 _STARVED_S = 2.5
@@ -49,16 +52,18 @@ class Failure(Exception):
 class Nemesis:
     """It serves one round."""
 
-    def __init__(self, site, admin, partitions, chance):
+    def __init__(self, site, admin, partitions, chance, workload, await_repair):
         self.site, self.admin, self.partitions, self.chance = site, admin, partitions, chance
         self.fired, self.missed = Counter(), Counter()
-        self.has_wiped = False
+        self.has_mishap = False  # a disk has been harmed, and may not have been mended yet
+        self._workload, self._await_repair = workload, await_repair
+        self._is_alone = False
         self._taken = set()
         self._active = []
 
-    def run(self, count, workload):
+    def run(self, count):
         """Returns when so many have fired and all have ended, or a client has crashed."""
-        next_s = 0
+        next_s, workload = 0, self._workload
         while self._active or (self.fired.total() < count and not workload.crashes):
             self.check_processes()
             for entry in [each for each in self._active if each[0] <= time.monotonic()]:
@@ -68,10 +73,32 @@ class Nemesis:
             if (idle_s := time.monotonic() - workload.committed_s) > PATIENCE_S:
                 raise Failure(f"No transaction has committed for {PATIENCE_S} s")
             has_room = len(self._active) < min(count - self.fired.total(), _MOST_AT_ONCE)
-            has_room = has_room and not workload.crashes
+            has_room = has_room and not workload.crashes and not self._is_alone
             if has_room and idle_s < _STARVED_S and time.monotonic() >= next_s and self._begin():
                 next_s = time.monotonic() + self.chance.uniform(*_GAP_S)
             time.sleep(0.03)
+
+    def settle(self):
+        """Ends the faults that are in force, and waits until every replica is sound and in sync."""
+        while self._active:
+            self._end(*self._active.pop()[1:])
+        self._await_repair()
+        self.has_mishap = False
+
+    def begin_mishap(self):
+        if self.has_mishap:
+            self.settle()
+        self.has_mishap = True
+
+    @contextmanager
+    def alone(self):
+        self._is_alone = True
+        yield
+        self._is_alone = False
+
+    def await_commit(self):
+        since_s = time.monotonic()
+        eventually(lambda: self._workload.committed_s > since_s or self._workload.crashes, PATIENCE_S)
 
     def check_processes(self):
         for process in self.free([*self.site.brokers, *self.site.ensemble.nodes]):
@@ -116,7 +143,7 @@ class Nemesis:
         (self.fired if has_fired else self.missed)[kind] += 1
 
 
-def _down(nemesis, processes, end=lambda processes: [each.kill() for each in processes]):
+def down(nemesis, processes, end=lambda processes: [each.kill() for each in processes]):
     if processes:
         with nemesis.taking(processes) as names:
             end(processes)
@@ -155,11 +182,11 @@ def _serving(brokers):
 
 
 def kill(nemesis):
-    return _down(nemesis, nemesis.some_broker())
+    return down(nemesis, nemesis.some_broker())
 
 
 def stop(nemesis):
-    return _down(
+    return down(
         nemesis, _serving(nemesis.some_broker()), lambda brokers: os.kill(brokers[0].pid, signal.SIGTERM)
     )
 
@@ -168,17 +195,8 @@ def pause(nemesis):
     return _paused(nemesis, nemesis.some_broker())
 
 
-def wipe_disk(nemesis):
-    def wipe(brokers):
-        nemesis.has_wiped = True
-        brokers[0].wipe_disk()
-
-    holders = [broker for broker in nemesis.some_broker() if any(broker.log_dir.glob("*/*.log"))]
-    return _down(nemesis, [] if nemesis.has_wiped else holders, wipe)
-
-
 def kill_zookeeper(nemesis):
-    return _down(nemesis, nemesis.some_node())
+    return down(nemesis, nemesis.some_node())
 
 
 def pause_zookeeper(nemesis):
@@ -214,12 +232,12 @@ def reassign(nemesis):
 
 
 def cut_power(nemesis):
-    return _down(nemesis, _serving(nemesis.some_broker()), nemesis.site.cut_power)
+    return down(nemesis, _serving(nemesis.some_broker()), nemesis.site.cut_power)
 
 
 def cut_all_power(nemesis):
     brokers = _serving(nemesis.free(nemesis.site.brokers))
-    return _down(nemesis, brokers if len(brokers) == len(BROKERS) else [], nemesis.site.cut_power)
+    return down(nemesis, brokers if len(brokers) == len(BROKERS) else [], nemesis.site.cut_power)
 
 
 def fill_disk(nemesis):
@@ -244,25 +262,24 @@ def cut_from_clients(nemesis):
 
 # Each with its weight, and the least and most that it lasts.
 EVERYWHERE = {
-    kill: (5, _BRIEF_S),
+    kill: (5, BRIEF_S),
     stop: (2, (0.8, 2)),
-    pause: (3, _ABOUT_A_SESSION_S),
-    wipe_disk: (3, _BRIEF_S),
-    kill_zookeeper: (1, _BRIEF_S),
-    pause_zookeeper: (1, _ABOUT_A_SESSION_S),
-    cut_link: (2, _ABOUT_A_SESSION_S),
-    cut_from_zookeeper: (1, _ABOUT_A_SESSION_S),
-    split: (3, _ABOUT_A_SESSION_S),
+    pause: (3, ABOUT_A_SESSION_S),
+    kill_zookeeper: (1, BRIEF_S),
+    pause_zookeeper: (1, ABOUT_A_SESSION_S),
+    cut_link: (2, ABOUT_A_SESSION_S),
+    cut_from_zookeeper: (1, ABOUT_A_SESSION_S),
+    split: (3, ABOUT_A_SESSION_S),
     reassign: (4, (0.2, 0.6)),
 }
 CLUSTER_FAULTS = {
-    cut_power: (3, _BRIEF_S),
-    cut_all_power: (2, _BRIEF_S),
+    cut_power: (3, BRIEF_S),
+    cut_all_power: (2, BRIEF_S),
     fill_disk: (3, (0.5, 2)),
     lose_replies: (2, (0.5, 1.5)),
 }
 PACKET_FAULTS = {
-    split: (8, _ABOUT_A_SESSION_S),
-    cut_one_way: (3, _ABOUT_A_SESSION_S),
-    cut_from_clients: (3, _ABOUT_A_SESSION_S),
+    split: (8, ABOUT_A_SESSION_S),
+    cut_one_way: (3, ABOUT_A_SESSION_S),
+    cut_from_clients: (3, ABOUT_A_SESSION_S),
 }

@@ -1,17 +1,23 @@
 """A local cluster on an ensemble, with the faults that its brokers play on themselves."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from kafkalite import Cluster
 from tests.chaos.faults import BROKERS, CLUSTER_FAULTS, CONFIG, EVERYWHERE
+from tests.chaos.mishaps import CLOCK_MISHAPS, DISK_MISHAPS, SKEWED_CLOCK
 from tests.chaos.processes import Ensemble
 
 
 class Loopback:
-    faults = EVERYWHERE | CLUSTER_FAULTS
+    faults = EVERYWHERE | CLUSTER_FAULTS | DISK_MISHAPS | CLOCK_MISHAPS
 
     def __init__(self, resources, directory):
         self.ensemble = Ensemble(resources, directory, "127.0.0.1")
+        self.clocks = directory / "clocks"
+        self.clocks.mkdir()
+        (self.clocks / "sitecustomize.py").write_text(SKEWED_CLOCK)
+        sys.path.append(str(self.clocks))  # a cluster hands it to its brokers
         self.cluster = Cluster(
             len(BROKERS), data_dir=directory, zookeeper=self.ensemble.connect, config=CONFIG
         )

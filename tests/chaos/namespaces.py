@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 from tests.chaos.faults import BROKERS, CONFIG, EVERYWHERE, PACKET_FAULTS
+from tests.chaos.mishaps import DISK_MISHAPS
 from tests.chaos.processes import Ensemble, Program
 from tests.waiting import eventually
 
@@ -89,7 +90,7 @@ class Host(Program):
 
 
 class Namespaces:
-    faults = EVERYWHERE | PACKET_FAULTS
+    faults = EVERYWHERE | PACKET_FAULTS | DISK_MISHAPS
 
     def __init__(self, resources, directory):
         leave_the_machines_network()

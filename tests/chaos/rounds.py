@@ -38,8 +38,10 @@ class Round:
             with Admin(self._site.grpc_servers, timeout=2) as hasty:
                 topics = self._events, self._copies, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
                 movable = [each for topic in topics for each in _partitions(topic)]
-                self._nemesis = Nemesis(self._site, hasty, movable, random.Random(self._seed))
-                self._nemesis.run(faults, self._workload)
+                self._nemesis = Nemesis(
+                    self._site, hasty, movable, random.Random(self._seed), self._workload, self._await_repair
+                )
+                self._nemesis.run(faults)
             self._audit(history)
             if found := violations(history):
                 raise Failure(json.dumps(found, indent=2))
@@ -55,7 +57,7 @@ class Round:
 
     def _audit(self, history):
         self._await("the writers to finish", self._workload.stop_writers)
-        self._await("recovery", self._disorder)
+        self._await_repair()
         history.events = self._read(self._events)
         with suppress(TimeoutError):  # the checks then say what is missing
             self._wait("the groups to catch up", lambda: self._unread(history))
@@ -63,6 +65,13 @@ class Round:
         history.copies = self._read(self._copies)
         offsets = self._admin.group_offsets(READERS)
         history.group_offsets = {each.partition: offsets.get(each, 0) for each in _partitions(self._events)}
+
+    def _await_repair(self):
+        """A flipped bit that nobody has read yet is found by verifying, and then mended like any damage."""
+        self._await("recovery", lambda: self._disorder() or (self._nemesis.has_mishap and self._damage()))
+
+    def _damage(self):
+        return self._admin.verify([self._events, self._copies]).findings
 
     def _disorder(self):
         """What keeps the cluster from being whole, in any broker's eyes."""

@@ -36,15 +36,18 @@ class History:
     has_counter: bool
 
     @staticmethod
-    async def read(session: Session) -> "History":
-        [node] = await session.read([nodes.HISTORY])
+    async def read(session: Session, likely_id: str | None = None) -> "History":
+        """It takes one round trip if the latest term has that id."""
+        # The counter is read first. If the list then ends with its term, that term had not ended.
+        *counters, node = await session.read(
+            [*([counter_path(likely_id)] if likely_id else []), nodes.HISTORY]
+        )
         if node is None:
             return History((), None, False)
         *earlier, last = nodes.decode_history(node)
-        counter, again = await session.read([counter_path(last.id), nodes.HISTORY])
-        if again != node:
-            return await History.read(session)
-        if counter:
+        if last.id != likely_id:
+            return await History.read(session, last.id)
+        if counter := counters[0]:
             last = Term(last.epoch, last.id, counter.version)
         return History((*earlier, last), node.version, counter is not None)
 
@@ -73,16 +76,25 @@ class HistoryCheck:
         self._directory = directory
         self._memory = memory
         self._session = session
+        self._checked_at: int | None = None  # the session's count of connection changes
 
-    async def read(self) -> tuple[Seat, History]:
-        """What a broker must know to act, from a ZooKeeper that is not behind it."""
+    async def check_connection(self) -> None:
+        """A restore breaks the connection, so each is checked once."""
+        if (changes := self._session.connection_changes) != self._checked_at:
+            await self.read(with_epoch=True)
+            self._checked_at = changes
+
+    async def read(self, *, with_epoch: bool = False) -> History:
+        """From a ZooKeeper that is not behind. Its epoch also counts controllers that list no terms."""
         term, epoch = self._memory.known.term, self._memory.known.controller_epoch  # an update may come
         for is_current in (False, True):
             if is_current:
                 await self._catch_up()
-            seat, history = await Seat.watch(self._session), await History.read(self._session)
-            if not (lag := lag_in_history(term, epoch, history.terms, seat.epoch)):
-                return seat, history
+            history = await History.read(self._session, term.id if term else None)
+            latest_epoch = (await Seat.watch(self._session)).epoch if with_epoch else epoch
+            if not (lag := lag_in_history(term, epoch, history.terms, latest_epoch)):
+                return history
+        self._checked_at = None
         raise self._behind(lag)
 
     async def admit(self) -> None:
@@ -93,8 +105,7 @@ class HistoryCheck:
         )
         if order:
             await self._follow_order(*nodes.decode_order(self._config.broker_id, order))
-        _, history = await self.read()
-        if predates(self._memory.known.term, history.terms):
+        if predates(self._memory.known.term, (await self.read()).terms):
             # A power cut or an older copy can bring back a topic whose deletion ZooKeeper has forgotten.
             # So an unknown topic is evidence only in a directory that is as version 0.1 left it.
             is_intact = last_id is None or last_id.data == directory.directory_id.encode()

@@ -15,7 +15,7 @@ from kafkalite.broker import nodes
 from kafkalite.broker.cluster_memory import ClusterMemory
 from kafkalite.broker.controller import chores
 from kafkalite.broker.controller.controller import Controller
-from kafkalite.broker.history import History, HistoryCheck, ZooKeeperBehind, counter_path
+from kafkalite.broker.history import HistoryCheck, ZooKeeperBehind, counter_path
 from kafkalite.broker.peers import Peers
 from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.broker.tasks import Tasks
@@ -144,9 +144,10 @@ class Membership:
             await self._registrar.join_cluster()
             await self._history.admit()
             self._is_admitted = True
-        # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
-        seat, history = await self._history.read()
+        await self._history.check_connection()
         self.is_ahead = False
+        # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
+        seat = await Seat.watch(session)
         live, registered = await self._watch_brokers()
         if me not in registered or registered[me].owner != session.id:
             await self._register()
@@ -159,7 +160,7 @@ class Membership:
         if self.controller and (holder != me or self.controller.has_ended):
             self._resign()
         if holder is None or holder in dead or (holder == me and not self.controller):
-            await self._claim(seat, history, holder, registered)
+            await self._claim(seat, holder, registered)
             return
 
         self._controller_id = holder
@@ -194,14 +195,12 @@ class Membership:
         await self._registrar.register()
         self.session.changed.set()
 
-    async def _claim(
-        self, seat: Seat, history: History, holder: int | None, registered: dict[int, Node]
-    ) -> None:
+    async def _claim(self, seat: Seat, holder: int | None, registered: dict[int, Node]) -> None:
         """A controller that is unsure of its last write claims again too: the new epoch voids it."""
         me = self._config.broker_id
         data = nodes.encode(version=1, brokerid=me, timestamp=str(self._world.wall_ms()))
         term = Term(seat.epoch + 1, self._world.random_id(), 0)
-        terms, listing = history.begin(term)
+        terms, listing = (await self._history.read()).begin(term)
         if holder is None or holder == me:
             fence = await seat.claim(self.session, data, counter_path(term.id), listing)
         else:

@@ -82,6 +82,7 @@ class Session:
 
     def __init__(self, world):
         self.changed = asyncio.Event()
+        self.connection_changes = 0
         self._world = world
         self._server = world.zookeeper
         self._process = asyncio.get_running_loop()
@@ -100,6 +101,7 @@ class Session:
             if self._expiry:
                 self._expiry.cancel()
             self._id, self._waiting = self._id or next(self._server.session_ids), {}
+            self.connection_changes += 1
             self.notify()
 
     def disconnect(self):

@@ -126,6 +126,7 @@ class Session:
     ) -> None:
         hosts, slash, chroot = connect.partition("/")
         self.changed = asyncio.Event()
+        self.connection_changes = 0  # how often the connection has come or gone
         self._root = (slash + chroot).rstrip("/")
         self._loop = asyncio.get_running_loop()
         self._timeout_s = timeout_s
@@ -139,7 +140,7 @@ class Session:
             default_acl=CREATOR_ALL_ACL if credentials else None,
             connection_retry=KazooRetry(max_tries=-1, delay=0.01, backoff=1.1, max_delay=0.3),
         )
-        self._client.add_listener(self._notify)
+        self._client.add_listener(self._on_connection)
         self._client.start_async()
 
     @property
@@ -150,7 +151,7 @@ class Session:
 
     async def close(self) -> None:
         """Ends the session, so that its ephemeral nodes go at once."""
-        self._client.remove_listener(self._notify)
+        self._client.remove_listener(self._on_connection)
         await self._loop.run_in_executor(self._threads, self._client.stop)
 
     def abandon(self) -> None:
@@ -276,6 +277,10 @@ class Session:
             self._ahead_since_s = time.monotonic()
         elif time.monotonic() - self._ahead_since_s > self._timeout_s:
             self._client.last_zxid, self._ahead_since_s = 0, None
+
+    def _on_connection(self, state: object) -> None:
+        self.connection_changes += 1
+        self._notify(state)
 
     def _notify(self, _: object) -> None:
         self._loop.call_soon_threadsafe(self.changed.set)

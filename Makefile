@@ -20,20 +20,20 @@ test: setup .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --ignore=tests/interop
+	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --ignore=tests/system/interop
 
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
-	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/interop
+	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/system/interop
 
 chaos: setup .venv/dev.stamp
-	scripts/with-java $(BIN)/python -m tests.chaos --faults $(FAULTS) $(ARGS)
+	scripts/with-java $(BIN)/python -m tests.system.chaos --faults $(FAULTS) $(ARGS)
 
 simulate: setup .venv/dev.stamp
-	$(BIN)/python -m tests.sim --seeds $(SEEDS) $(ARGS)
+	$(BIN)/python -m tests.system.sim --seeds $(SEEDS) $(ARGS)
 
 load: setup .venv/dev.stamp
-	scripts/with-java $(BIN)/python -m tests.load $(ARGS)
+	scripts/with-java $(BIN)/python -m tests.system.load $(ARGS)
 
 fuzz: setup .venv/dev.stamp
 	$(PIP_INSTALL) atheris
@@ -43,7 +43,7 @@ bench: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/python -m benchmarks $(ROWS)
 
 protos: .venv/dev.stamp
-	$(BIN)/python -m grpc_tools.protoc -I protos --descriptor_set_out=kafkalite/rpc/descriptors.binpb \
+	$(BIN)/python -m grpc_tools.protoc -I protos --descriptor_set_out=kafkalite/wire/grpc/descriptors.binpb \
 		$(sort $(wildcard protos/kafkalite/v1/*.proto))
 	$(BIN)/python -m grpc_tools.protoc -I protos -I kafkalite/gateway/protos --include_source_info \
 		--descriptor_set_out=kafkalite/gateway/descriptors.binpb \

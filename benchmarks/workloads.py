@@ -10,7 +10,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from benchmarks.sides import BROKERS, PARTITIONS, WAIT_SECONDS, Clients, Pair, Reader, Tuning, Writer
-from tests.flights import flight_records
+from tests.support.flights import flight_records
 
 Polled = TypeVar("Polled", list[Pair], pa.Table)
 

@@ -7,9 +7,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kafkalite.api.assignors import Assignor as Assignor
+    from kafkalite.api.errors import *  # noqa: F403
+    from kafkalite.api.groups import CommittedOffset as CommittedOffset
+    from kafkalite.api.ids import TopicPartition as TopicPartition
     from kafkalite.client.admin import Admin as Admin
     from kafkalite.client.consumer import Consumer as Consumer
-    from kafkalite.client.consumer.assignors import Assignor as Assignor
     from kafkalite.client.producer import Delivery as Delivery
     from kafkalite.client.producer import Partitioner as Partitioner
     from kafkalite.client.producer import Producer as Producer
@@ -18,20 +21,17 @@ if TYPE_CHECKING:
     from kafkalite.faults.kinds import Fault as Fault
     from kafkalite.log.files import replace_file as replace_file
     from kafkalite.log.files import sync_path as sync_path
-    from kafkalite.model.errors import *  # noqa: F403
-    from kafkalite.model.groups import CommittedOffset as CommittedOffset
-    from kafkalite.model.ids import TopicPartition as TopicPartition
     from kafkalite.records.reader import Record as Record
-    from kafkalite.rpc.security import Security as Security
+    from kafkalite.wire.grpc.security import Security as Security
 
 _NAMES_IN = {
     "client.admin": ["Admin"],
     "client.consumer": ["Consumer"],
-    "client.consumer.assignors": ["Assignor"],
+    "api.assignors": ["Assignor"],
     "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],
     "cluster.cluster": ["Cluster"],
     "log.files": ["replace_file", "sync_path"],  # for the Spark connector, which imports only from here
-    "model.errors": [
+    "api.errors": [
         "AuthenticationError",
         "ConfigError",
         "ErrorCode",
@@ -50,10 +50,10 @@ _NAMES_IN = {
         "UnknownTopicError",
     ],
     "faults.kinds": ["Fault"],
-    "model.groups": ["CommittedOffset"],
-    "model.ids": ["TopicPartition"],
+    "api.groups": ["CommittedOffset"],
+    "api.ids": ["TopicPartition"],
     "records.reader": ["Record"],
-    "rpc.security": ["Security"],
+    "wire.grpc.security": ["Security"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
 

@@ -12,17 +12,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from kafkalite.api.errors import StartError
+from kafkalite.api.metadata import Endpoint
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.world import World
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.faults.armed import Faults
-from kafkalite.listeners.grpc import GrpcListener
+from kafkalite.listeners.grpc.listener import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.listeners.metrics.listener import MetricsListener
 from kafkalite.log.directory import LogDirectory
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import StartError
-from kafkalite.model.metadata import Endpoint
 from kafkalite.process import return_memory_when_idle
+from kafkalite.world.world import World
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class Server:
                 logger.error(
                     "The event loop is stuck: ending the ZooKeeper session, so that others take over"
                 )
-                broker.membership.session.abandon()
+                broker.lifecycle.session.abandon()
                 ran.wait()
 
 

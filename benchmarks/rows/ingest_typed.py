@@ -16,7 +16,7 @@ from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
 from benchmarks.rows.spark import CODEC, SETTINGS, Jobs, open_jobs, seconds_of
 from benchmarks.sides import Tuning
-from tests.flights import flight_records, flights
+from tests.support.flights import flight_records, flights
 
 REPEATS = 6  # of the flights, which makes 2 M records
 CASES = {

@@ -15,7 +15,7 @@ from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
 from benchmarks.sides import Deployment, unique_name
 from tests.apache import run_tool
-from tests.flights import flight_records
+from tests.support.flights import flight_records
 
 SIZES = (("100 B", 100, 400_000), ("1 KB", 1000, 100_000))
 PAYLOADS = 5000

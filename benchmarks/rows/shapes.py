@@ -13,7 +13,7 @@ from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
 from benchmarks.sides import HEADERS, Setup
 from benchmarks.transfer import Shape
-from tests.flights import flight_records
+from tests.support.flights import flight_records
 
 CODECS = ("gzip", "snappy", "lz4", "zstd")
 

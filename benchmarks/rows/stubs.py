@@ -28,7 +28,7 @@ def timed(work: Callable[..., Any], *arguments: object) -> Timed:
 
 class Stubs:
     def __init__(self, channel: grpc.Channel) -> None:
-        from tests.plain import stubs  # which runs protoc
+        from tests.gateway import stubs  # which runs protoc
 
         self._records, self._api = stubs.RecordsStub(channel), stubs.records
 

@@ -1,1 +1,1 @@
-"""The asyncio shell that performs what the rules decide."""
+"""One broker: the request table and its dispatch, the lifecycle, and the requests that span subsystems."""

@@ -8,32 +8,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sized
 from time import perf_counter
 from typing import Any, TypeVar
 
-from kafkalite.broker.cluster_memory import ClusterMemory
-from kafkalite.broker.coordinator.groups import GroupCoordinator
-from kafkalite.broker.describing import Describing
-from kafkalite.broker.feed import Feed
-from kafkalite.broker.membership import Membership
-from kafkalite.broker.producer_ids import ProducerIds
-from kafkalite.broker.reads import Reads
-from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.reports import report_forever
-from kafkalite.broker.request_table import Handler, Row, row_for
-from kafkalite.broker.scrubber import Scrubber
-from kafkalite.broker.tasks import Tasks
-from kafkalite.broker.transactions.coordinator import TransactionCoordinator
-from kafkalite.broker.transactions.participant import Participant
-from kafkalite.broker.upkeep import Upkeep
-from kafkalite.broker.view import View
-from kafkalite.broker.world import World
-from kafkalite.broker.writes import Writes
-from kafkalite.faults.armed import Faults
-from kafkalite.faults.requests import RequestFaults
-from kafkalite.log.directory import LogDirectory
-from kafkalite.log.log import LogSlice
-from kafkalite.model import data
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import ClusterUpdate, EnvelopeRequest, HandOverRequest
-from kafkalite.model.errors import (
+from kafkalite.api import data
+from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest
+from kafkalite.api.errors import (
     ErrorCode,
     InvalidRequestError,
     KafkaliteError,
@@ -41,9 +18,9 @@ from kafkalite.model.errors import (
     UnavailableError,
     error_for,
 )
-from kafkalite.model.ids import Records
-from kafkalite.model.replication import ReplicaHello, ReplicaReply
-from kafkalite.model.request import (
+from kafkalite.api.ids import Records
+from kafkalite.api.replication import ReplicaHello, ReplicaReply
+from kafkalite.api.request import (
     FROM_PEER,
     ApiCall,
     Done,
@@ -53,8 +30,31 @@ from kafkalite.model.request import (
     Request,
     RequestContext,
 )
-from kafkalite.rpc.frames import encode_call, split_frame
-from kafkalite.rpc.retry import retry
+from kafkalite.broker.fetch_requests import Reads
+from kafkalite.broker.isr_reporter import report_forever
+from kafkalite.broker.lifecycle import Lifecycle
+from kafkalite.broker.metadata_requests import MetadataRequests
+from kafkalite.broker.produce_requests import Writes
+from kafkalite.broker.request_table import Handler, Row, row_for
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.coordinator.groups.coordinator import GroupCoordinator
+from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
+from kafkalite.coordinator.transactions.participant import Participant
+from kafkalite.coordinator.transactions.producer_ids import ProducerIds
+from kafkalite.faults.armed import Faults
+from kafkalite.faults.requests import RequestFaults
+from kafkalite.log.directory import LogDirectory
+from kafkalite.log.log import LogSlice
+from kafkalite.metadata.cluster_memory import ClusterMemory
+from kafkalite.metadata.metadata_cache import MetadataCache
+from kafkalite.replication.local_replicas import LocalReplicas
+from kafkalite.replication.log_maintenance import LogMaintenance
+from kafkalite.replication.replica_sender import ReplicaSender
+from kafkalite.replication.scrubber import Scrubber
+from kafkalite.wire.grpc.frames import encode_call, split_frame
+from kafkalite.wire.grpc.retry import retry
+from kafkalite.world.tasks import Tasks
+from kafkalite.world.world import World
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
@@ -72,36 +72,36 @@ class Broker:
         self.world = world
         self.config = config
         self.faults = faults or Faults()
-        self.view = View(config.topic_defaults, world)
+        self.metadata_cache = MetadataCache(config.topic_defaults, world)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
-        self.replicas = Replicas(config, world, directory, self.view, self._tasks, self.faults)
+        self.replicas = LocalReplicas(config, world, directory, self.metadata_cache, self._tasks, self.faults)
         self.counters = self.replicas.counters
         self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
         self._memory = ClusterMemory(directory.path, directory.disk, sync=config.log_flush_before_ack)
-        self.membership = Membership(
+        self.lifecycle = Lifecycle(
             config, world, directory, self._memory, self._tasks, self.faults, self.replicas.drop_roles
         )
         self.reads = Reads(self.replicas)
-        self.upkeep = Upkeep(config, directory, self.replicas)
+        self.log_maintenance = LogMaintenance(config, directory, self.replicas)
         self.scrubber = Scrubber(config, self.replicas)
-        self.producer_ids = ProducerIds(config.broker_id, world, self.membership, self._memory)
+        self.producer_ids = ProducerIds(config.broker_id, world, self.lifecycle, self._memory)
         self.transactions = TransactionCoordinator(
-            config, self.view, self.replicas, self.producer_ids, self.ask_broker
+            config, self.metadata_cache, self.replicas, self.producer_ids, self.ask_broker
         )
         self.participant = Participant(self.replicas, self.ask_broker, self.transactions.coordinator_of)
-        self.groups = GroupCoordinator(config, self.view, self.replicas, self.participant)
+        self.groups = GroupCoordinator(config, self.metadata_cache, self.replicas, self.participant)
         self.writes = Writes(self.replicas, self.participant, self._tasks)
-        self.describing = Describing(config, self.view, self.replicas)
-        self._request_faults = RequestFaults(self.faults, self.view.topics, self.writes.on_refusal)
+        self.metadata_requests = MetadataRequests(config, self.metadata_cache, self.replicas)
+        self._request_faults = RequestFaults(self.faults, self.metadata_cache.topics, self.writes.on_refusal)
 
     def start(self) -> None:
         """Call it once the listeners are up: a registered broker whose port refuses is taken for dead."""
-        self._tasks.start(self.membership.run())
+        self._tasks.start(self.lifecycle.run())
         self._tasks.start(self._memory.retry_forever())
 
     async def stop(self, *, hand_over: bool) -> None:
-        if hand_over and self.config.controlled_shutdown_enable and not self.membership.is_ahead:
+        if hand_over and self.config.controlled_shutdown_enable and not self.lifecycle.is_ahead:
             try:
                 await retry(
                     self._hand_over, _HAND_OVER_TIMEOUT_S, "handing over leaderships", self.world.backoff_s
@@ -111,9 +111,9 @@ class Broker:
         self._tasks.cancel()
         self.replicas.drop_roles()
         if self.ready.is_set():
-            await self.upkeep.save_high_watermarks()
+            await self.log_maintenance.save_high_watermarks()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.membership.session.close(), 1)
+            await asyncio.wait_for(self.lifecycle.session.close(), 1)
 
     async def handle(self, context: RequestContext, request: Request[R], handler: Handler | None = None) -> R:
         """Answers any request. Those that start in order take effect in order.
@@ -162,7 +162,7 @@ class Broker:
     async def forward(self, context: RequestContext, request: Request[R]) -> R:
         """One attempt to have the controller answer a client's request, as that client's."""
         envelope = EnvelopeRequest(context.identity, encode_call(0, request).call)
-        answer: R = await self.membership.ask_controller(envelope)
+        answer: R = await self.lifecycle.ask_controller(envelope)
         return answer
 
     async def open_envelope(self, envelope: EnvelopeRequest) -> Any:
@@ -172,23 +172,25 @@ class Broker:
         raise InvalidRequestError("An envelope must hold one request")
 
     async def await_failover(self) -> None:
-        """Waits, for a moment at most, while the view still shows a broker that has just been lost.
+        """Waits, for a moment at most, while the metadata cache still shows a broker that has just been lost.
 
         A stock client asks where to go the instant that its broker dies. If it is sent back to the dead
         one, it backs off for much longer than the failover takes.
         """
-        while any(map(self.membership.is_just_lost, self.view.brokers.values())):
+        while any(map(self.lifecycle.is_just_lost, self.metadata_cache.brokers.values())):
             await asyncio.sleep(0.005)
 
     @contextlib.contextmanager
-    def feeding(self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]) -> Iterator[Feed]:
-        feed = Feed(follower, self.replicas.partitions, send)
-        self.replicas.feeds[feed] = None
+    def sending_to(
+        self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]
+    ) -> Iterator[ReplicaSender]:
+        sender = ReplicaSender(follower, self.replicas.partitions, send)
+        self.replicas.senders[sender] = None
         try:
-            yield feed
+            yield sender
         finally:
-            del self.replicas.feeds[feed]
-            feed.close()
+            del self.replicas.senders[sender]
+            sender.close()
 
     async def _serve_client(
         self, context: RequestContext, call: ApiCall, row: Row, request: Any, handler: Handler
@@ -204,7 +206,7 @@ class Broker:
             else:
                 answer = await handler(self, context, request)
                 if faults.armed:  # since the request came
-                    subjects = row.subjects(request, self.view.topics)
+                    subjects = row.subjects(request, self.metadata_cache.topics)
                     answer = self._request_faults.on_served(call, who, subjects, answer)
             if faults.armed:
                 await faults.passing(row.request, is_done=True)
@@ -223,14 +225,14 @@ class Broker:
 
     def ask_broker(self, broker_id: int, request: Request[R]) -> Awaitable[R]:
         is_me = broker_id == self.config.broker_id
-        return self.handle(FROM_PEER, request) if is_me else self.membership.peers.ask(broker_id, request)
+        return self.handle(FROM_PEER, request) if is_me else self.lifecycle.peers.ask(broker_id, request)
 
     async def _hand_over(self) -> None:
         if self.replicas.broker_epoch is not None:
-            await self.membership.ask_controller(HandOverRequest(self.replicas.broker_epoch))
+            await self.lifecycle.ask_controller(HandOverRequest(self.replicas.broker_epoch))
 
     def _check_is_mine(self, update: ClusterUpdate) -> None:
-        epoch = self.membership.broker_epoch
+        epoch = self.lifecycle.broker_epoch
         is_mine = any(
             broker.id == self.config.broker_id and broker.epoch == epoch for broker in update.brokers
         )
@@ -242,23 +244,23 @@ class Broker:
             raise error_for(ErrorCode.STALE_BROKER_EPOCH, "The update is for another life of this broker")
 
     async def take_update(self, update: ClusterUpdate) -> Done:
-        await self.membership.settled()
+        await self.lifecycle.settled()
         self._check_is_mine(update)
         await self._memory.remember(update)
         self._check_is_mine(update)
-        gone = self.view.apply(update)
-        self.replicas.broker_epoch = self.membership.broker_epoch
+        gone = self.metadata_cache.apply(update)
+        self.replicas.broker_epoch = self.lifecycle.broker_epoch
         self.replicas.apply(update, gone)
         if gone:
             self.groups.on_topics_gone()
         if not self.ready.is_set():
-            self._tasks.start(report_forever(self.replicas, self.membership))
+            self._tasks.start(report_forever(self.replicas, self.lifecycle))
             self._tasks.start(self.producer_ids.reserve_forever())
-            self.upkeep.start(self._tasks)
+            self.log_maintenance.start(self._tasks)
             self._tasks.start(self.scrubber.scrub_forever())
             wait_ms = self.config.clock_jump_wait_ms
             self._tasks.start(
-                self.replicas.clock.settle_jumps(wait_ms, self.view.broker_epochs, self.ask_broker)
+                self.replicas.clock.settle_jumps(wait_ms, self.metadata_cache.broker_epochs, self.ask_broker)
             )
             self.ready.set()
         return Done()

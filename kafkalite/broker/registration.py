@@ -4,14 +4,14 @@ import contextlib
 import json
 import logging
 
-from kafkalite.broker import nodes
-from kafkalite.broker.peers import refuses_twice
-from kafkalite.broker.world import World
+from kafkalite.api.errors import StartError, UnavailableError
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.log.directory import LogDirectory
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import StartError, UnavailableError
-from kafkalite.rpc.connection import peer_security
-from kafkalite.rpc.stream import PEER_CONTROL
+from kafkalite.metadata import znodes
+from kafkalite.wire.grpc.connection import peer_security
+from kafkalite.wire.grpc.stream import PEER_CONTROL
+from kafkalite.world.peers import refuses_twice
+from kafkalite.world.world import World
 from kafkalite_zk.session import Check, Conflict, Create, Delete, Node, Operation, Session, Set
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def eviction(broker_id: int, node: Node) -> list[Operation]:
     """A node that is made again starts its versions again, so only the guard can name one registration."""
     guard_version = json.loads(node.data)["guard_version"]
-    return [Check(f"{nodes.GUARDS}/{broker_id}", guard_version), Delete(f"{nodes.BROKER_IDS}/{broker_id}")]
+    return [Check(f"{znodes.GUARDS}/{broker_id}", guard_version), Delete(f"{znodes.BROKER_IDS}/{broker_id}")]
 
 
 class Registrar:
@@ -37,19 +37,19 @@ class Registrar:
         """One attempt, after which the caller reads what stands. Conflict if it should simply try again."""
         await self.join_cluster()
         if self._config.zookeeper_credentials_file:
-            await self._session.protect(nodes.ROOTS)  # they may be older than the credentials
+            await self._session.protect(znodes.ROOTS)  # they may be older than the credentials
         id = self._config.broker_id
-        paths = [f"{folder}/{id}" for folder in (nodes.GUARDS, nodes.DIRECTORIES, nodes.BROKER_IDS)]
+        paths = [f"{folder}/{id}" for folder in (znodes.GUARDS, znodes.DIRECTORIES, znodes.BROKER_IDS)]
         guard_path, directory_path, path = paths
         guard, directory, stale = await self._session.read(paths)
-        last_life = nodes.decode_life(guard)
+        last_life = znodes.decode_life(guard)
         is_same_directory = directory is not None and directory.data == self._directory.directory_id.encode()
         is_older_copy = is_same_directory and self._directory.life < last_life
         intact_since = directory.modified if directory and is_same_directory and not is_older_copy else None
         if stale:
             await self._check_can_replace(stale, had_directory=intact_since is not None)
 
-        life = nodes.encode_guard(self._begin_life(last_life, is_older_copy=is_older_copy))
+        life = znodes.encode_guard(self._begin_life(last_life, is_older_copy=is_older_copy))
         operations: list[Operation] = [
             Set(guard_path, life, guard.version) if guard else Create(guard_path, life)
         ]
@@ -58,7 +58,7 @@ class Registrar:
             operations.append((Set if directory else Create)(directory_path, directory_id))
         if stale:
             operations.append(Delete(path))
-        data = nodes.encode_registration(
+        data = znodes.encode_registration(
             self._config,
             incarnation=self.incarnation,
             guard_version=guard.version + 1 if guard else 0,
@@ -87,7 +87,7 @@ class Registrar:
 
     async def join_cluster(self) -> None:
         # A running broker that cannot read the node waits for it to be restored.
-        [node] = await self._session.read([nodes.CLUSTER_ID], watch=self.has_registered)
+        [node] = await self._session.read([znodes.CLUSTER_ID], watch=self.has_registered)
         if node is None:
             if self._directory.cluster_id is not None:
                 raise StartError(
@@ -96,23 +96,23 @@ class Registrar:
                     "check zookeeper.connect. If ZooKeeper's data is lost, stop every broker and run "
                     "kafkalite recover"
                 )
-            await self._session.ensure(nodes.FOLDERS)
+            await self._session.ensure(znodes.FOLDERS)
             with contextlib.suppress(Conflict):
                 await self._session.commit(
-                    [Create(nodes.CLUSTER_ID, nodes.encode(version="1", id=self._world.random_id()))]
+                    [Create(znodes.CLUSTER_ID, znodes.encode(version="1", id=self._world.random_id()))]
                 )
             return await self.join_cluster()
-        return self._directory.bind_cluster(nodes.decode_cluster_id(node))
+        return self._directory.bind_cluster(znodes.decode_cluster_id(node))
 
     async def _check_can_replace(self, node: Node, *, had_directory: bool) -> None:
         id = self._config.broker_id
         try:
-            other = nodes.decode_registration(id, node)
-        except nodes.UNREADABLE:
+            other = znodes.decode_registration(id, node)
+        except znodes.UNREADABLE:
             if node.owner == self._session.id:
                 return  # its own, which someone has written over
             raise StartError(
-                f"broker.id {id} is taken: {nodes.BROKER_IDS}/{id} in ZooKeeper was not written by a "
+                f"broker.id {id} is taken: {znodes.BROKER_IDS}/{id} in ZooKeeper was not written by a "
                 "kafkalite broker. Stop whatever holds it or delete it, or choose another id or chroot"
             ) from None
         endpoint = other.peer_endpoint

@@ -8,37 +8,37 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from kafkalite.broker.controller import requests as controller
-from kafkalite.broker.coordinator.groups import GroupCoordinator
-from kafkalite.broker.describing import Describing
-from kafkalite.broker.membership import Membership
-from kafkalite.broker.producer_ids import ProducerIds
-from kafkalite.broker.reads import Reads
-from kafkalite.broker.replicas import Replicas
-from kafkalite.broker.scrubber import Scrubber
-from kafkalite.broker.transactions.coordinator import TransactionCoordinator
-from kafkalite.broker.transactions.participant import Participant
-from kafkalite.broker.writes import Writes
-from kafkalite.model import admin, control, data, groups, metadata, transactions
-from kafkalite.model.errors import InvalidRequestError
-from kafkalite.model.request import Done, ListenerRequest, Origin, Request, RequestContext
-from kafkalite.model.request_spec import AclOperation as Op
-from kafkalite.model.request_spec import Need, Parts, RequestSpec, ResourceType
+from kafkalite.api import admin, control, data, groups, metadata, transactions
+from kafkalite.api.errors import InvalidRequestError
+from kafkalite.api.request import Done, ListenerRequest, Origin, Request, RequestContext
+from kafkalite.api.request_spec import AclOperation as Op
+from kafkalite.api.request_spec import Need, Parts, RequestSpec, ResourceType
+from kafkalite.broker.fetch_requests import Reads
+from kafkalite.broker.lifecycle import Lifecycle
+from kafkalite.broker.metadata_requests import MetadataRequests
+from kafkalite.broker.produce_requests import Writes
+from kafkalite.controller import requests as controller
+from kafkalite.coordinator.groups.coordinator import GroupCoordinator
+from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
+from kafkalite.coordinator.transactions.participant import Participant
+from kafkalite.coordinator.transactions.producer_ids import ProducerIds
+from kafkalite.replication.local_replicas import LocalReplicas
+from kafkalite.replication.scrubber import Scrubber
 
 
 class Subsystems(Protocol):
     """What handlers use of the broker."""
 
-    replicas: Replicas
+    replicas: LocalReplicas
     reads: Reads
     writes: Writes
-    describing: Describing
+    metadata_requests: MetadataRequests
     scrubber: Scrubber
     groups: GroupCoordinator
     transactions: TransactionCoordinator
     participant: Participant
     producer_ids: ProducerIds
-    membership: Membership
+    lifecycle: Lifecycle
 
     async def take_update(self, update: control.ClusterUpdate) -> Done: ...
     async def open_envelope(self, envelope: control.EnvelopeRequest) -> Any: ...
@@ -63,7 +63,7 @@ def _for_controller(request: type, api: str, work: controller.Work, need: Need, 
     def handler(broker: Subsystems, context: RequestContext, request: Any) -> Awaitable[Any]:
         if context.origin in (Origin.CLIENT, Origin.LOCAL):
             return broker.forward(context, request)
-        return controller.serve(broker.membership.elected(), work, request)
+        return controller.serve(broker.lifecycle.elected(), work, request)
 
     senders = _PEERS if need is _AS_BROKER else tuple(Origin)
     return Row(request, api, handler, (need,), senders, **fields)
@@ -104,14 +104,14 @@ _RECORDS = (
 
 _DESCRIBING = (
     Row(metadata.MetadataRequest, "Metadata",
-        lambda b, c, r: b.describing.metadata(r, functools.partial(b.forward, c)),
+        lambda b, c, r: b.metadata_requests.metadata(r, functools.partial(b.forward, c)),
         (Need(Op.DESCRIBE, TOPIC),), topics="topics"),
-    Row(metadata.DescribeClusterRequest, "DescribeCluster", lambda b, c, r: b.describing.cluster(), ()),
+    Row(metadata.DescribeClusterRequest, "DescribeCluster", lambda b, c, r: b.metadata_requests.cluster(), ()),
     Row(metadata.ListReassignmentsRequest, "ListPartitionReassignments",
-        lambda b, c, r: b.describing.cluster(with_topics=True), (Need(Op.DESCRIBE, CLUSTER),)),
-    Row(admin.DescribeConfigRequest, "DescribeConfigs", lambda b, c, r: b.describing.config(r),
+        lambda b, c, r: b.metadata_requests.cluster(with_topics=True), (Need(Op.DESCRIBE, CLUSTER),)),
+    Row(admin.DescribeConfigRequest, "DescribeConfigs", lambda b, c, r: b.metadata_requests.config(r),
         (Need(Op.DESCRIBE_CONFIGS, TOPIC, if_unnamed="cluster"),), topics="topic"),
-    Row(admin.DescribeLogsRequest, "DescribeLogDirs", lambda b, c, r: b.describing.logs(r),
+    Row(admin.DescribeLogsRequest, "DescribeLogDirs", lambda b, c, r: b.metadata_requests.logs(r),
         (Need(Op.DESCRIBE, CLUSTER),)),
     Row(admin.CheckLogRequest, "DescribeLogDirs", lambda b, c, r: b.scrubber.check(r),
         (Need(Op.ALTER, CLUSTER),)),

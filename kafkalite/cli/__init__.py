@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from kafkalite.api.errors import KafkaliteError, StartError
 from kafkalite.cli.commands import (
     broker,
     completion,
@@ -24,16 +25,15 @@ from kafkalite.cli.commands import (
     topics,
     verify,
 )
-from kafkalite.cli.commands.arguments import Group, examples
+from kafkalite.cli.commands.arguments import CommandGroup, examples
 from kafkalite.cli.terminal import FAILED, MISUSED, report
-from kafkalite.model.errors import KafkaliteError, StartError
 
 
 class _Signalled(KeyboardInterrupt):
     """Of this kind so that a producer does not wait out a cluster that is down. It holds the signal."""
 
 
-class _Root(Group):
+class _Root(CommandGroup):
     """Takes the endings for which click has its own words and exit codes."""
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -6,13 +6,13 @@ import select
 import sys
 from collections.abc import Callable, Iterable
 
+from kafkalite.api.errors import RebalanceError
+from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.cli.commands.arguments import Position
 from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, printable, printable_json, report
 from kafkalite.client.consumer import Consumer
-from kafkalite.model.errors import RebalanceError
-from kafkalite.model.ids import Records, TopicPartition
 from kafkalite.records.reader import read_records
 from kafkalite.records.to_lines import LineWriter
 

@@ -13,8 +13,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kafkalite.api.errors import InvalidRequestError, TimedOutError, UnavailableError
 from kafkalite.cluster.channel import Channel, answer
-from kafkalite.model.errors import InvalidRequestError, TimedOutError, UnavailableError
 
 if TYPE_CHECKING:
     from kafkalite.cluster.cluster import Cluster
@@ -26,7 +26,7 @@ _SOCKET = "control"
 _SLACK_S = 90  # beyond a call's own wait: the cluster gives a broker a minute to start or stop
 
 
-class Controls:
+class ControlRequests:
     """What the socket serves."""
 
     def __init__(self, cluster: "Cluster") -> None:
@@ -80,7 +80,7 @@ class Controls:
 @contextlib.contextmanager
 def controlled(cluster: "Cluster", folder: Path) -> Iterator[None]:
     """Each caller has a thread, so that a wait for a leader does not hold up the start of one."""
-    controls = Controls(cluster)
+    controls = ControlRequests(cluster)
 
     def converse(caller: socket.socket) -> None:
         with Connection(caller.detach()) as connection, contextlib.suppress(EOFError, OSError):
@@ -101,7 +101,7 @@ def controlled(cluster: "Cluster", folder: Path) -> Iterator[None]:
 
 
 def call(folder: Path, method: str, *arguments: object, wait_s: float = 0) -> Any:
-    """Calls a method of `Controls`."""
+    """Calls a method of `ControlRequests`."""
     with socket.socket(socket.AF_UNIX) as caller:
         try:
             with contextlib.chdir(folder):

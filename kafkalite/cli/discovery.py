@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kafkalite.model.errors import ConfigError
+from kafkalite.api.errors import ConfigError
 
 _PREFIX = "kafkalite-up-"
 _ADVICE = "Give --servers, or set KAFKALITE_SERVERS"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kafkalite.api.errors import InvalidRecordError, InvalidRequestError
 from kafkalite.cli.terminal import cell, headings, printable, say, show_json
 from kafkalite.log.scan import FlawError, checked_batches
-from kafkalite.model.errors import InvalidRecordError, InvalidRequestError
 from kafkalite.records import batch
 from kafkalite.records.compression import Compression
 from kafkalite.records.reader import Record, read_records

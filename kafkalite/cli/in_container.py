@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self
 
+from kafkalite.api.errors import ConfigError, KafkaliteError, StartError, UnavailableError
 from kafkalite.cli.control import call
 from kafkalite.cli.discovery import find_up
 from kafkalite.cluster.waiting import wait_for
-from kafkalite.model import container_ports as ports
-from kafkalite.model.errors import ConfigError, KafkaliteError, StartError, UnavailableError
+from kafkalite.config import container_ports as ports
 
 if TYPE_CHECKING:
     from kafkalite.cluster.cluster import Cluster

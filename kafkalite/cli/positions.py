@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from kafkalite.api.errors import UnknownTopicError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.cli.commands.arguments import Position
 from kafkalite.client.consumer import Consumer
-from kafkalite.model.errors import UnknownTopicError
-from kafkalite.model.ids import TopicPartition
 
 Offsets = dict[TopicPartition, int]
 

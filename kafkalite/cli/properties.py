@@ -7,11 +7,11 @@ from typing import Any
 
 import javaproperties
 
+from kafkalite.api.errors import ConfigError
 from kafkalite.cli.terminal import report
-from kafkalite.model.broker_config import GRPC, PLAINTEXT, SECURED, BrokerConfig
-from kafkalite.model.classic import ignored_settings
-from kafkalite.model.errors import ConfigError
-from kafkalite.model.settings import declared, parse_value
+from kafkalite.config.broker_config import GRPC, PLAINTEXT, SECURED, BrokerConfig
+from kafkalite.config.settings import declared, parse_value
+from kafkalite.config.unsupported_settings import ignored_settings
 
 _FIRST_GRPC_PORT = 50051
 

@@ -10,18 +10,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kafkalite.broker import nodes
-from kafkalite.broker.recovery.reports import encode_report, inspecting, read_report
-from kafkalite.broker.recovery.zookeeper import Remains, Rewrite, read_remains
+from kafkalite.api.control import Topic
+from kafkalite.api.errors import ConfigError, InvalidRequestError, StartError, UnavailableError
 from kafkalite.cli.terminal import counted, report, say, show_table
 from kafkalite.cluster.cluster import HOST, lock_data_dir
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.control import Topic
-from kafkalite.model.errors import ConfigError, InvalidRequestError, StartError, UnavailableError
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.metadata import znodes
+from kafkalite.metadata.rules.known_cluster import KnownCluster
 from kafkalite.random_id import random_id
-from kafkalite.rpc.security import zookeeper_credentials
-from kafkalite.rules.known_cluster import KnownCluster
-from kafkalite.rules.recovery_plan import DirectoryReport, RecoveryPlan, plan_recovery
+from kafkalite.recovery.reports import encode_report, inspecting, read_report
+from kafkalite.recovery.rules.plan import DirectoryReport, RecoveryPlan, plan_recovery
+from kafkalite.recovery.zookeeper import Remains, Rewrite, read_remains
+from kafkalite.wire.grpc.security import zookeeper_credentials
 from kafkalite_zk.local import NotInstalled, server_command
 from kafkalite_zk.session import Conflict, Denied, Disconnected, Session
 
@@ -171,12 +171,12 @@ async def _await_connection(session: Session, config: BrokerConfig, server: _Own
 
 async def _await_no_brokers(session: Session, session_timeout_s: float) -> None:
     """A backup holds the registrations of its day, until their sessions expire."""
-    if not (ids := nodes.broker_ids(await session.children(nodes.BROKER_IDS))):
+    if not (ids := znodes.broker_ids(await session.children(znodes.BROKER_IDS))):
         return
     report(f"Waiting for ZooKeeper to expire {_brokers(ids)}")
     try:
         async with asyncio.timeout(2 * session_timeout_s + 2):
-            while ids := nodes.broker_ids(await session.children(nodes.BROKER_IDS)):
+            while ids := znodes.broker_ids(await session.children(znodes.BROKER_IDS)):
                 await asyncio.sleep(0.1)
     except TimeoutError:
         raise InvalidRequestError(f"Nothing was changed. Stop {_brokers(ids)}, and export again") from None

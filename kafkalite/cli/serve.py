@@ -6,9 +6,9 @@ from typing import NoReturn
 
 import uvloop
 
+from kafkalite.api.errors import ConfigError, StartError
 from kafkalite.cli.terminal import FAILED, report
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import ConfigError, StartError
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.process import prepare_process
 from kafkalite.server import Server
 

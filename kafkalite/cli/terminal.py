@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from kafkalite.model.unsafe_text import BEYOND_C0
+from kafkalite.api.unsafe_text import BEYOND_C0
 
 FAILED = 1
 MISUSED = 2

@@ -5,12 +5,12 @@ import shlex
 import signal
 import time
 
+from kafkalite.api.errors import UnavailableError
 from kafkalite.cli.control import controlled
 from kafkalite.cli.discovery import Up, announced, private_folder
 from kafkalite.cli.terminal import counted, printable, report
 from kafkalite.cluster.cluster import Cluster
 from kafkalite.cluster.processes import Process
-from kafkalite.model.errors import UnavailableError
 from kafkalite.ui import serving
 
 _CHECK_INTERVAL_S = 0.25

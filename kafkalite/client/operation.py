@@ -15,11 +15,11 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from kafkalite.api.errors import InvalidRequestError
 from kafkalite.client.io_thread import io_loop
 from kafkalite.client.router import Router
-from kafkalite.model.errors import InvalidRequestError
-from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
-from kafkalite.rpc.security import Security
+from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID
+from kafkalite.wire.grpc.security import Security
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from kafkalite.rpc.retry import backoff_s
+from kafkalite.wire.grpc.retry import backoff_s
 
 
 class Refresher:

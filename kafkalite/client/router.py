@@ -10,26 +10,26 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import ClassVar, Protocol, TypeVar
 
-from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
-from kafkalite.model.data import FoundOffset, FoundOffsets
-from kafkalite.model.errors import (
+from kafkalite.api.data import FoundOffset, FoundOffsets
+from kafkalite.api.errors import (
     ConfigError,
     ErrorCode,
     InvalidRequestError,
     UnavailableError,
     UnknownTopicError,
 )
-from kafkalite.model.groups import FindCoordinatorRequest
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
-from kafkalite.model.request import Request
-from kafkalite.model.transactions import FindTransactionCoordinatorRequest
-from kafkalite.rpc.connection import Connection, dial
-from kafkalite.rpc.diagnosis import refuse_tls_mismatch
-from kafkalite.rpc.identity import DEFAULT_CLIENT_ID, client_id_metadata
-from kafkalite.rpc.retry import retry
-from kafkalite.rpc.security import Security
-from kafkalite.rpc.stream import CLIENT_EXCHANGE
+from kafkalite.api.groups import FindCoordinatorRequest
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
+from kafkalite.api.request import Request
+from kafkalite.api.transactions import FindTransactionCoordinatorRequest
+from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
+from kafkalite.wire.grpc.connection import Connection, dial
+from kafkalite.wire.grpc.diagnosis import refuse_tls_mismatch
+from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID, client_id_metadata
+from kafkalite.wire.grpc.retry import retry
+from kafkalite.wire.grpc.security import Security
+from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE
 
 
 class _ForPartition(Protocol):

@@ -4,8 +4,8 @@ import asyncio
 import re
 import struct
 
-from kafkalite.model.errors import ConfigError
-from kafkalite.rpc.security import Security
+from kafkalite.api.errors import ConfigError
+from kafkalite.wire.grpc.security import Security
 
 _API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0x6B6C, -1)  # version 0, with a correlation id to know it by
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kafkalite.model.errors import ErrorCode, InvalidRequestError
-from kafkalite.model.metadata import TopicMetadata
+from kafkalite.api.errors import ErrorCode, InvalidRequestError
+from kafkalite.api.metadata import TopicMetadata
 
 
 def calls_to_change(

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, TimedOutError, UnavailableError
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, TimedOutError, UnavailableError
 
 _REFUSALS = (KafkaliteError, TypeError, ValueError)  # a user's wrong argument must not stop a broker
 

@@ -11,23 +11,23 @@ from typing import TypeVar
 
 import uvloop
 
-from kafkalite.broker import nodes
+from kafkalite.api import data
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.request import FROM_SELF, Request
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.tasks import Tasks
 from kafkalite.cluster.channel import answer
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.faults.armed import ArmedFault
 from kafkalite.faults.disk import DiskFaults
 from kafkalite.faults.kinds import AnyFault, FullDisk
 from kafkalite.faults.tally import Tally
-from kafkalite.model import data
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import FROM_SELF, Request
+from kafkalite.metadata import znodes
 from kafkalite.process import prepare_process
 from kafkalite.records.batch import CONTROL, batches
 from kafkalite.records.transactions import drop_aborted
 from kafkalite.server import Server
+from kafkalite.world.tasks import Tasks
 from kafkalite_zk.session import Disconnected
 
 R = TypeVar("R")
@@ -36,7 +36,7 @@ _FOLLOWERS_WAIT_MS = 2000
 _LOOK_AHEAD_BYTES = 64 << 10
 
 
-class Controls:
+class BrokerControls:
     def __init__(self, server: Server, tally: Tally) -> None:
         self.serving: Broker | None = None
         self._server = server
@@ -53,43 +53,43 @@ class Controls:
     # How things stand
 
     def incarnation(self) -> str:
-        return self._broker.membership.incarnation
+        return self._broker.lifecycle.incarnation
 
     def knows(self, incarnations: set[str]) -> bool:
-        view, factors = self._broker.view, self._broker.config.internal_replication_factors()
-        return incarnations <= {broker.incarnation for broker in view.brokers.values()} and all(
-            name in view.topics for name, factor in factors.items() if factor <= len(incarnations)
+        cache, factors = self._broker.metadata_cache, self._broker.config.internal_replication_factors()
+        return incarnations <= {broker.incarnation for broker in cache.brokers.values()} and all(
+            name in cache.topics for name, factor in factors.items() if factor <= len(incarnations)
         )
 
     def controller_epoch(self) -> int | None:
-        controller = self._broker.membership.controller
+        controller = self._broker.lifecycle.controller
         return controller.epoch if controller and controller.is_serving else None
 
     def leader_epoch(self, partition: TopicPartition) -> tuple[int, bool]:
         """The latest that this broker knows of, and whether it leads in it."""
         replica = self._broker.replicas.partitions.get(partition)
-        return self._broker.view.state(partition).leader_epoch, bool(replica and replica.leader)
+        return self._broker.metadata_cache.state(partition).leader_epoch, bool(replica and replica.leader)
 
     async def epochs(self) -> dict[int, int]:
         """Of the brokers that it knows. ZooKeeper must confirm its own, which may have ended unnoticed."""
         broker, id = self._broker, self._server.config.broker_id
         try:
-            [node] = await broker.membership.session.read([f"{nodes.BROKER_IDS}/{id}"])
+            [node] = await broker.lifecycle.session.read([f"{znodes.BROKER_IDS}/{id}"])
         except Disconnected:
             raise UnavailableError(f"Broker {id} has no connection to ZooKeeper") from None
         if node is None or node.created != broker.replicas.broker_epoch:
             raise UnavailableError(f"Broker {id} has yet to be given its roles again")
-        return broker.view.broker_epochs
+        return broker.metadata_cache.broker_epochs
 
     def check_is_in_sync(self, topic: str | None) -> None:
-        view, replicas = self._broker.view, self._broker.replicas
+        cache, replicas = self._broker.metadata_cache, self._broker.replicas
         replicas.recover()
-        for each in [view.topic(topic)] if topic else view.topics.values():
+        for each in [cache.topic(topic)] if topic else cache.topics.values():
             for state in each.partitions:
                 id = TopicPartition(each.name, state.index)
                 if state.leader is None:
                     raise UnavailableError(f"{id} has no leader, since no live replica is sure to be whole")
-                if state.isr != {replica: view.broker_epochs.get(replica) for replica in state.replicas}:
+                if state.isr != {replica: cache.broker_epochs.get(replica) for replica in state.replicas}:
                     raise UnavailableError(f"{id} has {sorted(state.isr)} of {list(state.replicas)} in sync")
                 if id in replicas.unopened or (id in replicas.partitions and replicas.partitions[id].problem):
                     raise UnavailableError(f"A replica of {id} is offline")
@@ -118,8 +118,8 @@ class Controls:
 
     async def run_retention(self, topic: str) -> None:
         """Waits a moment for the in-sync followers to delete too. One that is cut off does so later."""
-        self._broker.view.topic(topic)
-        await self._broker.upkeep.apply_retention(topic)
+        self._broker.metadata_cache.topic(topic)
+        await self._broker.log_maintenance.apply_retention(topic)
         held = self._broker.replicas.partitions.values()
         await asyncio.gather(
             *(
@@ -131,10 +131,10 @@ class Controls:
         )
 
     async def run_compaction(self, topic: str) -> None:
-        view = self._broker.view
-        if not view.configs[view.topic(topic).name].compacts:
+        cache = self._broker.metadata_cache
+        if not cache.configs[cache.topic(topic).name].compacts:
             raise InvalidRequestError(f"The cleanup.policy of {topic!r} lacks 'compact'")
-        await self._broker.upkeep.compact(topic, force=True)
+        await self._broker.log_maintenance.compact(topic, force=True)
 
     def stop(self, hand_over: bool) -> None:
         self._server.hand_over = hand_over
@@ -163,7 +163,7 @@ class Controls:
                 self.serving.replicas.recover()
 
     def expire_session(self) -> None:
-        threading.Thread(target=self._broker.membership.session.abandon).start()
+        threading.Thread(target=self._broker.lifecycle.session.abandon).start()
 
     def stall(self, seconds: float) -> None:
         asyncio.get_running_loop().call_soon(time.sleep, seconds)
@@ -189,7 +189,7 @@ def run_broker(
     """It announces None to the launcher once it serves, or the error that kept it from starting."""
     tasks = Tasks()
 
-    def take_call(controls: Controls) -> None:
+    def take_call(controls: BrokerControls) -> None:
         try:
             if work := answer(launcher, controls):
                 tasks.start(work)
@@ -198,7 +198,7 @@ def run_broker(
 
     async def serve() -> None:
         server = Server(BrokerConfig.parse(properties))
-        controls = Controls(server, tally)
+        controls = BrokerControls(server, tally)
         for number, standing in faults.items():
             controls.inject(number, standing)
         asyncio.get_running_loop().add_reader(launcher.fileno(), take_call, controls)

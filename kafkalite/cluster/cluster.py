@@ -13,26 +13,26 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
-from kafkalite.cluster.channel import Channel
-from kafkalite.cluster.disruptions import Disruptions
-from kafkalite.cluster.injection import Injector
-from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
-from kafkalite.cluster.waiting import wait_for
-from kafkalite.faults.kinds import LinkCut
-from kafkalite.faults.tally import Tally
-from kafkalite.model.broker_config import BrokerConfig, ensemble
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     ConfigError,
     StartError,
     TimedOutError,
     UnavailableError,
 )
-from kafkalite.model.settings import parse_value, to_text
+from kafkalite.cluster.channel import Channel
+from kafkalite.cluster.disruptions import Disruptions
+from kafkalite.cluster.injection import Injector
+from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
+from kafkalite.cluster.waiting import wait_for
+from kafkalite.config.broker_config import BrokerConfig, ensemble
+from kafkalite.config.settings import parse_value, to_text
+from kafkalite.faults.kinds import LinkCut
+from kafkalite.faults.tally import Tally
 from kafkalite_zk.local import NotInstalled, server_command
 
 if TYPE_CHECKING:
     from kafkalite.cluster.security import Access, Secrets
-    from kafkalite.rpc.security import Security
+    from kafkalite.wire.grpc.security import Security
 
 HOST = "127.0.0.1"
 MAX_BROKERS = 64

@@ -2,12 +2,12 @@
 
 from typing import Any, TypedDict, Unpack
 
+from kafkalite.api.errors import InvalidRequestError, StartError
 from kafkalite.cluster.injection import InjectedFault, Injector, Placement, request_table
 from kafkalite.cluster.operations import Operations
 from kafkalite.cluster.processes import LocalBroker
 from kafkalite.faults.checks import checked_request_fault, error_code
 from kafkalite.faults.kinds import DelayReply, Fail, Fault, LinkCut, LoseReply, RequestFault, ZooKeeperCut
-from kafkalite.model.errors import InvalidRequestError, StartError
 
 
 class Scope(TypedDict, total=False):

@@ -9,8 +9,8 @@ from kazoo.exceptions import NoAuthError, NoNodeError
 from kazoo.handlers.threading import KazooTimeoutError
 from kazoo.security import CREATOR_ALL_ACL, OPEN_ACL_UNSAFE
 
-from kafkalite.broker.nodes import ROOTS
-from kafkalite.model.errors import StartError
+from kafkalite.api.errors import StartError
+from kafkalite.metadata.znodes import ROOTS
 
 _TIMEOUT_S = 5
 

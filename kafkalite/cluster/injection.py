@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from kafkalite.api.request_spec import RequestSpec
 from kafkalite.cluster.waiting import wait_for
 from kafkalite.faults.kinds import AnyFault
 from kafkalite.faults.tally import Tally
-from kafkalite.model.request_spec import RequestSpec
 
 Placement = tuple[int | None, AnyFault]  # in one broker, or with None in all that there are or will be
 

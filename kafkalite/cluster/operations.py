@@ -5,11 +5,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from kafkalite.cluster.processes import LocalBroker
-from kafkalite.cluster.waiting import insist, wait_for
-from kafkalite.model import admin, groups, transactions
-from kafkalite.model.consumer_protocol import PROTOCOL_TYPE, decode_assignment
-from kafkalite.model.errors import (
+from kafkalite.api import admin, groups, transactions
+from kafkalite.api.consumer_protocol import PROTOCOL_TYPE, decode_assignment
+from kafkalite.api.errors import (
     ErrorCode,
     InvalidRequestError,
     KafkaliteError,
@@ -18,16 +16,18 @@ from kafkalite.model.errors import (
     UnavailableError,
     UnknownTopicError,
 )
-from kafkalite.model.ids import (
+from kafkalite.api.ids import (
     INTERNAL_TOPICS,
     OFFSETS_TOPIC,
     TRANSACTIONS_TOPIC,
     TopicPartition,
     coordinator_partition,
 )
-from kafkalite.model.metadata import MetadataRequest, PartitionMetadata
-from kafkalite.model.request import Request
-from kafkalite.model.settings import to_text
+from kafkalite.api.metadata import MetadataRequest, PartitionMetadata
+from kafkalite.api.request import Request
+from kafkalite.cluster.processes import LocalBroker
+from kafkalite.cluster.waiting import insist, wait_for
+from kafkalite.config.settings import to_text
 from kafkalite.random_id import random_id
 
 R = TypeVar("R")

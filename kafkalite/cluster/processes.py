@@ -9,20 +9,20 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kafkalite.cluster.channel import Channel
-from kafkalite.cluster.injection import InjectedFault, Injector, request_table
-from kafkalite.cluster.waiting import wait_for
-from kafkalite.faults.checks import checked_fault
-from kafkalite.faults.kinds import Fault, FullDisk, LinkCut, ZooKeeperCut
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     InvalidRequestError,
     KafkaliteError,
     StartError,
     TimedOutError,
     UnavailableError,
 )
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import Request
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.request import Request
+from kafkalite.cluster.channel import Channel
+from kafkalite.cluster.injection import InjectedFault, Injector, request_table
+from kafkalite.cluster.waiting import wait_for
+from kafkalite.faults.checks import checked_fault
+from kafkalite.faults.kinds import Fault, FullDisk, LinkCut, ZooKeeperCut
 
 R = TypeVar("R")
 

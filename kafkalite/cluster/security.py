@@ -9,10 +9,10 @@ from pathlib import Path
 
 import javaproperties
 
-from kafkalite.model.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
-from kafkalite.model.errors import ConfigError, InvalidRequestError
-from kafkalite.model.settings import list_of, one_of, parse_value
-from kafkalite.rpc.security import Security, read_secret
+from kafkalite.api.errors import ConfigError, InvalidRequestError
+from kafkalite.config.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
+from kafkalite.config.settings import list_of, one_of, parse_value
+from kafkalite.wire.grpc.security import Security, read_secret
 
 _MUTUAL = "MTLS"
 _DEFAULT_USER = "admin"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from kafkalite.model.errors import TimedOutError, UnavailableError
+from kafkalite.api.errors import TimedOutError, UnavailableError
 
 R = TypeVar("R")
 

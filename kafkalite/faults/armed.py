@@ -4,8 +4,8 @@ import asyncio
 import threading
 from collections.abc import Callable
 
+from kafkalite.api.errors import error_for
 from kafkalite.faults.kinds import AnyFault, Fault, FullDisk, LinkCut, Point, ZooKeeperCut
-from kafkalite.model.errors import error_for
 
 
 class ArmedFault:

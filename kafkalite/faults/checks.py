@@ -6,6 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, get_args
 
+from kafkalite.api.errors import ErrorCode, InvalidRequestError
+from kafkalite.api.ids import check_topic_name
+from kafkalite.api.request import ListenerRequest
+from kafkalite.api.request_spec import RequestSpec
 from kafkalite.faults.kinds import (
     Action,
     DelayReply,
@@ -15,10 +19,6 @@ from kafkalite.faults.kinds import (
     RequestFault,
     WritePoint,
 )
-from kafkalite.model.errors import ErrorCode, InvalidRequestError
-from kafkalite.model.ids import check_topic_name
-from kafkalite.model.request import ListenerRequest
-from kafkalite.model.request_spec import RequestSpec
 
 _ERRORS = {code.name: code for code in ErrorCode if code} | {
     "NOT_LEADER_FOR_PARTITION": ErrorCode.NOT_LEADER_OR_FOLLOWER

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from kafkalite.model.errors import ErrorCode, KafkaliteError
+from kafkalite.api.errors import ErrorCode, KafkaliteError
 
 # The points in a broker that are not requests.
 ReplicationPoint = Literal["ReplicaFetch", "ReplicaReply"]  # as such a message arrives

@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from kafkalite.api.admin import PartitionOutcome, PartitionOutcomes
+from kafkalite.api.control import Topic
+from kafkalite.api.data import Fetched, FetchRequest, FetchResponse, ProduceBatch, ProduceRequest
+from kafkalite.api.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
+from kafkalite.api.metadata import Metadata, MetadataRequest, TopicMetadata
+from kafkalite.api.request import ApiCall, Identity, Subject
+from kafkalite.api.request_spec import RequestSpec, partition_of
 from kafkalite.faults.armed import ArmedFault, Faults
 from kafkalite.faults.kinds import DelayReply, Fail, InjectedError, LoseReply, ReplyLost, RequestFault
-from kafkalite.model.admin import PartitionOutcome, PartitionOutcomes
-from kafkalite.model.control import Topic
-from kafkalite.model.data import Fetched, FetchRequest, FetchResponse, ProduceBatch, ProduceRequest
-from kafkalite.model.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
-from kafkalite.model.metadata import Metadata, MetadataRequest, TopicMetadata
-from kafkalite.model.request import ApiCall, Identity, Subject
-from kafkalite.model.request_spec import RequestSpec, partition_of
 
 Serve = Callable[[Any], Awaitable[Any]]
 Errors = dict[int, KafkaliteError]  # by the place of the subject that each fails

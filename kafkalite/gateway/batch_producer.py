@@ -3,21 +3,21 @@
 import functools
 from collections.abc import Mapping
 
-from kafkalite.client.producer.routing import PRODUCE_LANE, is_retriable, produce_request
-from kafkalite.client.router import Router
-from kafkalite.model.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch
-from kafkalite.model.errors import (
+from kafkalite.api.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch
+from kafkalite.api.errors import (
     ErrorCode,
     OffsetOutOfRangeError,
     UnavailableError,
     UnknownTopicError,
     error_for,
 )
-from kafkalite.model.ids import Records, TopicPartition
-from kafkalite.model.metadata import TopicMetadata
+from kafkalite.api.ids import Records, TopicPartition
+from kafkalite.api.metadata import TopicMetadata
+from kafkalite.client.producer.routing import PRODUCE_LANE, is_retriable, produce_request
+from kafkalite.client.router import Router
 from kafkalite.records.reader import read_records
-from kafkalite.rpc.retry import retry
-from kafkalite.rpc.security import Security
+from kafkalite.wire.grpc.retry import retry
+from kafkalite.wire.grpc.security import Security
 
 _TIMEOUT_S = 30.0
 _REQUEST_TIMEOUT_S = 10.0

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from kafkalite.model.errors import RecordTooLargeError, UnknownTopicError
-from kafkalite.model.metadata import TopicMetadata
+from kafkalite.api.errors import RecordTooLargeError, UnknownTopicError
+from kafkalite.api.metadata import TopicMetadata
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.partitioner import partition_for_key
 

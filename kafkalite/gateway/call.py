@@ -6,11 +6,11 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from kafkalite.api.errors import InvalidRequestError
+from kafkalite.api.request import Identity, ListenerRequest, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.gateway.counting import check_counts
 from kafkalite.gateway.status import Refusal
-from kafkalite.model.errors import InvalidRequestError
-from kafkalite.model.request import Identity, ListenerRequest, RequestContext
 
 
 class Requests:

@@ -9,15 +9,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kafkalite.aio import Admin, Consumer
+from kafkalite.api.request import Identity
 from kafkalite.client.io_thread import adopt_running_loop
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.gateway.batch_producer import BatchProducer
 from kafkalite.gateway.bounded_consumer import BoundedConsumer
 from kafkalite.gateway.lifetime import uninterrupted
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.request import Identity
-from kafkalite.rpc.connection import peer_security
-from kafkalite.rpc.identity import Metadata, claim_metadata
-from kafkalite.rpc.security import BrokerSecurity
+from kafkalite.wire.grpc.connection import peer_security
+from kafkalite.wire.grpc.identity import Metadata, claim_metadata
+from kafkalite.wire.grpc.security import BrokerSecurity
 
 logger = logging.getLogger(__name__)
 

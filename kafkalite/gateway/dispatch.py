@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import grpc
 from google.protobuf import message_factory
 
+from kafkalite.api.request import Identity
 from kafkalite.broker.broker import Broker
 from kafkalite.gateway.call import Call, Requests
 from kafkalite.gateway.health import Health
 from kafkalite.gateway.reflection import reflect
 from kafkalite.gateway.schema import POOL, SERVICES, STREAMING_METHODS
 from kafkalite.gateway.status import Refusal, status_of
-from kafkalite.model.request import Identity
 
 if TYPE_CHECKING:
     from kafkalite.gateway.services import Services

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from kafkalite.api.request import Identity
 from kafkalite.broker.broker import Broker
-from kafkalite.model.request import Identity
 
 if TYPE_CHECKING:
     from kafkalite.gateway.dispatch import Dispatcher

@@ -10,7 +10,16 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kafkalite.broker.view import View
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import (
+    ErrorCode,
+    InvalidRequestError,
+    KafkaliteError,
+    RecordTooLargeError,
+    UnknownTopicError,
+    error_for,
+)
+from kafkalite.api.metadata import TopicMetadata
 from kafkalite.gateway.batch_producer import BatchProducer
 from kafkalite.gateway.batching import batches_of
 from kafkalite.gateway.call import Call
@@ -19,16 +28,7 @@ from kafkalite.gateway.schema import message
 from kafkalite.gateway.status import Refusal
 from kafkalite.gateway.tokens import WINDOW, Token, producer_for
 from kafkalite.gateway.topics import writable
-from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import (
-    ErrorCode,
-    InvalidRequestError,
-    KafkaliteError,
-    RecordTooLargeError,
-    UnknownTopicError,
-    error_for,
-)
-from kafkalite.model.metadata import TopicMetadata
+from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.random_id import random_id
 from kafkalite.records.builder import BatchBuilder, stamp_producer
 
@@ -43,7 +43,7 @@ _Placed = tuple[list[int], dict[int, list[BatchBuilder]]]
 class Publishing:
     """What the publishing calls of all callers share: a bound on their memory, and spare producer ids."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: MetadataCache) -> None:
         self._view = view
         self._held_bytes = 0
         self._unkeyed_turns = itertools.count()

@@ -3,12 +3,12 @@
 from typing import Any
 
 from kafkalite.aio import Consumer
+from kafkalite.api.errors import InvalidRequestError, OffsetOutOfRangeError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.gateway.call import Call
 from kafkalite.gateway.clients import CallerClients
 from kafkalite.gateway.encoding import messages_of
 from kafkalite.gateway.schema import message
-from kafkalite.model.errors import InvalidRequestError, OffsetOutOfRangeError
-from kafkalite.model.ids import TopicPartition
 
 _Response = message("ReadResponse")
 

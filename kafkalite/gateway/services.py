@@ -15,7 +15,7 @@ from kafkalite.gateway.subscribing import subscribe
 class Services:
     def __init__(self, broker: Broker) -> None:
         self.pool = ClientPool(broker.config)
-        publishing = Publishing(broker.view)
+        publishing = Publishing(broker.metadata_cache)
         self._methods: dict[str, Callable[[CallerClients, Any], Awaitable[Any]]] = {
             "Records.CreateToken": publishing.create_token,
             "Records.Publish": publishing.publish,

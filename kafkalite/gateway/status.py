@@ -4,9 +4,9 @@ import logging
 
 from grpc import StatusCode
 
+from kafkalite.api import errors
+from kafkalite.api.errors import ErrorCode, KafkaliteError
 from kafkalite.faults.kinds import InjectedError, ReplyLost
-from kafkalite.model import errors
-from kafkalite.model.errors import ErrorCode, KafkaliteError
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,14 @@ from typing import Any
 
 from grpc import StatusCode
 
+from kafkalite.api.errors import (
+    InvalidRequestError,
+    KafkaliteError,
+    RebalanceError,
+    TimedOutError,
+    UnknownTopicError,
+)
+from kafkalite.api.ids import TopicPartition
 from kafkalite.gateway.bounded_consumer import MAX_POLL_RECORDS, BoundedConsumer
 from kafkalite.gateway.call import Call
 from kafkalite.gateway.clients import CallerClients
@@ -19,14 +27,6 @@ from kafkalite.gateway.encoding import messages_of
 from kafkalite.gateway.lifetime import uninterrupted
 from kafkalite.gateway.schema import message
 from kafkalite.gateway.status import Refusal
-from kafkalite.model.errors import (
-    InvalidRequestError,
-    KafkaliteError,
-    RebalanceError,
-    TimedOutError,
-    UnknownTopicError,
-)
-from kafkalite.model.ids import TopicPartition
 from kafkalite.records.reader import Record
 
 _Response = message("SubscribeResponse")

@@ -11,8 +11,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import InvalidRequestError
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import InvalidRequestError
 from kafkalite.random_id import random_id
 
 WINDOW = 16

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from kafkalite.api.errors import ErrorCode, InvalidRequestError
+from kafkalite.api.ids import INTERNAL_TOPICS, check_topic_name
 from kafkalite.client.topic_changes import calls_to_change
 from kafkalite.gateway.clients import CallerClients
 from kafkalite.gateway.schema import given, message
-from kafkalite.model.errors import ErrorCode, InvalidRequestError
-from kafkalite.model.ids import INTERNAL_TOPICS, check_topic_name
 
 _Topic = message("Topic")
 _Names = message("ListTopicsResponse")

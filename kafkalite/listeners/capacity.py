@@ -2,7 +2,7 @@
 
 import resource
 
-from kafkalite.model.broker_config import BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
 
 
 def max_connections(config: BrokerConfig) -> int:

@@ -4,6 +4,9 @@ import copy
 from collections.abc import Iterator
 from pathlib import Path
 
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.config.topic_config import FOREVER_MS
+from kafkalite.log.compaction_filter import CompactionFilter, Kept, Policy
 from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CLEANED
 from kafkalite.log.log import Log
@@ -11,9 +14,6 @@ from kafkalite.log.markers import Ending, read_endings
 from kafkalite.log.retention import newest_ms
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches
 from kafkalite.log.segment import Segment
-from kafkalite.log.sieve import Kept, Policy, Sieve
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.topic_config import FOREVER_MS
 from kafkalite.records.batch import CONTROL, DELETE_HORIZON, BatchHeader, read_header
 
 MAP_BYTES = 64 << 20  # about two million keys; a log with more takes several cleanings
@@ -136,11 +136,11 @@ class Cleaning:
     def run(self) -> None:
         """An error waits for `finish`, which alone can tell whether a change to the log caused it."""
         try:
-            sieve = Sieve(self._policy, self._cleaned_offset)
-            self._learn_aborts(sieve)
-            self._learn_keys(sieve)
-            self._rewrite(sieve)
-            self._cleaned_offset = sieve.cleaned_offset
+            compaction = CompactionFilter(self._policy, self._cleaned_offset)
+            self._learn_aborts(compaction)
+            self._learn_keys(compaction)
+            self._rewrite(compaction)
+            self._cleaned_offset = compaction.cleaned_offset
             self._complete = True
         except (OSError, FlawError, KafkaliteError, _CancelledError) as error:
             self._error = error
@@ -192,24 +192,24 @@ class Cleaning:
                     raise _CancelledError
                 yield found
 
-    def _learn_aborts(self, sieve: Sieve) -> None:
+    def _learn_aborts(self, compaction: CompactionFilter) -> None:
         for path, size_bytes in self._marker_files:
             for ending in read_endings(path, size_bytes):
                 if ending.aborted:
-                    sieve.learn_abort(ending.producer_id, ending.first_offset, ending.marker_offset)
+                    compaction.learn_abort(ending.producer_id, ending.first_offset, ending.marker_offset)
         for later in self._later_aborts:
-            sieve.learn_abort(later.producer_id, later.first_offset, later.marker_offset)
+            compaction.learn_abort(later.producer_id, later.first_offset, later.marker_offset)
 
-    def _learn_keys(self, sieve: Sieve) -> None:
+    def _learn_keys(self, compaction: CompactionFilter) -> None:
         """Learn the keys of as much of the dirty range as fits, and give up the sources beyond it."""
         for slot, source in enumerate(self._sources):
-            if source.end_offset > sieve.cleaned_offset and not all(
-                sieve.learn_keys(header, batch) for header, batch in self._batches(slot)
+            if source.end_offset > compaction.cleaned_offset and not all(
+                compaction.learn_keys(header, batch) for header, batch in self._batches(slot)
             ):
                 del self._sources[slot + 1 :]
                 return
 
-    def _rewrite(self, sieve: Sieve) -> None:
+    def _rewrite(self, compaction: CompactionFilter) -> None:
         folder, files = self._log.folder, OpenFiles(self._log.folder.disk)
         for slot, source in enumerate(self._sources):
             if not self._outputs or not self._can_merge(self._outputs[-1].segment, source):
@@ -222,10 +222,10 @@ class Cleaning:
             output = self._outputs[-1]
             output.closing_batch = None
             output.segment.last_append_ms = max(output.segment.last_append_ms, source.last_append_ms)
-            self._copy(slot, sieve, output)
+            self._copy(slot, compaction, output)
         self._outputs[-1].seal(sync=folder.sync)
 
-    def _copy(self, slot: int, sieve: Sieve, output: _Output) -> None:
+    def _copy(self, slot: int, compaction: CompactionFilter, output: _Output) -> None:
         landmarks, end_offset = self._policy.landmarks, self._sources[slot].end_offset
         endings = read_endings(*self._marker_files[slot])
         ahead = next(endings, None)
@@ -234,7 +234,7 @@ class Cleaning:
             if ahead and header.attributes & CONTROL and ahead.marker_offset == header.base_offset:
                 ending, ahead = ahead, next(endings, None)
             landmark = header.base_offset in landmarks
-            kept = sieve.sift(header, batch, keep_spent=landmark or header.end_offset == end_offset)
+            kept = compaction.sift(header, batch, keep_spent=landmark or header.end_offset == end_offset)
             if kept and kept.spent and not landmark:
                 output.closing_batch = kept._replace(batch=bytes(kept.batch))
             elif kept:

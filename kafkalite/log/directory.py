@@ -12,6 +12,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from kafkalite.api.errors import ErrorCode, StartError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.config.topic_config import TopicConfig
 from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CLAIMS, METADATA, Folder, Shared, read_topic_id
 from kafkalite.log.log import Log
@@ -19,9 +22,6 @@ from kafkalite.log.recovery import Recovery
 from kafkalite.log.reserve import Reserve
 from kafkalite.log.set_aside import SetAside
 from kafkalite.log.watermarks import SavedWatermarks
-from kafkalite.model.errors import ErrorCode, StartError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.topic_config import TopicConfig
 
 logger = logging.getLogger(__name__)
 

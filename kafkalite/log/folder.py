@@ -10,13 +10,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from kafkalite.api.ids import TopicPartition
 from kafkalite.log.files import OpenFiles, free_later, release
 from kafkalite.log.reserve import Reserve
 from kafkalite.log.segment import Segment
 from kafkalite.log.set_aside import SetAside
 from kafkalite.log.state import LogState, Renames
 from kafkalite.log.watermarks import SavedWatermarks
-from kafkalite.model.ids import TopicPartition
 
 CLAIMS = "claims"
 METADATA = "partition.metadata"
@@ -89,7 +89,7 @@ class Folder:
             self.failure = error
             raise
 
-    def checkpoint(self, state: LogState, unsettled: Renames | None = None) -> "Checkpoint":
+    def checkpoint(self, state: LogState, unsettled: Renames | None = None) -> "LogCheckpoint":
         self._issued += 1
         content = state.encode(unsettled)
         indexes = [
@@ -100,9 +100,9 @@ class Folder:
         ]
         for segment, _ in indexes:
             segment.offsets.unsynced = segment.times.unsynced = segment.markers.unsynced = False
-        return Checkpoint(self._issued, content, indexes)
+        return LogCheckpoint(self._issued, content, indexes)
 
-    def store(self, checkpoint: "Checkpoint") -> None:
+    def store(self, checkpoint: "LogCheckpoint") -> None:
         """Write a checkpoint whose data is synced, unless a later one has overtaken it. Any thread may."""
         with self._lock, self.shared.reserve.lending(len(checkpoint.content)):
             if self.closed or checkpoint.number < self._written:
@@ -184,7 +184,7 @@ class Folder:
 
 
 @dataclass(frozen=True, slots=True)
-class Checkpoint:
+class LogCheckpoint:
     number: int
     content: bytes
     indexes: list[tuple[Segment, str]]  # those written since the last checkpoint
@@ -196,7 +196,7 @@ class SyncJob:
 
     folder: Folder
     sizes: list[tuple[Segment, int]]
-    checkpoint: Checkpoint | None
+    checkpoint: LogCheckpoint | None
     end_offset: int
     revision: int
     flushes: bool  # False if it only writes a checkpoint, in a directory that does not sync

@@ -3,13 +3,13 @@
 import contextlib
 from pathlib import Path
 
+from kafkalite.api.control import LogEnd, StoredLog
+from kafkalite.api.ids import TopicPartition
 from kafkalite.log.directory import stored_topic_ids
 from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CHECKPOINT
 from kafkalite.log.scan import FlawError, checked_batches
 from kafkalite.log.state import LogState
-from kafkalite.model.control import LogEnd, StoredLog
-from kafkalite.model.ids import TopicPartition
 
 
 def read_logs(directory: Path) -> dict[TopicPartition, StoredLog]:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NoReturn, TypeVar
 
+from kafkalite.api.data import AbortedRange
+from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.ids import Records
+from kafkalite.config.topic_config import TopicConfig
 from kafkalite.log.files import is_full
 from kafkalite.log.folder import SyncJob
 from kafkalite.log.recovery import Recovery
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, replicated_headers
 from kafkalite.log.segment import LogSlice, Segment
 from kafkalite.log.state import Renames
-from kafkalite.model.data import AbortedRange
-from kafkalite.model.errors import ErrorCode, KafkaliteError
-from kafkalite.model.ids import Records
-from kafkalite.model.topic_config import TopicConfig
 from kafkalite.records.batch import CONTROL, HEADER, LENGTH_END, BatchHeader, read_header
 
 __all__ = ["Log", "LogDamagedError", "LogSlice", "SyncJob"]
@@ -258,9 +258,9 @@ class Log:
 
     def last_stable_offset(self, high_watermark: int) -> int:
         """Below it, every transaction has ended with a marker that is itself below the watermark."""
-        offset, outcomes = self.producers.first_open_offset, self.state.outcomes
-        if high_watermark <= outcomes.last_marker_offset:
-            ending = outcomes.unstable_offset(high_watermark, self.segments_from(high_watermark))
+        offset, transactions = self.producers.first_open_offset, self.state.transactions
+        if high_watermark <= transactions.last_marker_offset:
+            ending = transactions.unstable_offset(high_watermark, self.segments_from(high_watermark))
             offset = offset if ending is None else ending
         if offset is None or offset > high_watermark:
             offset = high_watermark
@@ -268,10 +268,10 @@ class Log:
 
     def aborted_between(self, start_offset: int, end_offset: int) -> tuple[AbortedRange, ...]:
         """The aborted ranges that overlap, counting their markers, in the order of those markers."""
-        start_offset, outcomes = max(start_offset, self.start_offset), self.state.outcomes
-        if start_offset > outcomes.last_abort_offset or start_offset >= end_offset:
+        start_offset, transactions = max(start_offset, self.start_offset), self.state.transactions
+        if start_offset > transactions.last_abort_offset or start_offset >= end_offset:
             return ()
-        return tuple(outcomes.aborted(start_offset, end_offset, self.segments_from(start_offset)))
+        return tuple(transactions.aborted(start_offset, end_offset, self.segments_from(start_offset)))
 
     def end_of_epoch(self, epoch: int) -> tuple[int, int] | None:
         """The largest epoch up to `epoch` that wrote batches, and the offset at which it ends."""

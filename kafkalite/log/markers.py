@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
+from kafkalite.api.data import AbortedRange
 from kafkalite.log.files import OpenFiles
 from kafkalite.log.index import Index
-from kafkalite.model.data import AbortedRange
 
 _ENTRY = struct.Struct(">qqqq?hqhi")
 _RANGE = struct.Struct(">qq8xq?16x")

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import ErrorCode, error_for
+from kafkalite.api.transactions import ActiveProducer
 from kafkalite.log.markers import Ending
-from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import ErrorCode, error_for
-from kafkalite.model.transactions import ActiveProducer
 from kafkalite.records.batch import CONTROL, TRANSACTIONAL, BatchHeader
 from kafkalite.records.transactions import Marker
 
@@ -38,7 +38,7 @@ _NO_MARKER = _StoredMarker(-1, -1, -1)
 
 
 @dataclass(slots=True)
-class _Producer:
+class _ProducerState:
     epoch: int
     appended_ms: int
     batches: list[StoredBatch]  # those of this epoch that have a sequence, oldest first
@@ -55,7 +55,7 @@ class Producers:
     __slots__ = ("_by_id", "_open", "first_open_offset")
 
     def __init__(self) -> None:
-        self._by_id: dict[int, _Producer] = {}
+        self._by_id: dict[int, _ProducerState] = {}
         self._open: OrderedDict[int, int] = OrderedDict()  # each transaction's first offset, rising
         self.first_open_offset: int | None = None
 
@@ -130,7 +130,7 @@ class Producers:
         )
         producer = self._by_id.get(header.producer_id)
         if producer is None:
-            producer = self._by_id[header.producer_id] = _Producer(header.producer_epoch, now_ms, [])
+            producer = self._by_id[header.producer_id] = _ProducerState(header.producer_epoch, now_ms, [])
         elif producer.epoch != header.producer_epoch:
             producer.epoch, producer.batches, producer.saw_epoch_begin = header.producer_epoch, [], True
         producer.appended_ms = now_ms
@@ -188,7 +188,7 @@ class Producers:
         open_epochs = {id_: self._by_id[id_].epoch for id_ in still_open}
         for ending in undone:
             id_ = ending.producer_id
-            cut[id_] = self._by_id.setdefault(id_, _Producer(ending.producer_epoch, 0, []))
+            cut[id_] = self._by_id.setdefault(id_, _ProducerState(ending.producer_epoch, 0, []))
             cut[id_].marker = _StoredMarker(*ending[-3:])
             if ending.first_offset < end_offset:
                 still_open[id_], open_epochs[id_] = ending.first_offset, ending.producer_epoch
@@ -224,7 +224,7 @@ class Producers:
     def from_rows(cls, rows: list[Any]) -> Self:
         producers = cls()
         for id_, _, epoch, appended_ms, batches, saw_epoch_begin, unsequenced, marker in rows:
-            producers._by_id[id_] = _Producer(
+            producers._by_id[id_] = _ProducerState(
                 epoch,
                 appended_ms,
                 [StoredBatch(*batch) for batch in batches],
@@ -236,7 +236,9 @@ class Producers:
         return producers
 
 
-def _rewind(producer: _Producer, end_offset: int, found: _Producer | None, open_epoch: int | None) -> bool:
+def _rewind(
+    producer: _ProducerState, end_offset: int, found: _ProducerState | None, open_epoch: int | None
+) -> bool:
     """`found` is what the last batches before the offset show. False if nothing is left of the producer."""
     if producer.marker.offset >= end_offset:
         producer.marker = _NO_MARKER

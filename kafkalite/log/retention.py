@@ -1,8 +1,8 @@
 """What a log drops as it ages or grows: its oldest segments, and the producers that have gone quiet."""
 
+from kafkalite.config.topic_config import DAY_MS, TopicConfig
 from kafkalite.log.log import Log
 from kafkalite.log.segment import Segment
-from kafkalite.model.topic_config import DAY_MS, TopicConfig
 
 _MAX_LEAD_MS = 366 * DAY_MS
 

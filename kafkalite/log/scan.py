@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from crc32c import crc32c
 
+from kafkalite.api.errors import ErrorCode, InvalidRecordError
 from kafkalite.log.epochs import Epochs
-from kafkalite.model.errors import ErrorCode, InvalidRecordError
 from kafkalite.records.batch import (
     CRC_START,
     HEADER,

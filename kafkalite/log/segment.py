@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kafkalite.api.ids import Records
 from kafkalite.log.epochs import Epochs
 from kafkalite.log.files import OpenFiles
 from kafkalite.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
 from kafkalite.log.markers import MarkerIndex
 from kafkalite.log.scan import MAX_RELATIVE_OFFSET, FlawError, checked_batches, flaw_at, headers, sound_chunks
-from kafkalite.model.ids import Records
 from kafkalite.records.batch import LENGTH_END, BatchHeader
 from kafkalite.records.checker import BatchChecker
 

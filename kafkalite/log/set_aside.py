@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from kafkalite.api.admin import SetAsideRecords
 from kafkalite.log.files import Disk
-from kafkalite.model.admin import SetAsideRecords
 
 logger = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from typing import Self
 
 from crc32c import crc32c
 
+from kafkalite.api.ids import Records
 from kafkalite.log.epochs import Epochs
 from kafkalite.log.files import OpenFiles
 from kafkalite.log.markers import Ending
-from kafkalite.log.outcomes import Outcomes
 from kafkalite.log.producers import Producers
 from kafkalite.log.scan import FlawError
 from kafkalite.log.segment import Segment
-from kafkalite.model.ids import Records
+from kafkalite.log.transaction_state import TransactionState
 from kafkalite.records.batch import BatchHeader
 from kafkalite.records.transactions import read_marker
 
@@ -35,7 +35,7 @@ class LogState:
     purged_offset: int = 0  # below it, tombstones and markers may have been removed, here or before the copy
     epochs: Epochs = field(default_factory=Epochs)
     producers: Producers = field(default_factory=Producers)
-    outcomes: Outcomes = field(default_factory=Outcomes)
+    transactions: TransactionState = field(default_factory=TransactionState)
 
     @property
     def end_offset(self) -> int:
@@ -47,7 +47,7 @@ class LogState:
         if marker := read_marker(batch):
             ending = self.producers.end_transaction(header, marker, offset, now_ms)
             segment.markers.append(ending)
-            self.outcomes.record(ending)
+            self.transactions.record(ending)
         else:
             self.producers.record(header, offset, now_ms)
 
@@ -56,7 +56,7 @@ class LogState:
         for segment in self.segments:
             segment.markers.clear()
         self.producers.rewind(offset, ())
-        self.outcomes = Outcomes()
+        self.transactions = TransactionState()
 
     def drop_after(self, last: Segment | None) -> None:
         """Make `last` the last segment, and forget all that was learned past its end. No file changes."""
@@ -75,7 +75,7 @@ class LogState:
         for segment in (*self.segments[-1:], *dropped):
             for ending in segment.markers.cut(end_offset):
                 undone.setdefault(ending.producer_id, ending)
-        self.outcomes = self.outcomes.rewound(end_offset)
+        self.transactions = self.transactions.rewound(end_offset)
         self.start_offset = min(self.start_offset, end_offset)
         self.cleaned_offset = min(self.cleaned_offset, end_offset)
         self.epochs.rewind(end_offset)
@@ -105,7 +105,7 @@ class LogState:
                 "segments": [(segment.base_offset, segment.summary()) for segment in self.segments],
                 "epochs": (self.epochs.epochs, self.epochs.start_offsets),
                 "producers": self.producers.to_rows(),
-                "outcomes": (self.outcomes.last_marker_offset, self.outcomes.last_abort_offset),
+                "outcomes": (self.transactions.last_marker_offset, self.transactions.last_abort_offset),
             },
             separators=(",", ":"),
         ).encode()
@@ -123,10 +123,10 @@ class LogState:
             segments.append(Segment(folder, base_offset, files))
             segments[-1].restore(summary, inherited=True)
         epochs, producers = Epochs(*fields["epochs"]), Producers.from_rows(fields["producers"])
-        outcomes = Outcomes(*fields["outcomes"])
+        transactions = TransactionState(*fields["outcomes"])
         cleaned_offset = fields["cleaned_offset"]
         purged_offset = fields.get("purged_offset", cleaned_offset)  # version 0.1 did not store it
         state = cls(
-            segments, fields["start_offset"], cleaned_offset, purged_offset, epochs, producers, outcomes
+            segments, fields["start_offset"], cleaned_offset, purged_offset, epochs, producers, transactions
         )
         return state, fields["unsettled"]

@@ -4,9 +4,9 @@ from array import array
 
 import cython
 
-from kafkalite.model.errors import ErrorCode, InvalidRecordError, RecordTooLargeError
-from kafkalite.model.ids import Records
-from kafkalite.model.topic_config import TopicConfig
+from kafkalite.api.errors import ErrorCode, InvalidRecordError, RecordTooLargeError
+from kafkalite.api.ids import Records
+from kafkalite.config.topic_config import TopicConfig
 from kafkalite.records.batch import (
     COMPRESSION_MASK,
     CONTROL,

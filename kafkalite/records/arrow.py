@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from kafkalite.model.errors import InvalidRequestError
+from kafkalite.api.errors import InvalidRequestError
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES

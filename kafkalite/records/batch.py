@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from kafkalite.model.ids import Records
+from kafkalite.api.ids import Records
 
 HEADER = struct.Struct(">qiibIhiqqqhii")
 MAGIC = 2

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import cython
 
-from kafkalite.model.errors import InvalidRecordError, RecordTooLargeError
+from kafkalite.api.errors import InvalidRecordError, RecordTooLargeError
 from kafkalite.records.batch import HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, write_crc
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, Compression, compress

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import cython
 
-from kafkalite.model.errors import InvalidRecordError
-from kafkalite.model.ids import Records
+from kafkalite.api.errors import InvalidRecordError
+from kafkalite.api.ids import Records
 from kafkalite.records import batch
 from kafkalite.records.cursor import Cursor
 

@@ -5,7 +5,7 @@ import os
 
 import cython
 
-from kafkalite.model.ids import Records
+from kafkalite.api.ids import Records
 from kafkalite.records.batch import DELETE_HORIZON, assemble, emptied, read_header
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, compress

@@ -7,8 +7,8 @@ from typing import Any
 
 import cramjam
 
-from kafkalite.model.errors import ConfigError, ErrorCode, InvalidRecordError
-from kafkalite.model.ids import Records
+from kafkalite.api.errors import ConfigError, ErrorCode, InvalidRecordError
+from kafkalite.api.ids import Records
 from kafkalite.records.buffer import allocate
 
 MAX_UNCOMPRESSED_BYTES = 256 << 20

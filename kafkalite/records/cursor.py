@@ -7,8 +7,8 @@ each header's key and value. Numbers are zigzag varints. Bytes follow their size
 import cython
 from crc32c import crc32c
 
-from kafkalite.model.errors import ErrorCode, InvalidRecordError
-from kafkalite.model.ids import Records
+from kafkalite.api.errors import ErrorCode, InvalidRecordError
+from kafkalite.api.ids import Records
 from kafkalite.records import batch
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES, decompress
 

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kafkalite.model.data import AbortedRange
-from kafkalite.model.ids import Records
+from kafkalite.api.data import AbortedRange
+from kafkalite.api.ids import Records
 from kafkalite.records.batch import CONTROL, TRANSACTIONAL, batches
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import drop_aborted, read_marker

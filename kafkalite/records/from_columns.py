@@ -8,7 +8,7 @@ from typing import Any
 
 import cython
 
-from kafkalite.model.errors import InvalidRecordError, InvalidRequestError, RecordTooLargeError
+from kafkalite.api.errors import InvalidRecordError, InvalidRequestError, RecordTooLargeError
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.builder import BatchBuilder
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 
-from kafkalite.model.errors import InvalidRecordError, RecordTooLargeError, UnknownTopicError
+from kafkalite.api.errors import InvalidRecordError, RecordTooLargeError, UnknownTopicError
 from kafkalite.records.builder import BatchBuilder
 
 if not cython.compiled:

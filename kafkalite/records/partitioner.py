@@ -3,7 +3,7 @@
 
 import cython
 
-from kafkalite.model.errors import InvalidRequestError
+from kafkalite.api.errors import InvalidRequestError
 
 if not cython.compiled:
     from kafkalite.records.raw import address, int32, uint32

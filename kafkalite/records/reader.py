@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import cython
 
-from kafkalite.model.ids import Records
+from kafkalite.api.ids import Records
 from kafkalite.records.builder import Headers
 from kafkalite.records.cursor import Cursor
 

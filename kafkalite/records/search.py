@@ -2,7 +2,7 @@
 
 import cython
 
-from kafkalite.model.ids import Records
+from kafkalite.api.ids import Records
 from kafkalite.records.cursor import Cursor
 
 

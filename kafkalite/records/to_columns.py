@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import cython
 
-from kafkalite.model.ids import Records
+from kafkalite.api.ids import Records
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.cursor import Cursor
 

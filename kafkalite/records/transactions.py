@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from kafkalite.model.data import AbortedRange
-from kafkalite.model.errors import ErrorCode, InvalidRecordError
-from kafkalite.model.ids import Records
+from kafkalite.api.data import AbortedRange
+from kafkalite.api.errors import ErrorCode, InvalidRecordError
+from kafkalite.api.ids import Records
 from kafkalite.records.batch import (
     CONTROL,
     HEADER,

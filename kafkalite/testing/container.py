@@ -7,12 +7,8 @@ from typing import Any, Self
 from docker.errors import APIError
 from testcontainers.core.container import DockerContainer
 
-from kafkalite.cluster.cluster import HOST, MAX_BROKERS
-from kafkalite.cluster.waiting import insist
-from kafkalite.model import container_ports as ports
-from kafkalite.model import errors
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.model.errors import (
+from kafkalite.api import errors
+from kafkalite.api.errors import (
     ConfigError,
     ErrorCode,
     InvalidRequestError,
@@ -20,7 +16,11 @@ from kafkalite.model.errors import (
     StartError,
     UnavailableError,
 )
-from kafkalite.model.settings import to_text
+from kafkalite.cluster.cluster import HOST, MAX_BROKERS
+from kafkalite.cluster.waiting import insist
+from kafkalite.config import container_ports as ports
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.settings import to_text
 from kafkalite.testing.container_controls import ClusterControls, ContainerBroker, ContainerProcess
 from kafkalite.testing.container_image import build_image
 

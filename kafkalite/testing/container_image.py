@@ -10,7 +10,7 @@ from typing import Any
 from docker.errors import BuildError, ImageNotFound
 from testcontainers.core.image import DockerImage
 
-from kafkalite.model.errors import StartError
+from kafkalite.api.errors import StartError
 
 _PLACE_OF_PACKAGE = {
     "kafkalite": "kafkalite",

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kafkalite.api.admin import DescribeConfigRequest
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.cluster.cluster import Cluster
-from kafkalite.model.admin import DescribeConfigRequest
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.ids import INTERNAL_TOPICS
 
 logger = logging.getLogger(__name__)
 

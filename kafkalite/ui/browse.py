@@ -5,10 +5,10 @@ import codecs
 import re
 from typing import Any
 
+from kafkalite.api.errors import InvalidRequestError, TimedOutError, UnavailableError, UnknownTopicError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.unsafe_text import BEYOND_C0
 from kafkalite.client.consumer import AsyncConsumer
-from kafkalite.model.errors import InvalidRequestError, TimedOutError, UnavailableError, UnknownTopicError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.unsafe_text import BEYOND_C0
 from kafkalite.records.reader import Record
 from kafkalite_zk.session import Denied, Disconnected, Session
 

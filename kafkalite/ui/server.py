@@ -11,12 +11,12 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, StartError, UnknownTopicError
+from kafkalite.api.ids import TopicPartition, check_topic_name
 from kafkalite.client.consumer import AsyncConsumer
 from kafkalite.cluster.cluster import HOST, Cluster
-from kafkalite.model.broker_config import ensemble
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, StartError, UnknownTopicError
-from kafkalite.model.ids import TopicPartition, check_topic_name
-from kafkalite.model.settings import parse_value
+from kafkalite.config.broker_config import ensemble
+from kafkalite.config.settings import parse_value
 from kafkalite.ui import browse, buttons, views
 from kafkalite.ui.guard import add_headers, guard
 from kafkalite.ui.watch import Event, Watcher

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.ui.browse import visible
 from kafkalite.ui.buttons import OFFERED
 from kafkalite.ui.watch import BrokerView, Event, GroupView, PartitionView, Snapshot, Watcher

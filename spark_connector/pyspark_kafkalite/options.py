@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from kafkalite import ConfigError, TopicPartition
-from pyspark_kafkalite.given import Given, a_name, is_count, one_of, seconds, whole_number
+from pyspark_kafkalite.option_values import Options, a_name, is_count, one_of, seconds, whole_number
 from pyspark_kafkalite.security import security_settings
 
 EARLIEST = -2
@@ -90,12 +90,12 @@ class ReadOptions:
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
         """Those of a batch."""
-        given = Given(options, READ_OPTIONS, _REFUSED)
+        given = Options(options, READ_OPTIONS, _REFUSED)
         given.refuse({"progressGroup": "Spark tells only a stream which records have been processed"})
         return cls.of(given, _bound(given, "starting", "earliest"))
 
     @classmethod
-    def of(cls, given: Given, start: Bound) -> Self:
+    def of(cls, given: Options, start: Bound) -> Self:
         settings: dict[str, Any] = given.numbers(_CONSUMER_SETTINGS, 1) | security_settings(given)
         if level := given.get("kafka.isolation.level", one_of("read_committed", "read_uncommitted")):
             settings["isolation_level"] = level
@@ -126,7 +126,7 @@ class StreamOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
-        given = Given(options, READ_OPTIONS, _REFUSED)
+        given = Options(options, READ_OPTIONS, _REFUSED)
         given.refuse(dict.fromkeys(_ENDS, "a stream has no end. To stop at the latest, use availableNow"))
         most = given.get("maxOffsetsPerTrigger", whole_number(1))
         least = given.get("minOffsetsPerTrigger", whole_number(0)) or 0
@@ -144,10 +144,10 @@ class StreamOptions:
 
 def includes_headers(options: Mapping[str, str]) -> bool:
     """Spark asks for the columns before it says whether it reads a batch or a stream."""
-    return Given(options, READ_OPTIONS, _REFUSED).flag("includeHeaders", default=False)
+    return Options(options, READ_OPTIONS, _REFUSED).flag("includeHeaders", default=False)
 
 
-def _topics(given: Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
+def _topics(given: Options) -> re.Pattern[str] | Mapping[str, list[int] | None]:
     parsers: list[Callable[[str], re.Pattern[str] | Mapping[str, list[int] | None]]]
     parsers = [_names, _pattern, _assignment]
     chosen = [found for found in map(given.get, TOPIC_OPTIONS, parsers) if found is not None]
@@ -156,7 +156,7 @@ def _topics(given: Given) -> re.Pattern[str] | Mapping[str, list[int] | None]:
     return chosen[0]
 
 
-def _bound(given: Given, side: str, *words: str) -> Bound:
+def _bound(given: Options, side: str, *words: str) -> Bound:
     """`words` are the ends of a log that it may name, with the default first."""
     ends = [_WORDS[word] for word in words]
 

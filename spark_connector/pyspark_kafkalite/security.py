@@ -4,7 +4,7 @@ import difflib
 from typing import Any
 
 from kafkalite import ConfigError
-from pyspark_kafkalite.given import Given, a_name, one_of
+from pyspark_kafkalite.option_values import Options, a_name, one_of
 
 _FIELDS = {
     "username": "username",
@@ -37,7 +37,7 @@ _FAMILIES = ("kafka.ssl.", "kafka.sasl.", "kafka.security.")
 _GUARDS = (_PROTOCOL, "kafka.ssl.truststore.location", "kafka.ssl.keystore.location", "kafka.isolation.level")
 
 
-def security_settings(given: Given) -> dict[str, Any]:
+def security_settings(given: Options) -> dict[str, Any]:
     """For each client. With none of the options it is empty, and each worker reads its environment."""
     given.refuse(_REFUSED)
     _refuse_unenforced(given)
@@ -61,7 +61,7 @@ def security_settings(given: Given) -> dict[str, Any]:
     return {"security": security}
 
 
-def _refuse_unenforced(given: Given) -> None:
+def _refuse_unenforced(given: Options) -> None:
     for name, values in _FIXED.items():
         given.get(name, one_of(*values))
     for name in given.names:

@@ -17,7 +17,7 @@ from pyspark.sql.types import StructType
 
 from kafkalite import ConfigError
 from pyspark_kafkalite.columns import spark_schema
-from pyspark_kafkalite.given import Given
+from pyspark_kafkalite.option_values import Options
 from pyspark_kafkalite.options import READ_OPTIONS, TOPIC_OPTIONS
 from pyspark_kafkalite.security import security_settings
 
@@ -32,7 +32,7 @@ def table_schema(properties: Mapping[str, str]) -> StructType:
     declared = {
         name.removeprefix("option."): text for name, text in properties.items() if name.startswith("option.")
     }
-    given = Given(declared, (*READ_OPTIONS, *_OF_WRITES), {})
+    given = Options(declared, (*READ_OPTIONS, *_OF_WRITES), {})
     given.servers()
     security_settings(given)  # so that no secret gets into the catalog
     schema = spark_schema(given.flag("includeHeaders", default=False))

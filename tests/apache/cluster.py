@@ -18,7 +18,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tests.apache.jars import java_command, run_tool
-from tests.ports import reserve_port
+from tests.support.ports import reserve_port
 
 Found = TypeVar("Found")
 

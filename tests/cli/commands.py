@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from kafkalite.cli import run
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 KAFKALITE = [sys.executable, "-m", "kafkalite"]
 PATH = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"  # on which a shell finds kafkalite

@@ -7,7 +7,7 @@ import pytest
 
 from kafkalite import Admin, Consumer
 from tests.cli.commands import Command, run_here
-from tests.ports import reserve_port
+from tests.support.ports import reserve_port
 
 
 @pytest.fixture

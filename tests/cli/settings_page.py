@@ -3,12 +3,12 @@
 import dataclasses
 from pathlib import Path
 
+from kafkalite.api.metadata import Endpoint
 from kafkalite.cluster.cluster import LOCAL_DEFAULTS
-from kafkalite.model.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
-from kafkalite.model.classic import UNSUPPORTED, WITHOUT_EFFECT
-from kafkalite.model.metadata import Endpoint
-from kafkalite.model.settings import declared, limit, to_text
-from kafkalite.model.topic_config import TopicConfig
+from kafkalite.config.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.settings import declared, limit, to_text
+from kafkalite.config.topic_config import TopicConfig
+from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from kafkalite import Consumer, Producer
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

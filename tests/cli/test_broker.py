@@ -10,7 +10,7 @@ import pytest
 from kafkalite import Admin, ConfigError
 from kafkalite.cli.discovery import Up, announced, find_servers, find_up, private_folder
 from tests.cli.commands import ON_FREE_PORTS, printed, run_here
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

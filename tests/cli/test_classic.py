@@ -4,9 +4,9 @@ import pytest
 
 from kafkalite import Admin, ConfigError
 from kafkalite.cli.properties import read_config
-from kafkalite.model.broker_config import TOPIC_DEFAULTS, BrokerConfig
-from kafkalite.model.classic import UNSUPPORTED, WITHOUT_EFFECT
-from kafkalite.model.settings import declared
+from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.settings import declared
+from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
 
 REQUIRED = "broker.id=2\nlog.dirs=/data\nzookeeper.connect=localhost:2181\n"
 MEANINGLESS = {

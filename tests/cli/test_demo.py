@@ -17,12 +17,12 @@ from kafkalite.cli import app
 from kafkalite.cli.demo import SCENARIOS, acks_1
 from kafkalite.cli.demo.audit import audit, nothing_lost, parquet_rows
 from kafkalite.cli.demo.landing import Landing
-from kafkalite.cli.demo.orders import Event
+from kafkalite.cli.demo.orders import OrderEvent
 from kafkalite.cli.demo.screen import Screen
 from tests.cli.commands import KAFKALITE, have_ended
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
-SENT = [Event(b"a", b"created"), Event(b"b", b"created"), Event(b"a", b"paid")]
+SENT = [OrderEvent(b"a", b"created"), OrderEvent(b"b", b"created"), OrderEvent(b"a", b"paid")]
 
 
 @pytest.fixture

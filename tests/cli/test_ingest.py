@@ -11,7 +11,7 @@ from kafkalite import Admin, Producer
 from kafkalite.cli.ingest import progress
 from tests.cli.commands import ON_FREE_PORTS, all_shown, have_ended, printed
 from tests.spark.landed import table_in
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.mark.timeout(360)

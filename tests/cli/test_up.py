@@ -7,7 +7,7 @@ import pytest
 
 from kafkalite import Admin, Consumer, Producer
 from tests.cli.commands import ON_FREE_PORTS, have_ended, printed
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

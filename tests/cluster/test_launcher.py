@@ -10,8 +10,8 @@ import pytest
 
 from kafkalite import Admin, Cluster, ConfigError, InvalidRequestError, StartError, UnknownTopicError
 from tests.cli.commands import have_ended
-from tests.cluster.probe import commit, create_t, values, zookeeper
-from tests.waiting import eventually
+from tests.support.probe import commit, create_t, values, zookeeper
+from tests.support.waiting import eventually
 
 
 def test_closing_ends_every_process_and_deletes_the_directory():

@@ -3,7 +3,7 @@
 import shutil
 
 from kafkalite import Admin, Producer
-from tests.cluster.probe import read_all
+from tests.support.probe import read_all
 
 SMALL = {"auto.leader.rebalance.enable": False, "offsets.topic.num.partitions": 1}
 BEHIND = "is behind .* run kafkalite recover"

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from kafkalite import Admin, Cluster, Consumer, Producer, StartError
-from kafkalite.broker.recovery.zookeeper import Rewrite
-from kafkalite.model.data import InitProducerIdRequest
+from kafkalite.api.data import InitProducerIdRequest
+from kafkalite.recovery.zookeeper import Rewrite
 from kafkalite_zk.session import Disconnected
-from tests.cluster.probe import submit
 from tests.recovery.backups import BEHIND, SMALL, contents, describe_topics, put_back, read, write
-from tests.waiting import eventually
+from tests.support.probe import submit
+from tests.support.waiting import eventually
 
 
 def producer_ids(cluster):

@@ -3,9 +3,9 @@
 import shutil
 
 from kafkalite import Cluster
-from tests.cluster.probe import await_isr, broker_epoch, commit, create_t, state, stored_values, values
 from tests.recovery.backups import SMALL, put_back
-from tests.waiting import eventually
+from tests.support.probe import await_isr, broker_epoch, commit, create_t, state, stored_values, values
+from tests.support.waiting import eventually
 
 DOUBT = "is a copy from before this broker last registered"
 

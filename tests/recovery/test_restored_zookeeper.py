@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from kafkalite import Admin, StartError
-from kafkalite.model.data import InitProducerIdRequest
-from tests.cluster import probe
-from tests.cluster.probe import (
+from kafkalite.api.data import InitProducerIdRequest
+from tests.recovery.backups import BEHIND, SMALL, read, restore_zookeeper, write
+from tests.support import probe
+from tests.support.probe import (
     await_isr,
     broker_epoch,
     commit,
@@ -18,8 +19,7 @@ from tests.cluster.probe import (
     submit,
     values,
 )
-from tests.recovery.backups import BEHIND, SMALL, read, restore_zookeeper, write
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 HASTY = SMALL | {"zookeeper.session.timeout.ms": 2000}
 

@@ -4,7 +4,7 @@ from kafkalite import Admin, Cluster, Consumer, Producer, TopicPartition
 from pyspark_kafkalite.epochs import Position, find_cuts
 from pyspark_kafkalite.ranges import DataLossError
 from tests.spark.tasks import Query, offsets_in, reader_of
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 ORDERS = TopicPartition("orders", 0)
 CUT = "Offsets 4 to 9 of orders-0 were cut from its log"

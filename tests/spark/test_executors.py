@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from kafkalite import Producer
-from tests.cluster.consuming import Topic
-from tests.cluster.transacting import visible
+from tests.support.consuming import Topic
+from tests.support.transacting import visible
 
 PARTITIONS, ROWS = 4, 30_000  # each task gets several of Spark's batches
 

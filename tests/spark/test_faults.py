@@ -6,7 +6,7 @@ import pytest
 from kafkalite import Admin, Consumer, Producer
 from pyspark_kafkalite.ranges import DataLossError
 from tests.spark.tasks import offsets_in, reader_of
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 def fill(cluster, topic, count, size):

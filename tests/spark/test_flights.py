@@ -5,7 +5,7 @@ from pyspark.sql import Window, functions
 
 from kafkalite import Consumer, Producer
 from kafkalite.records import COMPILED
-from tests.flights import FLIGHT_COUNT, TOTAL_DISTANCE, flight_records
+from tests.support.flights import FLIGHT_COUNT, TOTAL_DISTANCE, flight_records
 
 PARTITIONS = 6
 

@@ -3,8 +3,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions
 
 from kafkalite import Producer
-from tests.cluster.consuming import Topic
-from tests.cluster.transacting import visible
+from tests.support.consuming import Topic
+from tests.support.transacting import visible
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from kafkalite import ConfigError, Producer
 from pyspark_kafkalite.ingest import DataLossError, IngestError, ingest
 from tests.cli.commands import Command, have_ended
-from tests.flights import FLIGHT_COUNT, TOTAL_DISTANCE, flight_records, flights
 from tests.spark.landed import places_in, table_in
-from tests.waiting import eventually
+from tests.support.flights import FLIGHT_COUNT, TOTAL_DISTANCE, flight_records, flights
+from tests.support.waiting import eventually
 
 
 def tasks_writing_to(directory, parent):

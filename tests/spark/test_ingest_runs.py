@@ -25,7 +25,7 @@ from pyspark_kafkalite.ingest import (
 )
 from pyspark_kafkalite.ranges import OffsetRange
 from tests.spark.landed import places_in, replace_spark, run_in_turn, table_in
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 DAY_MS = 86_400_000
 

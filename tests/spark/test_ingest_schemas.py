@@ -18,8 +18,8 @@ from pyspark.sql.types import StructType
 from kafkalite import ConfigError, Producer
 from pyspark_kafkalite.ingest import IngestError, ingest
 from pyspark_kafkalite.ingest.json import scanner
-from tests.flights import FLIGHT_COUNT, flights
 from tests.spark.landed import places_in, replace_spark, table_in
+from tests.support.flights import FLIGHT_COUNT, flights
 
 # As version 0.1 landed a={"id":1}, b={"id":2}, a tombstone for a, and c=oops, under the schema 'id INT'.
 RELEASED = Path(__file__).with_name("ingested_by_0_1")

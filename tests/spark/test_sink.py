@@ -12,9 +12,9 @@ from pyspark_kafkalite.sink import rows, transaction
 from pyspark_kafkalite.sink.options import WriteOptions
 from pyspark_kafkalite.sink.receipts import Task
 from pyspark_kafkalite.sink.transaction import abort_open, write_once
-from tests.cluster.consuming import Topic
-from tests.cluster.transacting import send, transactional, visible
-from tests.waiting import eventually
+from tests.support.consuming import Topic
+from tests.support.transacting import send, transactional, visible
+from tests.support.waiting import eventually
 
 VALUES = types.StructType().add("value", "string")
 

@@ -4,9 +4,9 @@ import pytest
 
 from kafkalite import Cluster, ConfigError, Producer, UnknownTopicError
 from pyspark_kafkalite.ranges import DataLossError
-from tests.cluster.consuming import Topic
-from tests.ports import reserve_port
 from tests.spark.tasks import Query, read_offsets, source_of
+from tests.support.consuming import Topic
+from tests.support.ports import reserve_port
 
 ALL = list(range(10))
 

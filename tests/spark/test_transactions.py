@@ -1,8 +1,8 @@
 import pytest
 
-from tests.cluster.consuming import Topic
-from tests.cluster.transacting import send, transactional, visible
 from tests.spark.tasks import read_offsets
+from tests.support.consuming import Topic
+from tests.support.transacting import send, transactional, visible
 
 
 @pytest.mark.parametrize("max_records", [1, 100])

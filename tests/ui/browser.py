@@ -3,7 +3,7 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
-from tests.interop.toolchains import require
+from tests.system.interop.toolchains import require
 
 QUIET = [
     "--disable-background-networking",

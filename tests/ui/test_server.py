@@ -7,8 +7,8 @@ import pytest
 
 from kafkalite import Admin, KafkaliteError, Producer
 from kafkalite.ui import browse, serving
+from tests.support.waiting import eventually
 from tests.ui.visitor import Visitor
-from tests.waiting import eventually
 
 GUARDED = [
     ("GET", "/api/state"),

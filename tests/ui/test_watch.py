@@ -2,13 +2,13 @@ import subprocess
 import sys
 
 from kafkalite import Consumer, Producer
-from kafkalite.model.admin import ReplicaLog
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import PartitionMetadata
+from kafkalite.api.admin import ReplicaLog
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import PartitionMetadata
 from kafkalite.ui.watch import BrokerView, Event, PartitionView, Snapshot, watching
 from kafkalite.ui.watch.events import changes, continued
 from kafkalite.ui.watch.snapshot import committed_between, with_logs
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 ORDERS = TopicPartition("orders", 0)
 

@@ -51,7 +51,7 @@ class Fence:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class ControllerElection:
     """The election as it stood at one moment."""
 
     epoch: int  # 0 before the first election
@@ -59,15 +59,15 @@ class Seat:
     holder: Node | None
 
     @staticmethod
-    async def watch(session: Session) -> "Seat":
+    async def watch(session: Session) -> "ControllerElection":
         # The epoch is read first: if the holder is newer than it, a claim made from this reading fails.
         epoch, holder = await session.read([CONTROLLER_EPOCH, CONTROLLER], watch=True)
         if epoch is None:
-            return Seat(0, None, holder)
+            return ControllerElection(0, None, holder)
         # Counting from 0 again would not do: brokers refuse a controller older than one they have heard.
         if not re.fullmatch(rb"[0-9]{1,10}", epoch.data.strip()) or int(epoch.data) >= _MAX_EPOCH:
             raise ForeignData(CONTROLLER_EPOCH, epoch.data, "the number of the latest controller epoch")
-        return Seat(int(epoch.data), epoch.version, holder)
+        return ControllerElection(int(epoch.data), epoch.version, holder)
 
     async def claim(
         self, session: Session, data: bytes, counter: str, also: Sequence[Operation] = ()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import click
 
 import kafkalite
-from kafkalite.model.errors import KafkaliteError
+from kafkalite.api.errors import KafkaliteError
 
 if TYPE_CHECKING:
     from kafkalite import Admin, Consumer
@@ -33,7 +33,7 @@ _COMPLETION_TIMEOUT_S = 1
 _SERVERS_VARIABLE = "KAFKALITE_SERVERS"
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     """Lists its commands in the order given. With none named, it runs `list` if it has one."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:

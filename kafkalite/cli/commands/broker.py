@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kafkalite.api.errors import ConfigError, UnknownTopicError
 from kafkalite.cli.commands.arguments import (
-    Group,
+    CommandGroup,
     Target,
     Whole,
     examples,
@@ -15,10 +16,9 @@ from kafkalite.cli.commands.arguments import (
     topic_argument,
 )
 from kafkalite.cli.terminal import show_json, show_result, show_table
-from kafkalite.model.errors import ConfigError, UnknownTopicError
 
 if TYPE_CHECKING:
-    from kafkalite.model.metadata import Metadata
+    from kafkalite.api.metadata import Metadata
 
 _ACTIONS = {
     "kill": "Kill a broker with SIGKILL, and wait until it is gone.",
@@ -30,7 +30,7 @@ _ACTIONS = {
 
 
 @click.group(
-    cls=Group,
+    cls=CommandGroup,
     epilog=examples(
         "kafkalite broker",
         "kafkalite broker kill $(kafkalite broker leader orders 0)",

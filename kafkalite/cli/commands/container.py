@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from kafkalite.cli.commands.arguments import Group, Whole, examples, settings_option
+from kafkalite.cli.commands.arguments import CommandGroup, Whole, examples, settings_option
 from kafkalite.cli.commands.running import quieten_kazoo
 
 _DIRECTORY = click.Path(path_type=Path)
 _host_option = click.option("--host", default="127.0.0.1", help="The address to listen on.")
 
 
-@click.group(cls=Group, epilog=examples("kafkalite container cluster --brokers 5"))
+@click.group(cls=CommandGroup, epilog=examples("kafkalite container cluster --brokers 5"))
 def container() -> None:
     """The commands that run inside the image."""
 

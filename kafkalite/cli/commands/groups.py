@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kafkalite.api.errors import ErrorCode, KafkaliteError
 from kafkalite.cli.commands.arguments import (
     POSITIONS,
-    Group,
+    CommandGroup,
     Position,
     PositionType,
     Target,
@@ -19,15 +20,14 @@ from kafkalite.cli.commands.arguments import (
 )
 from kafkalite.cli.commands.topics import led_partitions
 from kafkalite.cli.terminal import report, show_facts, show_json, show_result, show_table
-from kafkalite.model.errors import ErrorCode, KafkaliteError
 
 if TYPE_CHECKING:
     from kafkalite import Admin, Consumer
-    from kafkalite.model.ids import TopicPartition
+    from kafkalite.api.ids import TopicPartition
 
 
 @click.group(
-    cls=Group,
+    cls=CommandGroup,
     epilog=examples(
         "kafkalite groups",
         "kafkalite groups describe billing",

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.cli.commands.arguments import Target, examples, json_option, target_options
 from kafkalite.cli.commands.broker import ask_up, live_brokers
 from kafkalite.cli.commands.topics import summary
 from kafkalite.cli.terminal import UNHEALTHY, counted, show_facts, show_json, show_table
-from kafkalite.model.ids import INTERNAL_TOPICS
 
 if TYPE_CHECKING:
-    from kafkalite.model.metadata import Metadata, TopicMetadata
+    from kafkalite.api.metadata import Metadata, TopicMetadata
 
 
 @click.command(epilog=examples("kafkalite status", "until kafkalite status > /dev/null; do sleep 1; done"))

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kafkalite.api.errors import TopicExistsError
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.cli.commands.arguments import (
-    Group,
+    CommandGroup,
     Target,
     Whole,
     examples,
@@ -16,15 +18,13 @@ from kafkalite.cli.commands.arguments import (
     topic_argument,
 )
 from kafkalite.cli.terminal import counted, show_facts, show_json, show_result, show_table
-from kafkalite.model.errors import TopicExistsError
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
 
 if TYPE_CHECKING:
-    from kafkalite.model.metadata import TopicMetadata
+    from kafkalite.api.metadata import TopicMetadata
 
 
 @click.group(
-    cls=Group,
+    cls=CommandGroup,
     epilog=examples(
         "kafkalite topics",
         "kafkalite topics create orders --partitions 6 --set retention.ms=3600000",

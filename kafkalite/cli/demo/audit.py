@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kafkalite.cli.demo.orders import Event
+from kafkalite.cli.demo.orders import OrderEvent
 
 
 class Row(NamedTuple):
-    event: Event
+    event: OrderEvent
     partition: int
     offset: int
 
@@ -52,10 +52,10 @@ def nothing_lost(name: str, found: Findings, lesson: str) -> Verdict:
     return Verdict({name: found}, found.are(), lesson)
 
 
-def audit(acknowledged: Sequence[Event], rows: Sequence[Row]) -> Findings:
+def audit(acknowledged: Sequence[OrderEvent], rows: Sequence[Row]) -> Findings:
     """`acknowledged` is in the order of sending, and no two of them are alike."""
     rank_of = {event: rank for rank, event in enumerate(acknowledged)}
-    landed: Counter[Event] = Counter()
+    landed: Counter[OrderEvent] = Counter()
     ranks_by_key = defaultdict(list)
     partitions_by_key = defaultdict(set)  # offsets order a key's events only within one partition
     for event, partition, _ in sorted(rows, key=lambda row: row.offset):
@@ -79,7 +79,7 @@ def parquet_rows(directory: Path) -> list[Row]:
     from pyarrow import parquet
 
     return [
-        Row(Event(row["key"], row["value"]), row["partition"], row["offset"])
+        Row(OrderEvent(row["key"], row["value"]), row["partition"], row["offset"])
         for path in directory.glob("*.parquet")
         for row in parquet.ParquetFile(path).read(["key", "value", "partition", "offset"]).to_pylist()
     ]

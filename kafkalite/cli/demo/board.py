@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.ui.watch import BrokerView, GroupView, PartitionView, Snapshot
 
 _GAP = 2

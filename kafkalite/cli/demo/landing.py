@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Self
 
+from kafkalite.api.errors import KafkaliteError, TimedOutError
 from kafkalite.cli.demo.orders import TOPIC
-from kafkalite.model.errors import KafkaliteError, TimedOutError
 
 _TIMEOUT_S = 300
 

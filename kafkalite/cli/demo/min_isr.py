@@ -2,11 +2,11 @@
 
 import contextlib
 
+from kafkalite.api.errors import KafkaliteError, TimedOutError
 from kafkalite.cli.demo.audit import Verdict, nothing_lost
-from kafkalite.cli.demo.orders import TOPIC, Event
+from kafkalite.cli.demo.orders import TOPIC, OrderEvent
 from kafkalite.cli.demo.screen import Screen
 from kafkalite.cli.demo.stage import Stage, end_of, open_stage
-from kafkalite.model.errors import KafkaliteError, TimedOutError
 
 
 def play(screen: Screen) -> Verdict:
@@ -50,7 +50,7 @@ def play(screen: Screen) -> Verdict:
     return nothing_lost(TOPIC, found, "writes stopped rather than rest on one copy, and nothing was lost.")
 
 
-def _refusal(stage: Stage, event: Event) -> str | None:
+def _refusal(stage: Stage, event: OrderEvent) -> str | None:
     """None if the producer gave up before it had the leader's answer, as on a busy machine."""
     with stage.producer(delivery_timeout_ms=1000) as impatient:
         sent = impatient.send(TOPIC, event.value, key=event.key)

@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import MetadataRequest, PartitionMetadata
 from kafkalite.cli.demo.audit import Findings, Row, audit
-from kafkalite.cli.demo.orders import Event, order_events
+from kafkalite.cli.demo.orders import OrderEvent, order_events
 from kafkalite.cli.demo.screen import Screen
 from kafkalite.client.admin import Admin
 from kafkalite.client.consumer import Consumer
 from kafkalite.client.producer import Producer
 from kafkalite.cluster.cluster import Cluster
 from kafkalite.cluster.waiting import wait_for
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import MetadataRequest, PartitionMetadata
 from kafkalite.records.reader import Record
 from kafkalite.ui.watch import PartitionView, Watcher, watching
 
@@ -39,7 +39,7 @@ class Stage:
     def __init__(self, screen: Screen, cluster: Cluster, admin: Admin, watcher: Watcher) -> None:
         self.screen, self.cluster, self.admin, self.watcher = screen, cluster, admin, watcher
         self.step, self.say = screen.step, screen.say
-        self.acknowledged: dict[str, list[Event]] = defaultdict(list)  # by topic
+        self.acknowledged: dict[str, list[OrderEvent]] = defaultdict(list)  # by topic
         self._events = iter(order_events())
 
     # Looking
@@ -107,7 +107,7 @@ class Stage:
         """One partition, which the first of `replicas` leads."""
         self.admin.create_topic(topic, config=config, assignment=[replicas])
 
-    def next_events(self, count: int = BATCH) -> list[Event]:
+    def next_events(self, count: int = BATCH) -> list[OrderEvent]:
         return list(itertools.islice(self._events, count))
 
     @contextlib.contextmanager
@@ -122,18 +122,18 @@ class Stage:
                 self.cluster.heal()  # closing waits for the writes that the story's faults hold up
                 raise
 
-    def send(self, producer: Producer, topic: str, events: Iterable[Event]) -> None:
+    def send(self, producer: Producer, topic: str, events: Iterable[OrderEvent]) -> None:
         """Each is in `acknowledged` once the cluster has said so, and by the end of the next flush."""
         acknowledged = self.acknowledged[topic]
         for event in events:
 
-            def note(error: object, _: object, event: Event = event) -> None:
+            def note(error: object, _: object, event: OrderEvent = event) -> None:
                 if error is None:
                     acknowledged.append(event)
 
             producer.send(topic, event.value, key=event.key, on_delivery=note)
 
-    def write(self, producer: Producer, topic: str, events: Iterable[Event]) -> None:
+    def write(self, producer: Producer, topic: str, events: Iterable[OrderEvent]) -> None:
         self.send(producer, topic, events)
         producer.flush()
 
@@ -197,7 +197,7 @@ def open_stage(screen: Screen, config: Mapping[str, object] | None = None) -> It
 
 
 def row_of(record: Record) -> Row:
-    return Row(Event(record.key, record.value), record.partition, record.offset)
+    return Row(OrderEvent(record.key, record.value), record.partition, record.offset)
 
 
 def end_of(view: PartitionView, broker: int) -> int | None:

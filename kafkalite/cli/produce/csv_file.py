@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.csv
 from pyarrow import compute
 
+from kafkalite.api.errors import InvalidRecordError
 from kafkalite.cli.produce.json_text import json_lines, json_text
 from kafkalite.cli.produce.source import BLOCK_BYTES
-from kafkalite.model.errors import InvalidRecordError
 
 _DELIMITERS = ",;\t|"
 _NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?$"  # as in JSON

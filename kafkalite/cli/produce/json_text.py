@@ -10,7 +10,7 @@ import orjson
 import pyarrow as pa
 from pyarrow import compute, types
 
-from kafkalite.model.errors import InvalidRecordError
+from kafkalite.api.errors import InvalidRecordError
 
 _TEXT = pa.large_string()
 _DECIMALS_OF = {"s": 0, "ms": 3, "us": 6, "ns": 9}

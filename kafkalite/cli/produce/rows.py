@@ -7,16 +7,16 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow import parquet
 
+from kafkalite.api.errors import InvalidRecordError
 from kafkalite.cli.produce.csv_file import CsvFile
 from kafkalite.cli.produce.json_text import json_lines, json_text
 from kafkalite.cli.produce.sending import Lines
 from kafkalite.cli.produce.source import BLOCK_BYTES, Source
-from kafkalite.model.errors import InvalidRecordError
 
 _MAX_BATCH_ROWS = 16_384
 
 
-class Rows(Lines):
+class FileRows(Lines):
     unit = "row"
     _row_count: int | None = None
 
@@ -33,7 +33,7 @@ class Rows(Lines):
                 raise InvalidRecordError(f"Cannot read {self.source.name}: {cause}") from None
 
 
-class CsvRows(Rows):
+class CsvRows(FileRows):
     def __init__(
         self, source: Source, delimiter: str | None, skip_lines: int, has_decimal_comma: bool
     ) -> None:
@@ -47,7 +47,7 @@ class CsvRows(Rows):
             yield from file.lines()
 
 
-class ParquetRows(Rows):
+class ParquetRows(FileRows):
     def blocks(self) -> Iterator[bytes]:
         with (
             self._on_disk(is_parquet=True) as path,

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kafkalite.api.errors import InvalidRecordError, KafkaliteError, RecordTooLargeError
 from kafkalite.cli.produce.source import Source
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, report
 from kafkalite.client.producer import Producer
-from kafkalite.model.errors import InvalidRecordError, KafkaliteError, RecordTooLargeError
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.from_lines import LineEncoder
 

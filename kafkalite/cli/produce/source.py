@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from kafkalite.model.errors import InvalidRecordError
+from kafkalite.api.errors import InvalidRecordError
 
 BLOCK_BYTES = 4 << 20
 _LINGER_S = 0.02  # the longest that a line from a pipe waits for others

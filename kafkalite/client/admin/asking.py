@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from kafkalite.api import admin
+from kafkalite.api.errors import ErrorCode
+from kafkalite.api.metadata import Metadata, TopicMetadata
+from kafkalite.api.request import Request
 from kafkalite.client.operation import Client
-from kafkalite.model import admin
-from kafkalite.model.errors import ErrorCode
-from kafkalite.model.metadata import Metadata, TopicMetadata
-from kafkalite.model.request import Request
-from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
-from kafkalite.rpc.retry import retry
-from kafkalite.rpc.security import Security
+from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID
+from kafkalite.wire.grpc.retry import retry
+from kafkalite.wire.grpc.security import Security
 
 R = TypeVar("R")
 Partition = tuple[str, int]

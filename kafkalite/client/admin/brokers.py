@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
+from kafkalite.api import admin
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, UnavailableError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import Metadata, PartitionMetadata
 from kafkalite.client.admin.asking import Asking, Partition, raise_first
 from kafkalite.client.operation import operation
-from kafkalite.model import admin
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, UnavailableError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import Metadata, PartitionMetadata
 
 _SILENT_S = 2
 

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kafkalite.model.admin import CheckedLog, CheckLogRequest, ReplicaLog
-from kafkalite.model.errors import TimedOutError, UnknownTopicError
-from kafkalite.model.ids import TopicPartition
+from kafkalite.api.admin import CheckedLog, CheckLogRequest, ReplicaLog
+from kafkalite.api.errors import TimedOutError, UnknownTopicError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.records.fingerprints import Fingerprint, unpack
 
 _STEP_BYTES = 4 << 20

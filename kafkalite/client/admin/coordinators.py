@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from kafkalite.client.admin.asking import Asking, R, raise_first
-from kafkalite.client.operation import operation
-from kafkalite.model import groups, transactions
-from kafkalite.model.consumer_protocol import decode_assignment
-from kafkalite.model.data import (
+from kafkalite.api import groups, transactions
+from kafkalite.api.consumer_protocol import decode_assignment
+from kafkalite.api.data import (
     EARLIEST,
     LATEST,
     ListOffsetsRequest,
     OffsetQuery,
 )
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, UnavailableError, error_for
-from kafkalite.model.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
-from kafkalite.model.request import Request
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, UnavailableError, error_for
+from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
+from kafkalite.api.request import Request
+from kafkalite.client.admin.asking import Asking, R, raise_first
+from kafkalite.client.operation import operation
 
 Listed = TypeVar("Listed", groups.ListedGroups, transactions.ListedTransactions)
 

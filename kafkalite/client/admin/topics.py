@@ -4,16 +4,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kafkalite.client.admin.asking import Asking, Partition
-from kafkalite.client.operation import operation
-from kafkalite.model import admin
-from kafkalite.model.data import (
+from kafkalite.api import admin
+from kafkalite.api.data import (
     DeleteRecordsRequest,
     PartitionOffset,
 )
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
-from kafkalite.model.metadata import TopicMetadata
-from kafkalite.model.settings import to_text
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.metadata import TopicMetadata
+from kafkalite.client.admin.asking import Asking, Partition
+from kafkalite.client.operation import operation
+from kafkalite.config.settings import to_text
 from kafkalite.random_id import random_id
 
 

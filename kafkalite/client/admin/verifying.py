@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kafkalite.api.admin import DescribeLogsRequest, ReplicaLog
+from kafkalite.api.errors import TimedOutError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import TopicMetadata
+from kafkalite.api.request import Request
 from kafkalite.client.admin.asking import Asking
 from kafkalite.client.admin.comparison import Comparison, Finding
 from kafkalite.client.operation import operation
 from kafkalite.client.router import Router
-from kafkalite.model.admin import DescribeLogsRequest, ReplicaLog
-from kafkalite.model.errors import TimedOutError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import TopicMetadata
-from kafkalite.model.request import Request
-from kafkalite.rpc.retry import retry
+from kafkalite.wire.grpc.retry import retry
 
 R = TypeVar("R")
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from kafkalite.api.errors import InvalidRequestError
+from kafkalite.api.ids import TopicPartition, check_topic_name
 from kafkalite.client.consumer.member import Interest
-from kafkalite.model.errors import InvalidRequestError
-from kafkalite.model.ids import TopicPartition, check_topic_name
 
 Partition: TypeAlias = tuple[str, int]
 

@@ -5,14 +5,14 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 
+from kafkalite.api.errors import RebalanceError, UnknownTopicError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.inbox import Inbox
-from kafkalite.client.consumer.member import Member, log
+from kafkalite.client.consumer.member import GroupMember, log
 from kafkalite.client.consumer.offsets import Offsets
 from kafkalite.client.io_thread import io_loop
 from kafkalite.client.router import Router
-from kafkalite.model.errors import RebalanceError, UnknownTopicError
-from kafkalite.model.ids import TopicPartition
 
 
 class Commits:
@@ -62,20 +62,20 @@ class Commits:
         positions = self.positions() if self._is_automatic else {}
         return {p: offset for p, offset in positions.items() if self.stored.get(p) != offset}
 
-    def on_due(self, member: Member | None) -> None:
+    def on_due(self, member: GroupMember | None) -> None:
         self.due_s = time.monotonic() + self._interval_s
         if offsets := self.unstored():
             self._may_be_pending = True
             self._loop.call_soon_threadsafe(self._start, offsets, member)
 
-    async def store(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+    async def store(self, offsets: Mapping[TopicPartition, int], member: GroupMember | None) -> None:
         """On the I/O thread."""
         for partition in offsets:
             self.stored.pop(partition, None)  # a commit that fails may still have been stored
         await self._offsets.commit(offsets, member)
         self.stored.update(offsets)
 
-    async def store_if_owned(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+    async def store_if_owned(self, offsets: Mapping[TopicPartition, int], member: GroupMember | None) -> None:
         """On the I/O thread. For automatic commits, to which losing a partition is no error."""
         try:
             await self.store(offsets, member)
@@ -84,6 +84,6 @@ class Commits:
                 raise
             log.warning("An automatic commit was refused, so its records may be read again: %s", error)
 
-    def _start(self, offsets: Mapping[TopicPartition, int], member: Member | None) -> None:
+    def _start(self, offsets: Mapping[TopicPartition, int], member: GroupMember | None) -> None:
         if self._pending is None or self._pending.done():
             self._pending = self._inbox.start(self.store_if_owned(offsets, member))

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-from kafkalite.client.consumer.assignors import Assignor, choose_assignors
-from kafkalite.model.errors import ConfigError
-from kafkalite.model.settings import integer, parse_value, unknown_setting
-from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
+from kafkalite.api.assignors import Assignor, choose_assignors
+from kafkalite.api.errors import ConfigError
+from kafkalite.config.settings import integer, parse_value, unknown_setting
+from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID
 
 Deserializer = Callable[[bytes], Any]
 

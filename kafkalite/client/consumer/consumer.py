@@ -5,6 +5,10 @@ import re
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from kafkalite.api.data import EARLIEST, LATEST
+from kafkalite.api.errors import InvalidRequestError, UnknownTopicError
+from kafkalite.api.ids import TopicPartition, check_topic_name
+from kafkalite.api.metadata import TopicMetadata
 from kafkalite.client.consumer.arguments import (
     Partition,
     as_count,
@@ -13,21 +17,17 @@ from kafkalite.client.consumer.arguments import (
     as_partitions,
     as_seconds,
 )
-from kafkalite.client.consumer.bell import TaskBell, ThreadBell
 from kafkalite.client.consumer.core import Core, exclusive
 from kafkalite.client.consumer.decoding import Step, take_batches, take_records, take_table
 from kafkalite.client.consumer.fetcher import recreated
-from kafkalite.client.consumer.group import Callback, Callbacks, Group
-from kafkalite.client.consumer.inbox import Portion
-from kafkalite.client.consumer.member import Member
-from kafkalite.client.consumer.progress import Polled, Progress
+from kafkalite.client.consumer.group import Callback, Callbacks, Subscription
+from kafkalite.client.consumer.inbox import CompletedFetch
+from kafkalite.client.consumer.member import GroupMember
+from kafkalite.client.consumer.progress import Polled, PollProgress
+from kafkalite.client.consumer.wakeup import TaskWakeup, ThreadWakeup
 from kafkalite.client.operation import Awaiting, Blocking, finish
-from kafkalite.model.data import EARLIEST, LATEST
-from kafkalite.model.errors import InvalidRequestError, UnknownTopicError
-from kafkalite.model.ids import TopicPartition, check_topic_name
-from kafkalite.model.metadata import TopicMetadata
 from kafkalite.records.reader import Record
-from kafkalite.rpc.retry import retry
+from kafkalite.wire.grpc.retry import retry
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -83,9 +83,9 @@ class _Consumer(Core):
         if self._group is None:
             if self._reading.scans:
                 raise InvalidRequestError("This consumer has an assignment: assign([]) before you subscribe")
-            member = Member(self._router, self._inbox, self._watch, self._config)
+            member = GroupMember(self._router, self._inbox, self._watch, self._config)
             is_cooperative = all(assignor.is_cooperative for assignor in self._config.assignors)
-            self._group = Group(member, self._reading, self._commits, is_cooperative=is_cooperative)
+            self._group = Subscription(member, self._reading, self._commits, is_cooperative=is_cooperative)
         self._group.callbacks = Callbacks(on_assign, on_revoke, on_lost)
         if self._group.member.interest != interest:
             self._group.member.interest, self._group.member.must_join = interest, True
@@ -107,9 +107,9 @@ class _Consumer(Core):
         room = None if max_bytes is None else as_count(max_bytes, "max_bytes", 1)
         limit = None if max_records is None else as_count(max_records, "max_records", 1)
 
-        def take(portions: Iterator[Portion]) -> tuple[list[Record], list[Step]]:
-            records, steps = take_records(portions, limit, self._config, room)
-            self._progress = Progress(polled := Polled(records))
+        def take(completed_fetches: Iterator[CompletedFetch]) -> tuple[list[Record], list[Step]]:
+            records, steps = take_records(completed_fetches, limit, self._config, room)
+            self._progress = PollProgress(polled := Polled(records))
             return polled, steps
 
         records, self._reading.returned = await self._poll(as_seconds(timeout), take)
@@ -119,7 +119,7 @@ class _Consumer(Core):
     async def poll_arrow(self, timeout: float | None = 1.0, *, timestamp_type: bool = False) -> "pa.Table":
         """Like `poll`, as a table of raw bytes: no deserializer runs. `timestamp_type` adds a column."""
         table, self._reading.returned = await self._poll(
-            as_seconds(timeout), lambda portions: take_table(portions, timestamp_type)
+            as_seconds(timeout), lambda completed_fetches: take_table(completed_fetches, timestamp_type)
         )
         return table
 
@@ -156,7 +156,9 @@ class _Consumer(Core):
     @exclusive
     async def decoded_bytes(self) -> int:
         """The size of what polls with `max_bytes` have decompressed, and not yet returned in full."""
-        return sum(each.decoded_bytes for each in self._inbox.portions if each.decoded and each.scan.is_live)
+        return sum(
+            each.decoded_bytes for each in self._inbox.completed_fetches if each.decoded and each.scan.is_live
+        )
 
     @exclusive
     async def seek(self, partition: Partition, offset: int, *, end_offset: int | None = None) -> None:
@@ -249,9 +251,9 @@ class _Consumer(Core):
     async def _poll_one(self) -> list[Record]:
         """A loop over the consumer has finished with a record only when it asks for the next."""
 
-        def take(portions: Iterator[Portion]) -> tuple[list[Record], list[Step]]:
-            records, steps = take_records(portions, 1, self._config)
-            self._progress = Progress(records, has_begun=self._is_iterated)
+        def take(completed_fetches: Iterator[CompletedFetch]) -> tuple[list[Record], list[Step]]:
+            records, steps = take_records(completed_fetches, 1, self._config)
+            self._progress = PollProgress(records, has_begun=self._is_iterated)
             return records, steps
 
         records, self._reading.returned = await self._poll(math.inf, take)
@@ -281,7 +283,7 @@ class _Consumer(Core):
 class Consumer(_Consumer, Blocking):
     """Reads topics, alone or in a group. Iterating it waits for each record in turn."""
 
-    _bell_type = ThreadBell
+    _wakeup_type = ThreadWakeup
 
     def close(self) -> None:
         """Leaves the group. Auto-commit covers what was processed, and after an exception nothing."""
@@ -304,7 +306,7 @@ class Consumer(_Consumer, Blocking):
 class AsyncConsumer(_Consumer, Awaiting):
     """The same methods, awaited. Rebalance callbacks may be coroutine functions."""
 
-    _bell_type = TaskBell
+    _wakeup_type = TaskWakeup
 
     def close(self) -> Coroutine[Any, Any, None]:
         """It looks for an exception when called, since `shield` or `wait_for` runs it in another task."""

@@ -9,29 +9,29 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sized
 from typing import Any, ClassVar, Concatenate, TypeVar
 
+from kafkalite.api.errors import InvalidRequestError, RebalanceError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.client.consumer.arguments import Partition, as_count, as_partition
-from kafkalite.client.consumer.bell import Bell
 from kafkalite.client.consumer.commits import Commits
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.decoding import Step
 from kafkalite.client.consumer.fetcher import Fetcher
-from kafkalite.client.consumer.group import Callback, Group
-from kafkalite.client.consumer.inbox import Inbox, Portion
-from kafkalite.client.consumer.member import Member
+from kafkalite.client.consumer.group import Callback, Subscription
+from kafkalite.client.consumer.inbox import CompletedFetch, Inbox
+from kafkalite.client.consumer.member import GroupMember
 from kafkalite.client.consumer.offsets import Offsets
-from kafkalite.client.consumer.progress import Progress
+from kafkalite.client.consumer.progress import PollProgress
 from kafkalite.client.consumer.reading import Reading
+from kafkalite.client.consumer.wakeup import Wakeup
 from kafkalite.client.consumer.watch import Watch
 from kafkalite.client.operation import Client, P, R, operation
 from kafkalite.client.router import Router
-from kafkalite.model.errors import InvalidRequestError, RebalanceError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.rpc.security import Security
+from kafkalite.wire.grpc.security import Security
 
 S = TypeVar("S", bound=Sized)
 
 _MAX_SLEEP_S = 3600.0
-_NO_PROGRESS = Progress([])
+_NO_PROGRESS = PollProgress([])
 
 # A context, and not a thread or task id, so that a callback may hand its call to asyncio.wait_for.
 _callback_pass: contextvars.ContextVar[object] = contextvars.ContextVar("callback_pass", default=False)
@@ -56,7 +56,7 @@ def exclusive(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> 
 
 
 class Core(Client):
-    _bell_type: ClassVar[type[Bell]]
+    _wakeup_type: ClassVar[type[Wakeup]]
 
     def __init__(
         self, servers: str | list[str], *, security: Security | None = None, **settings: Any
@@ -68,13 +68,13 @@ class Core(Client):
             security=security,
             client_id=config.client_id,
         )
-        inbox = self._inbox = Inbox(self._bell_type(), config.buffer_bytes, config.retry_timeout_s)
+        inbox = self._inbox = Inbox(self._wakeup_type(), config.buffer_bytes, config.retry_timeout_s)
         self._watch = Watch(self._router, inbox, config.metadata_max_age_ms / 1000)
         self._fetcher = Fetcher(self._router, inbox, self._watch, config)
         self._offsets = Offsets(self._router, config, inbox)
         self._reading = Reading(inbox, config)
         self._commits = Commits(self._router, inbox, self._offsets, config)
-        self._group: Group | None = None
+        self._group: Subscription | None = None
         self._is_in_use = False
         self._callback_pass: object = None
         self._progress = _NO_PROGRESS  # with the last poll's records
@@ -85,7 +85,7 @@ class Core(Client):
         self._finalizer.atexit = False
 
     @property
-    def _member(self) -> Member | None:
+    def _member(self) -> GroupMember | None:
         return self._group.member if self._group else None
 
     def _check_is_callback(self) -> None:
@@ -126,7 +126,7 @@ class Core(Client):
         return wanted
 
     async def _poll(
-        self, timeout_s: float, take: Callable[[Iterator[Portion]], tuple[S, list[Step]]]
+        self, timeout_s: float, take: Callable[[Iterator[CompletedFetch]], tuple[S, list[Step]]]
     ) -> tuple[S, list[Step]]:
         self._refuse_in_callback("poll")
         if not self._group and not self._reading.scans:
@@ -135,15 +135,15 @@ class Core(Client):
         self._progress.release()
         self._progress, reading.last_poll_from = _NO_PROGRESS, {}
         deadline_s = time.monotonic() + timeout_s
-        await self._inbox.bell.clear()
+        await self._inbox.wakeup.clear()
         try:
             if member:
                 member.idle_since_s = None
             while True:
                 await self._catch_up()
-                if portion := next(reading.readable(), None):
-                    if portion.error and portion.offset >= portion.next_offset:
-                        reading.recover(portion.scan, portion.error, is_subscribed=member is not None)
+                if completed := next(reading.readable(), None):
+                    if completed.error and completed.offset >= completed.next_offset:
+                        reading.recover(completed.scan, completed.error, is_subscribed=member is not None)
                         continue
                     found, steps = take(reading.readable())
                     if len(found):
@@ -181,7 +181,7 @@ class Core(Client):
             self._loop.call_soon_threadsafe(self._fetcher.make_room)
 
     async def _sleep(self, timeout_s: float) -> None:
-        await self._inbox.bell.wait(min(max(timeout_s, 0), _MAX_SLEEP_S))
+        await self._inbox.wakeup.wait(min(max(timeout_s, 0), _MAX_SLEEP_S))
 
     async def _position(self, partition: TopicPartition) -> int:
         while (position := (scan := self._reading.scan(partition)).position) is None:
@@ -192,7 +192,7 @@ class Core(Client):
             await self._sleep(_MAX_SLEEP_S)
         return position
 
-    async def _leave(self, group: Group, *, for_good: bool, failed: bool = False) -> None:
+    async def _leave(self, group: Subscription, *, for_good: bool, failed: bool = False) -> None:
         try:
             await (group.abandon(self, group.callbacks.on_lost) if failed else group.give_up(self))
         finally:
@@ -239,7 +239,7 @@ class Core(Client):
             self._finalizer.detach()
             self._loop.call_soon_threadsafe(self._inbox.stop)
             await super()._close(failed=failed)
-            self._inbox.portions.clear()
+            self._inbox.completed_fetches.clear()
             self._progress.release()
             self._progress = _NO_PROGRESS
 
@@ -249,7 +249,7 @@ def _is_exit_handler() -> bool:
     return threading.current_thread() is main and not main.is_alive()
 
 
-def _act_on_news(inbox: Inbox, watch: Watch, fetcher: Fetcher, member: Member | None) -> None:
+def _act_on_news(inbox: Inbox, watch: Watch, fetcher: Fetcher, member: GroupMember | None) -> None:
     """On the I/O thread."""
     if not watch.listeners:
         inbox.start(watch.run())

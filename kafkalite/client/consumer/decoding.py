@@ -1,13 +1,13 @@
-"""Turns fetched portions into what a poll returns. It moves no position: it says how far it got."""
+"""Turns fetched fetches into what a poll returns. It moves no position: it says how far it got."""
 
 import bisect
 import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from kafkalite.api.errors import InvalidRecordError
 from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Portion
-from kafkalite.model.errors import InvalidRecordError
+from kafkalite.client.consumer.inbox import CompletedFetch
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER, BatchHeader, read_header
 from kafkalite.records.reader import Record, read_records
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from kafkalite.records.to_columns import Fetched
 
-# A poll stops at the portion that passes these. Objects are made fastest while they fit the CPU's cache.
+# A poll stops at the fetch that passes these. Objects are made fastest while they fit the CPU's cache.
 _RECORDS_BYTES = 1 << 20
 _TABLE_BYTES = 8 << 20
 _OBJECT_BYTES = 64  # about what a record or a header costs beside its content
@@ -25,101 +25,109 @@ _OFFSET = operator.attrgetter("offset")
 
 
 class Step(NamedTuple):
-    portion: Portion
+    completed: CompletedFetch
     offset: int  # the position once this is returned
     decoded: list[Record] | None = None
 
 
 def take_records(
-    portions: Iterable[Portion], max_records: int | None, config: ConsumerConfig, max_bytes: int | None = None
+    completed_fetches: Iterable[CompletedFetch],
+    max_records: int | None,
+    config: ConsumerConfig,
+    max_bytes: int | None = None,
 ) -> tuple[list[Record], list[Step]]:
     """With `max_bytes`, it stops at the batch that passes that many once decompressed."""
     taken: list[Record] = []
     steps = []
-    for portion in _first(portions, _RECORDS_BYTES):
+    for completed in _first(completed_fetches, _RECORDS_BYTES):
         # Deserializing changes records in place, so an interrupted poll must not leave them for the next.
-        decoded, portion.decoded = portion.decoded or _decode(portion, max_bytes), None
-        start = bisect.bisect_left(decoded, portion.offset, key=_OFFSET)
+        decoded, completed.decoded = completed.decoded or _decode(completed, max_bytes), None
+        start = bisect.bisect_left(decoded, completed.offset, key=_OFFSET)
         stop = len(decoded) if max_records is None else min(len(decoded), start + max_records - len(taken))
         part = decoded if stop - start == len(decoded) else decoded[start:stop]
         if config.key_deserializer or config.value_deserializer:
-            stop = start + _deserialize(part, portion, config)
+            stop = start + _deserialize(part, completed, config)
             part = decoded[start:stop]
         if taken:
             taken += part
         else:
             taken = part  # a copy would touch every record again
-        if stop < len(decoded) and decoded[stop].offset < portion.next_offset:
-            steps.append(Step(portion, decoded[stop - 1].offset + 1, decoded))
+        if stop < len(decoded) and decoded[stop].offset < completed.next_offset:
+            steps.append(Step(completed, decoded[stop - 1].offset + 1, decoded))
             break
         if max_bytes is not None:
-            max_bytes -= portion.decoded_bytes
-            if decoded and decoded[-1].offset + 1 < portion.next_offset:  # the next piece may have more
-                steps.append(Step(portion, decoded[-1].offset + 1))
+            max_bytes -= completed.decoded_bytes
+            if decoded and decoded[-1].offset + 1 < completed.next_offset:  # the next piece may have more
+                steps.append(Step(completed, decoded[-1].offset + 1))
                 break
-        steps.append(Step(portion, portion.next_offset))
-        if len(taken) == max_records or portion.error or (max_bytes is not None and max_bytes <= 0):
+        steps.append(Step(completed, completed.next_offset))
+        if len(taken) == max_records or completed.error or (max_bytes is not None and max_bytes <= 0):
             break
     return taken, steps
 
 
-def take_batches(portions: Iterable[Portion]) -> tuple[list["Fetched"], list[Step]]:
-    chosen = _first(portions, _TABLE_BYTES)
+def take_batches(completed_fetches: Iterable[CompletedFetch]) -> tuple[list["Fetched"], list[Step]]:
+    chosen = _first(completed_fetches, _TABLE_BYTES)
     fetches: list[Fetched] = [(*p.scan.partition, p.records, p.offset, p.next_offset) for p in chosen]
-    return fetches, [Step(portion, portion.next_offset) for portion in chosen]
+    return fetches, [Step(completed, completed.next_offset) for completed in chosen]
 
 
-def take_table(portions: Iterable[Portion], timestamp_type: bool) -> tuple["pa.Table", list[Step]]:
+def take_table(
+    completed_fetches: Iterable[CompletedFetch], timestamp_type: bool
+) -> tuple["pa.Table", list[Step]]:
     from kafkalite.records.arrow import decode_table
 
-    chosen = _first(portions, _TABLE_BYTES)
+    chosen = _first(completed_fetches, _TABLE_BYTES)
     fetches = [
-        (*portion.scan.partition, portion.records, portion.offset, portion.next_offset) for portion in chosen
+        (*completed.scan.partition, completed.records, completed.offset, completed.next_offset)
+        for completed in chosen
     ]
     try:
         table = decode_table(fetches, timestamp_type=timestamp_type)
     except InvalidRecordError:
-        if not any(_cut_at_damage(portion) for portion in chosen):
+        if not any(_cut_at_damage(completed) for completed in chosen):
             raise
         return take_table(chosen, timestamp_type)
-    return table, [Step(portion, portion.next_offset) for portion in chosen]
+    return table, [Step(completed, completed.next_offset) for completed in chosen]
 
 
-def _first(portions: Iterable[Portion], size_bytes: int) -> list[Portion]:
+def _first(completed_fetches: Iterable[CompletedFetch], size_bytes: int) -> list[CompletedFetch]:
     """None past an error, which must be raised in its turn."""
     chosen = []
-    for portion in portions:
-        if portion.offset >= portion.next_offset:
+    for completed in completed_fetches:
+        if completed.offset >= completed.next_offset:
             break
-        chosen.append(portion)
-        size_bytes -= len(portion.records)
-        if size_bytes <= 0 or portion.error:
+        chosen.append(completed)
+        size_bytes -= len(completed.records)
+        if size_bytes <= 0 or completed.error:
             break
     return chosen
 
 
-def _decode(portion: Portion, max_bytes: int | None) -> list[Record]:
+def _decode(completed: CompletedFetch, max_bytes: int | None) -> list[Record]:
     try:
         if max_bytes is not None:
-            return _decode_piece(portion, max_bytes)
-        return read_records(portion.records, *portion.scan.partition, portion.offset, portion.next_offset)
+            return _decode_piece(completed, max_bytes)
+        return read_records(
+            completed.records, *completed.scan.partition, completed.offset, completed.next_offset
+        )
     except InvalidRecordError:
-        if not _cut_at_damage(portion):
+        if not _cut_at_damage(completed):
             raise
-        return _decode(portion, max_bytes)
+        return _decode(completed, max_bytes)
 
 
-def _decode_piece(portion: Portion, max_bytes: int) -> list[Record]:
-    """Empty only if the portion has no more records."""
-    records, position, portion.decoded_bytes = memoryview(portion.records), 0, 0
+def _decode_piece(completed: CompletedFetch, max_bytes: int) -> list[Record]:
+    """Empty only if the fetch has no more records."""
+    records, position, completed.decoded_bytes = memoryview(completed.records), 0, 0
     piece: list[Record] = []
-    while position < len(records) and portion.decoded_bytes < max_bytes:
+    while position < len(records) and completed.decoded_bytes < max_bytes:
         header, size = _batch_at(records, position)
         batch = records[position : position + size]
         position += size
-        if found := read_records(batch, *portion.scan.partition, portion.offset, portion.next_offset):
+        if found := read_records(batch, *completed.scan.partition, completed.offset, completed.next_offset):
             is_compressed = header and header.attributes & COMPRESSION_MASK
-            portion.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
+            completed.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
             piece += found
     return piece
 
@@ -138,26 +146,26 @@ def _batch_at(records: memoryview, position: int) -> tuple[BatchHeader | None, i
     return header, max(HEADER.size, header.size_bytes if header else 0)
 
 
-def _cut_at_damage(portion: Portion) -> bool:
-    """Ends the portion before its first bad batch, if it has one, so that the good ones are returned."""
-    records = memoryview(portion.records)
-    position, offset = 0, portion.offset
+def _cut_at_damage(completed: CompletedFetch) -> bool:
+    """Ends the fetch before its first bad batch, if it has one, so that the good ones are returned."""
+    records = memoryview(completed.records)
+    position, offset = 0, completed.offset
     while position < len(records):
         header, size = _batch_at(records, position)
         try:
-            read_records(records[position : position + size], "", 0, portion.offset, portion.next_offset)
+            read_records(records[position : position + size], "", 0, completed.offset, completed.next_offset)
         except InvalidRecordError as damage:
-            where = f"Cannot read {portion.scan.partition} at offset {offset}"
-            portion.error = InvalidRecordError(f"{where}: {damage}", damage.code)
-            portion.records, portion.next_offset = records[:position], offset
+            where = f"Cannot read {completed.scan.partition} at offset {offset}"
+            completed.error = InvalidRecordError(f"{where}: {damage}", damage.code)
+            completed.records, completed.next_offset = records[:position], offset
             return True
         assert header
-        position, offset = position + size, min(max(offset, header.end_offset), portion.next_offset)
+        position, offset = position + size, min(max(offset, header.end_offset), completed.next_offset)
     return False
 
 
-def _deserialize(records: list[Record], portion: Portion, config: ConsumerConfig) -> int:
-    """Gives how many went well. The portion ends at the first that did not."""
+def _deserialize(records: list[Record], completed: CompletedFetch, config: ConsumerConfig) -> int:
+    """Gives how many went well. The fetch ends at the first that did not."""
     read_key, read_value = config.key_deserializer, config.value_deserializer
     for count, record in enumerate(records):
         try:
@@ -167,10 +175,10 @@ def _deserialize(records: list[Record], portion: Portion, config: ConsumerConfig
                 record.value = read_value(record.value)
         except Exception as cause:
             error = InvalidRecordError(
-                f"Cannot deserialize {portion.scan.partition} at offset {record.offset}: {cause!r}. "
+                f"Cannot deserialize {completed.scan.partition} at offset {record.offset}: {cause!r}. "
                 f"To skip the record, seek to {record.offset + 1}"
             )
             error.__cause__ = cause
-            portion.error, portion.next_offset = error, record.offset
+            completed.error, completed.next_offset = error, record.offset
             return count
     return len(records)

@@ -5,11 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Inbox, Portion, Scan
-from kafkalite.client.consumer.watch import Watch
-from kafkalite.client.router import Router
-from kafkalite.model.data import (
+from kafkalite.api.data import (
     EARLIEST,
     LATEST,
     EpochEndRequest,
@@ -20,14 +16,18 @@ from kafkalite.model.data import (
     ListOffsetsRequest,
     OffsetQuery,
 )
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     ErrorCode,
     KafkaliteError,
     OffsetOutOfRangeError,
     UnavailableError,
     UnknownTopicError,
 )
-from kafkalite.model.groups import FetchOffsetsRequest
+from kafkalite.api.groups import FetchOffsetsRequest
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import CompletedFetch, Inbox, Scan
+from kafkalite.client.consumer.watch import Watch
+from kafkalite.client.router import Router
 from kafkalite.records.transactions import drop_aborted
 
 _LANE = "fetch"
@@ -165,7 +165,7 @@ class Fetcher:
         if scan.position is None:
             scan.position = scan.fetch_offset = offset
             scan.outage.end()
-            self._inbox.bell.ring()
+            self._inbox.wakeup.ring()
 
     async def _check_epochs(self, route: _Route, leader: int) -> None:
         """Asks a new leader whether it has all that the last one served (KIP-320)."""
@@ -226,7 +226,7 @@ class Fetcher:
             scan.outage.end()
         self._room.clear()
         self._inbox.is_holding_up = True
-        self._inbox.bell.ring()
+        self._inbox.wakeup.ring()
         await self._room.wait()
 
     def _accept(self, route: _Route, scan: Scan, asked: FetchPosition, fetched: Fetched) -> None:
@@ -241,8 +241,8 @@ class Fetcher:
             end = end if scan.end_offset is None else min(end, scan.end_offset)
             records = drop_aborted(fetched.records, fetched.aborted)
             scan.fetch_offset, scan.leader_epoch = end, asked.leader_epoch
-            self._inbox.portions.append(Portion(scan, records, asked.offset, end))
-            self._inbox.bell.ring()
+            self._inbox.completed_fetches.append(CompletedFetch(scan, records, asked.offset, end))
+            self._inbox.wakeup.ring()
             if scan in route.epochs:
                 route.epochs[scan] = route.epochs.pop(scan)
         return None
@@ -262,8 +262,8 @@ class Fetcher:
                 self._watch.hurry(lasted_s)
                 return
         scan.error = error
-        self._inbox.portions.append(Portion(scan, error=error))
-        self._inbox.bell.ring()
+        self._inbox.completed_fetches.append(CompletedFetch(scan, error=error))
+        self._inbox.wakeup.ring()
 
 
 def recreated(topic: str) -> UnknownTopicError:

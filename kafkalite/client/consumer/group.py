@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from kafkalite.api.errors import FencedError, RebalanceError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.client.consumer.commits import Commits
-from kafkalite.client.consumer.member import Member, Round, log
+from kafkalite.client.consumer.member import GroupMember, Round, log
 from kafkalite.client.consumer.reading import Reading
-from kafkalite.model.errors import FencedError, RebalanceError
-from kafkalite.model.ids import TopicPartition
 
 Callback: TypeAlias = Callable[[list[TopicPartition]], Awaitable[object] | object]
 
@@ -20,7 +20,7 @@ class Callbacks:
     on_lost: Callback | None = None
 
 
-class Caller(Protocol):
+class PollingCaller(Protocol):
     """What a rebalance needs done in the way of the blocking or the asyncio consumer."""
 
     async def _tell(self, callback: Callback | None, partitions: list[TopicPartition]) -> None: ...
@@ -28,17 +28,19 @@ class Caller(Protocol):
     async def _release(self, partitions: list[TopicPartition]) -> None: ...
 
 
-class Group:
+class Subscription:
     """Any step may be interrupted, and is then taken again by the next poll."""
 
-    def __init__(self, member: Member, reading: Reading, commits: Commits, *, is_cooperative: bool) -> None:
+    def __init__(
+        self, member: GroupMember, reading: Reading, commits: Commits, *, is_cooperative: bool
+    ) -> None:
         self.member = member
         self.callbacks = Callbacks()
         self._reading = reading
         self._commits = commits
         self._is_cooperative = is_cooperative
 
-    async def advance(self, caller: Caller) -> None:
+    async def advance(self, caller: PollingCaller) -> None:
         member = self.member
         if member.loss:
             await self._accept_loss(caller, member.loss)
@@ -50,19 +52,19 @@ class Group:
             self._reading.has_news = True
             member.round = Round(tuple(self._reading.scans))
 
-    async def give_up(self, caller: Caller) -> None:
+    async def give_up(self, caller: PollingCaller) -> None:
         if self.member.loss:
             await self.abandon(caller, self.callbacks.on_lost or self.callbacks.on_revoke)
         else:
             await self._revoke(caller, list(self._reading.scans))
 
-    async def abandon(self, caller: Caller, callback: Callback | None) -> None:
+    async def abandon(self, caller: PollingCaller, callback: Callback | None) -> None:
         """Drops every partition before the callback runs, so that it cannot commit them."""
         if lost := sorted(self._reading.scans):
             self._drop(lost)
             await caller._tell(callback, lost)
 
-    async def _accept_loss(self, caller: Caller, cause: Exception) -> None:
+    async def _accept_loss(self, caller: PollingCaller, cause: Exception) -> None:
         await self.give_up(caller)
         if isinstance(cause, FencedError):  # joining again would only fence the newcomer in turn
             raise cause
@@ -72,7 +74,7 @@ class Group:
         log.warning("This consumer lost its place in its group, and joins again: %s", cause)
 
     async def _accept(
-        self, caller: Caller, owned: tuple[TopicPartition, ...], granted: tuple[TopicPartition, ...]
+        self, caller: PollingCaller, owned: tuple[TopicPartition, ...], granted: tuple[TopicPartition, ...]
     ) -> None:
         if moving := self._reading.scans.keys() - granted:
             self.member.must_join = True  # only then does the leader give them to another (KIP-429)
@@ -85,7 +87,7 @@ class Group:
         await caller._tell(self.callbacks.on_assign, added)
         self.member.round = None
 
-    async def _revoke(self, caller: Caller, partitions: list[TopicPartition]) -> None:
+    async def _revoke(self, caller: PollingCaller, partitions: list[TopicPartition]) -> None:
         if not partitions:
             return
         try:

@@ -9,9 +9,9 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafkalite.client.consumer.bell import Bell
-from kafkalite.model.errors import KafkaliteError, TimedOutError
-from kafkalite.model.ids import Records, TopicPartition
+from kafkalite.api.errors import KafkaliteError, TimedOutError
+from kafkalite.api.ids import Records, TopicPartition
+from kafkalite.client.consumer.wakeup import Wakeup
 from kafkalite.records.reader import Record
 
 _MAX_PORTIONS = 1024  # or a trickle of tiny fetches would cost far more than its bytes
@@ -76,7 +76,7 @@ class Scan:
 
 
 @dataclass(eq=False, slots=True)
-class Portion:
+class CompletedFetch:
     """What one fetch gave a partition: records from `offset` up to `next_offset`, then any error."""
 
     scan: Scan
@@ -89,10 +89,12 @@ class Portion:
 
 
 class Inbox:
-    def __init__(self, bell: Bell, capacity_bytes: int, patience_s: float) -> None:
-        self.bell = bell
+    def __init__(self, wakeup: Wakeup, capacity_bytes: int, patience_s: float) -> None:
+        self.wakeup = wakeup
         self.scans: dict[TopicPartition, Scan] = {}  # the assignment
-        self.portions: list[Portion] = []  # in order of arrival, which is what makes polls fair
+        self.completed_fetches: list[
+            CompletedFetch
+        ] = []  # in order of arrival, which is what makes polls fair
         self.is_holding_up = False  # fetches wait for room
         self._capacity_bytes = capacity_bytes
         self._patience_s = patience_s
@@ -102,22 +104,23 @@ class Inbox:
 
     @property
     def is_full(self) -> bool:
-        portions = self.portions.copy()
+        completed_fetches = self.completed_fetches.copy()
         return (
-            len(portions) >= _MAX_PORTIONS or sum([len(p.records) for p in portions]) >= self._capacity_bytes
+            len(completed_fetches) >= _MAX_PORTIONS
+            or sum([len(p.records) for p in completed_fetches]) >= self._capacity_bytes
         )
 
     def post(self, error: Exception) -> None:
         """The next poll raises it."""
         self._error = error
-        self.bell.ring()
+        self.wakeup.ring()
 
     def note_failure(self, outage: Outage, cause: str) -> float:
         """Gives how long the outage has lasted. Once that is too long, a poll that comes during it raises."""
         lasted_s = outage.extend(cause)
         if lasted_s >= self._patience_s:
             self._overdue = outage
-            self.bell.ring()
+            self.wakeup.ring()
         return lasted_s
 
     def raise_trouble(self) -> None:

@@ -6,12 +6,8 @@ import re
 import time
 from dataclasses import dataclass
 
-from kafkalite.client.consumer.assignors import share_out
-from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Inbox, Outage
-from kafkalite.client.consumer.watch import Watch
-from kafkalite.client.router import R, Router
-from kafkalite.model.consumer_protocol import (
+from kafkalite.api.assignors import share_out
+from kafkalite.api.consumer_protocol import (
     PROTOCOL_TYPE,
     Assignment,
     Subscription,
@@ -20,14 +16,14 @@ from kafkalite.model.consumer_protocol import (
     encode_assignment,
     encode_subscription,
 )
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     ErrorCode,
     KafkaliteError,
     RebalanceError,
     TimedOutError,
     UnavailableError,
 )
-from kafkalite.model.groups import (
+from kafkalite.api.groups import (
     GroupProtocol,
     HeartbeatRequest,
     Joined,
@@ -36,9 +32,13 @@ from kafkalite.model.groups import (
     Membership,
     SyncGroupRequest,
 )
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
-from kafkalite.model.request import Request
-from kafkalite.rpc.retry import retry
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.request import Request
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import Inbox, Outage
+from kafkalite.client.consumer.watch import Watch
+from kafkalite.client.router import R, Router
+from kafkalite.wire.grpc.retry import retry
 
 _LEAVE_TIMEOUT_S = 2.0  # after that the session timeout does the job
 
@@ -67,7 +67,7 @@ class Round:
     granted: tuple[TopicPartition, ...] | None = None
 
 
-class Member:
+class GroupMember:
     def __init__(self, router: Router, inbox: Inbox, watch: Watch, config: ConsumerConfig) -> None:
         assert config.group_id
         self.interest = Interest()
@@ -121,19 +121,19 @@ class Member:
 
     def _ask_to_join(self) -> None:
         self.must_join = True
-        self._inbox.bell.ring()
+        self._inbox.wakeup.ring()
 
     def _lose(self, cause: Exception) -> None:
         if isinstance(cause, RebalanceError) and cause.code == ErrorCode.UNKNOWN_MEMBER_ID:
             self._id = None
         self.membership, self._last_granted, self._last_generation = None, (), None
         self.loss = cause
-        self._inbox.bell.ring()
+        self._inbox.wakeup.ring()
 
     async def _take_part(self, round_: Round) -> None:
         try:
             round_.granted = await self._join(round_.owned)
-            self._inbox.bell.ring()
+            self._inbox.wakeup.ring()
             await self._stay()
         except RebalanceError as error:
             self._lose(error)

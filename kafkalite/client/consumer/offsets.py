@@ -3,11 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.inbox import Inbox
-from kafkalite.client.consumer.member import Member
-from kafkalite.client.router import Router
-from kafkalite.model.data import (
+from kafkalite.api.data import (
     EARLIEST,
     LATEST,
     EpochEndRequest,
@@ -16,11 +12,15 @@ from kafkalite.model.data import (
     ListOffsetsRequest,
     OffsetQuery,
 )
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, RebalanceError, UnavailableError
-from kafkalite.model.groups import CommitOffsetsRequest, CommittedOffset, FetchOffsetsRequest
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.transactions import CommitTransactionOffsetsRequest, Transaction
-from kafkalite.rpc.retry import retry
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, RebalanceError, UnavailableError
+from kafkalite.api.groups import CommitOffsetsRequest, CommittedOffset, FetchOffsetsRequest
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.transactions import CommitTransactionOffsetsRequest, Transaction
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.inbox import Inbox
+from kafkalite.client.consumer.member import GroupMember
+from kafkalite.client.router import Router
+from kafkalite.wire.grpc.retry import retry
 
 
 class Offsets:
@@ -92,7 +92,7 @@ class Offsets:
     async def commit(
         self,
         offsets: Mapping[TopicPartition, int],
-        member: Member | None,
+        member: GroupMember | None,
         transaction: Transaction | None = None,
     ) -> None:
         scans = self._inbox.scans
@@ -109,7 +109,10 @@ class Offsets:
         )
 
     async def _commit_once(
-        self, commits: tuple[CommittedOffset, ...], member: Member | None, transaction: Transaction | None
+        self,
+        commits: tuple[CommittedOffset, ...],
+        member: GroupMember | None,
+        transaction: Transaction | None,
     ) -> None:
         membership = member.membership if member else None
         if member and membership is None:

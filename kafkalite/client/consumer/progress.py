@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kafkalite.model.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition
 from kafkalite.records.reader import Record
 
 
@@ -33,7 +33,7 @@ class Polled(list[Record]):
         return list, (self[:],)
 
 
-class Progress:
+class PollProgress:
     """Of the caller's first loop over one poll's records."""
 
     __slots__ = ("_ahead", "_end", "_records")

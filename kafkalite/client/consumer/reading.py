@@ -6,17 +6,17 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kafkalite.client.consumer.config import ConsumerConfig
-from kafkalite.client.consumer.decoding import Step
-from kafkalite.client.consumer.fetcher import TruncatedError
-from kafkalite.client.consumer.inbox import Inbox, Portion, Scan
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     InvalidRequestError,
     KafkaliteError,
     OffsetOutOfRangeError,
     UnknownTopicError,
 )
-from kafkalite.model.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition
+from kafkalite.client.consumer.config import ConsumerConfig
+from kafkalite.client.consumer.decoding import Step
+from kafkalite.client.consumer.fetcher import TruncatedError
+from kafkalite.client.consumer.inbox import CompletedFetch, Inbox, Scan
 
 _FROM_COMMIT = {"position": None, "uncommitted_from": None, "leader_epoch": None, "seeks_commit": True}
 
@@ -35,18 +35,18 @@ class Reading:
         self.is_rewound = False  # since the last poll
         self._inbox = inbox
         self._config = config
-        self._has_spent_portions = False
+        self._has_spent_completed_fetches = False
 
     def settle(self, *, is_gap: bool = False) -> None:
-        for portion, offset, decoded in self.returned:
-            start = portion.scan.uncommitted_from
-            if not is_gap and (start is None or portion.offset < start):
-                portion.scan.uncommitted_from = portion.offset
+        for completed, offset, decoded in self.returned:
+            start = completed.scan.uncommitted_from
+            if not is_gap and (start is None or completed.offset < start):
+                completed.scan.uncommitted_from = completed.offset
             if not is_gap:
-                self.last_poll_from.setdefault(portion.scan.partition, portion.offset)
-            portion.scan.position = portion.offset = offset
-            portion.decoded = decoded
-            self._has_spent_portions |= decoded is None
+                self.last_poll_from.setdefault(completed.scan.partition, completed.offset)
+            completed.scan.position = completed.offset = offset
+            completed.decoded = decoded
+            self._has_spent_completed_fetches |= decoded is None
         self.returned = ()
 
     def scan(self, partition: TopicPartition) -> Scan:
@@ -104,30 +104,33 @@ class Reading:
         """Whether every partition has an end offset, and has reached it."""
         return bool(self.scans) and all(map(_is_finished, self.scans.values()))
 
-    def readable(self) -> Iterator[Portion]:
+    def readable(self) -> Iterator[CompletedFetch]:
         # A poll drops no unfinished generator: Python would swallow a Ctrl-C that came as it closed one.
         return filter(
-            lambda portion: portion.scan.is_live and not portion.scan.is_paused, self._inbox.portions
+            lambda completed: completed.scan.is_live and not completed.scan.is_paused,
+            self._inbox.completed_fetches,
         )
 
     def sweep(self) -> None:
-        # A portion can arrive after its scan has ended.
-        if self._has_spent_portions or self._inbox.is_holding_up:
-            portions = self._inbox.portions
-            count = len(portions)  # the I/O thread may append meanwhile
-            portions[:count] = [
-                p for p in portions[:count] if p.scan.is_live and (p.offset < p.next_offset or p.error)
+        # A fetch can arrive after its scan has ended.
+        if self._has_spent_completed_fetches or self._inbox.is_holding_up:
+            completed_fetches = self._inbox.completed_fetches
+            count = len(completed_fetches)  # the I/O thread may append meanwhile
+            completed_fetches[:count] = [
+                p
+                for p in completed_fetches[:count]
+                if p.scan.is_live and (p.offset < p.next_offset or p.error)
             ]
-            self._has_spent_portions = False
+            self._has_spent_completed_fetches = False
 
     def evict_paused(self) -> bool:
         """Gives up what was fetched for paused partitions, if others need the room. Tells whether it did."""
         if not [scan for scan in self.scans.values() if not scan.is_paused]:
             return False
         hogs = {
-            portion.scan
-            for portion in self._inbox.portions
-            if portion.scan.is_paused and portion.scan.is_live
+            completed.scan
+            for completed in self._inbox.completed_fetches
+            if completed.scan.is_paused and completed.scan.is_live
         }
         for scan in hogs:
             self._restart(scan)
@@ -153,7 +156,7 @@ class Reading:
         self._replace(scan, dataclasses.replace(scan, error=None, **changes))
 
     def _replace(self, scan: Scan, successor: Scan | None) -> None:
-        self.has_news = self._has_spent_portions = True
+        self.has_news = self._has_spent_completed_fetches = True
         scan.outage.end()
         scan.is_live = False  # no call from here on, so no signal can leave a dead scan assigned
         if successor is None:

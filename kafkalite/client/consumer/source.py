@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
+from kafkalite.api.errors import ConfigError, InvalidRequestError, RebalanceError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.transactions import Transaction
 from kafkalite.client.consumer.arguments import Partition
 from kafkalite.client.consumer.core import Core
-from kafkalite.model.errors import ConfigError, InvalidRequestError, RebalanceError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.transactions import Transaction
 
 
-class Source:
+class TransactionSource:
     """Serves one transaction, on the caller's side but for `send`."""
 
     def __init__(self, consumer: Core) -> None:

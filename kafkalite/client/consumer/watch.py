@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from kafkalite.api.errors import KafkaliteError, UnavailableError
 from kafkalite.client.consumer.inbox import Inbox, Outage
 from kafkalite.client.refresher import Refresher
 from kafkalite.client.router import Router
-from kafkalite.model.errors import KafkaliteError, UnavailableError
 
 
 class Watch(Refresher):

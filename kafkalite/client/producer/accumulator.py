@@ -9,16 +9,16 @@ from typing import Any
 
 import cython
 
-from kafkalite.client.producer.batch import Batch, OnDelivery, Receipt
-from kafkalite.client.producer.delivery import Delivery
-from kafkalite.client.producer.settings import Settings
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     InvalidRecordError,
     InvalidRequestError,
     RecordTooLargeError,
     UnknownTopicError,
 )
-from kafkalite.model.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition
+from kafkalite.client.producer.batch import Batch, OnDelivery, Receipt
+from kafkalite.client.producer.delivery import Delivery
+from kafkalite.client.producer.settings import Settings
 from kafkalite.records.builder import BatchBuilder, Headers
 
 if not cython.compiled:

@@ -7,9 +7,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
-from kafkalite.model.data import Appended, ProducerId
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.ids import TopicPartition
+from kafkalite.api.data import Appended, ProducerId
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.records.builder import BatchBuilder, stamp_producer
 from kafkalite.records.compression import Compression
 from kafkalite.records.reader import read_records

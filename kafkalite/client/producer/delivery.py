@@ -7,8 +7,8 @@ from typing import Any
 
 import cython
 
+from kafkalite.api.errors import KafkaliteError, TimedOutError
 from kafkalite.client.producer.batch import Receipt, RecordMetadata
-from kafkalite.model.errors import KafkaliteError, TimedOutError
 
 
 @cython.no_gc  # one is made for every record

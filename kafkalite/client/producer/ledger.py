@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from kafkalite.api.data import Appended
+from kafkalite.api.errors import KafkaliteError
 from kafkalite.client.producer.accumulator import Accumulator
 from kafkalite.client.producer.batch import Batch, Receipt, promise
-from kafkalite.model.data import Appended
-from kafkalite.model.errors import KafkaliteError
 
 _log = logging.getLogger("kafkalite.producer")
 

@@ -8,10 +8,8 @@ transaction it cannot: there a batch that fails is the end of the transaction, a
 
 from collections.abc import Callable, Iterator
 
-from kafkalite.client.producer.batch import Batch
-from kafkalite.client.producer.routing import is_retriable
-from kafkalite.model.data import Appended, ProducerId
-from kafkalite.model.errors import (
+from kafkalite.api.data import Appended, ProducerId
+from kafkalite.api.errors import (
     ErrorCode,
     InvalidRecordError,
     InvalidRequestError,
@@ -19,8 +17,10 @@ from kafkalite.model.errors import (
     RecordTooLargeError,
     TimedOutError,
 )
+from kafkalite.client.producer.batch import Batch
+from kafkalite.client.producer.routing import is_retriable
 from kafkalite.records.compression import Compression
-from kafkalite.rpc.retry import backoff_s
+from kafkalite.wire.grpc.retry import backoff_s
 
 MAX_IN_FLIGHT = 5
 _MAX_EPOCH = 2**15 - 1

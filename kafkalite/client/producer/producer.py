@@ -9,6 +9,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kafkalite.api.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
+from kafkalite.api.ids import check_topic_name
 from kafkalite.client.io_thread import is_adopted
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
 from kafkalite.client.producer import exits
@@ -18,12 +20,10 @@ from kafkalite.client.producer.delivery import Delivery
 from kafkalite.client.producer.sender import Sender
 from kafkalite.client.producer.settings import Partitioner, Serializer, parse
 from kafkalite.client.producer.transactions import Transactions
-from kafkalite.client.producer.transactor import Progress, Transactor
-from kafkalite.model.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
-from kafkalite.model.ids import check_topic_name
+from kafkalite.client.producer.transactor import TransactionProgress, Transactor
 from kafkalite.records.builder import BatchBuilder, Headers
-from kafkalite.rpc.identity import DEFAULT_CLIENT_ID
-from kafkalite.rpc.security import Security
+from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID
+from kafkalite.wire.grpc.security import Security
 
 if TYPE_CHECKING:
     from kafkalite.client.consumer.core import Core
@@ -180,11 +180,11 @@ class _Producer(Client):
         self._revive_callbacks()
         return self._transactions
 
-    def _open_transaction(self) -> Progress | None:
+    def _open_transaction(self) -> TransactionProgress | None:
         self._check_open()
         return self._transactions.open() if self._transactions else None
 
-    def _check_still_in(self, transaction: Progress | None) -> None:
+    def _check_still_in(self, transaction: TransactionProgress | None) -> None:
         if transaction and self._open_transaction() is not transaction:
             raise InvalidRequestError("The transaction ended while this send was waiting")
 

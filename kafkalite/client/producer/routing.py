@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from kafkalite.model.data import ProduceBatch, ProduceRequest
-from kafkalite.model.errors import KafkaliteError, UnavailableError, UnknownTopicError
+from kafkalite.api.data import ProduceBatch, ProduceRequest
+from kafkalite.api.errors import KafkaliteError, UnavailableError, UnknownTopicError
 
 PRODUCE_LANE = "produce"  # a stream of its own, so that metadata never queues behind records
 

@@ -10,22 +10,14 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafkalite.client.producer.accumulator import Accumulator, PartitionQueue
-from kafkalite.client.producer.batch import Batch
-from kafkalite.client.producer.ledger import Ledger
-from kafkalite.client.producer.pipeline import MAX_IN_FLIGHT, Pipeline
-from kafkalite.client.producer.routing import PRODUCE_LANE, produce_request
-from kafkalite.client.producer.settings import Settings
-from kafkalite.client.producer.topics import Topics
-from kafkalite.client.router import Router, no_leader
-from kafkalite.model.data import (
+from kafkalite.api.data import (
     ACKS_ALL,
     Appended,
     InitProducerIdRequest,
     ProduceBatch,
     ProducerId,
 )
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     ErrorCode,
     FencedError,
     InvalidRequestError,
@@ -35,10 +27,18 @@ from kafkalite.model.errors import (
     UnavailableError,
     UnknownTopicError,
 )
-from kafkalite.model.metadata import MetadataRequest
-from kafkalite.model.transactions import Transaction
-from kafkalite.rpc.connection import Connection
-from kafkalite.rpc.retry import retry
+from kafkalite.api.metadata import MetadataRequest
+from kafkalite.api.transactions import Transaction
+from kafkalite.client.producer.accumulator import Accumulator, PartitionQueue
+from kafkalite.client.producer.batch import Batch
+from kafkalite.client.producer.ledger import Ledger
+from kafkalite.client.producer.pipeline import MAX_IN_FLIGHT, Pipeline
+from kafkalite.client.producer.routing import PRODUCE_LANE, produce_request
+from kafkalite.client.producer.settings import Settings
+from kafkalite.client.producer.topics import ProducerMetadata
+from kafkalite.client.router import Router, no_leader
+from kafkalite.wire.grpc.connection import Connection
+from kafkalite.wire.grpc.retry import retry
 
 _REQUEST_BYTES = 2_000_000  # a request takes no more batches once it holds this much
 _MAX_REQUESTS = MAX_IN_FLIGHT + 1  # to a broker, so that one stalled partition cannot take them all
@@ -75,7 +75,9 @@ class Sender:
         self._loop = loop
         self.accumulator = Accumulator(settings, functools.partial(loop.call_soon_threadsafe, self.pump))
         self.ledger = Ledger(self.accumulator, loop)
-        self.topics = Topics(settings, router, self.accumulator, self._on_metadata, self._has_batches)
+        self.topics = ProducerMetadata(
+            settings, router, self.accumulator, self._on_metadata, self._has_batches
+        )
         self.transaction: Transaction | None = None  # set while there are no batches
         self._lanes: dict[PartitionQueue, _Lane] = {}
         self._busy: dict[_Lane, None] = {}  # those with batches, the longest unserved first

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kafkalite.model.data import ACKS_ALL
-from kafkalite.model.errors import ConfigError
-from kafkalite.model.settings import integer, one_of, parse_value
+from kafkalite.api.data import ACKS_ALL
+from kafkalite.api.errors import ConfigError
+from kafkalite.config.settings import integer, one_of, parse_value
 from kafkalite.records.compression import Compression
 
 Serializer = Callable[[Any], bytes | None]

@@ -5,18 +5,18 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.client.producer.accumulator import Accumulator
 from kafkalite.client.producer.settings import Settings
 from kafkalite.client.refresher import Refresher
 from kafkalite.client.router import Router
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.rpc.retry import retry
+from kafkalite.wire.grpc.retry import retry
 
 _MAX_REFRESHES = 3  # they overlap, so that one that went to a paused broker holds up no other
 _MIN_WAIT_S = 1.0
 
 
-class Topics:
+class ProducerMetadata:
     """Lives on the I/O thread. `on_metadata` follows every refresh, with the topics that are lost."""
 
     def __init__(

@@ -9,9 +9,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kafkalite.client.producer.accumulator import Accumulator
-from kafkalite.client.producer.transactor import Progress, Transactor, cannot_commit, log, outside_transaction
-from kafkalite.model.errors import (
+from kafkalite.api.errors import (
     FencedError,
     InvalidRequestError,
     KafkaliteError,
@@ -19,10 +17,18 @@ from kafkalite.model.errors import (
     TimedOutError,
     TransactionAbortedError,
 )
+from kafkalite.client.producer.accumulator import Accumulator
+from kafkalite.client.producer.transactor import (
+    TransactionProgress,
+    Transactor,
+    cannot_commit,
+    log,
+    outside_transaction,
+)
 
 if TYPE_CHECKING:
     from kafkalite.client.consumer.core import Core
-    from kafkalite.client.consumer.source import Source
+    from kafkalite.client.consumer.source import TransactionSource
 
 _PARTING_S = 2.0  # for an abort on the way out. After that the transaction's timeout does the job
 
@@ -38,14 +44,14 @@ class Transactions:
         self._accumulator = accumulator
         self._run = run
         self._turn = threading.Lock()
-        self._current: Progress | None = None  # until the coordinator has confirmed its end
+        self._current: TransactionProgress | None = None  # until the coordinator has confirmed its end
         self._abort_cause: BaseException | None = None  # why `send_offsets` aborted, until the caller ends it
         self._fencing: FencedError | None = None
         # Those that `send_offsets` has named are rewound even by an abort that comes before it names them.
         self._consumers: weakref.WeakSet[Core] = weakref.WeakSet()
         self._aborted_at_s = -math.inf  # the last time that a transaction knew of no consumer
 
-    def open(self) -> Progress:
+    def open(self) -> TransactionProgress:
         """The transaction that takes records now."""
         progress = self._current
         if progress is None or progress.is_aborting:
@@ -172,7 +178,7 @@ class Transactions:
             return FencedError(str(self._fencing), self._fencing.code)
         return cannot_commit(self._abort_cause) if self._abort_cause else outside_transaction()
 
-    def _meet(self, consumer: "Core", source: "Source") -> None:
+    def _meet(self, consumer: "Core", source: "TransactionSource") -> None:
         if consumer not in self._consumers:
             self._consumers.add(consumer)
             if source.has_input_from_before(self._aborted_at_s):
@@ -180,7 +186,7 @@ class Transactions:
                     "The consumer may have read past the input of an aborted transaction, so it is rewound"
                 )
 
-    async def _commit(self, progress: Progress) -> None:
+    async def _commit(self, progress: TransactionProgress) -> None:
         if progress.consumer is not None and not progress.is_committing:
             try:
                 progress.has_writes |= progress.sources[progress.consumer].add(None)
@@ -205,7 +211,7 @@ class Transactions:
             source.on_commit()
         self._current = None
 
-    async def _conclude(self, last: Progress) -> None:
+    async def _conclude(self, last: TransactionProgress) -> None:
         """Finishes a transaction whose commit or abort timed out, or was interrupted."""
         if last.is_aborting:
             await self._abort(last, None)
@@ -217,13 +223,13 @@ class Transactions:
                 "No new one was begun, but now one can be"
             )
 
-    def _begin_abort(self, progress: Progress) -> None:
+    def _begin_abort(self, progress: TransactionProgress) -> None:
         if not progress.is_aborting:
             self._accumulator.refuse(self._why_not_open)
             self._rewind(progress.sources)
             progress.is_aborting = True
 
-    async def _abort(self, progress: Progress, cause: BaseException | None) -> None:
+    async def _abort(self, progress: TransactionProgress, cause: BaseException | None) -> None:
         async def work() -> None:
             async with asyncio.timeout(_PARTING_S if cause and not isinstance(cause, Exception) else None):
                 await self._transactor.abort(progress)
@@ -233,7 +239,7 @@ class Transactions:
         await self._run(work())
         self._current = None
 
-    async def _abort_for(self, progress: Progress, cause: BaseException) -> None:
+    async def _abort_for(self, progress: TransactionProgress, cause: BaseException) -> None:
         """The outcome is certain even if the coordinator cannot be told now, so only a fencing is raised."""
         try:
             await self._abort(progress, cause)
@@ -244,13 +250,13 @@ class Transactions:
         except (KafkaliteError, TimeoutError) as error:
             cause.add_note(f"The next transaction will finish the abort: {error!r}")
 
-    def _rewind(self, sources: "Mapping[Core, Source]") -> None:
+    def _rewind(self, sources: "Mapping[Core, TransactionSource]") -> None:
         if not sources:
             self._aborted_at_s = time.monotonic()
         for source in sources.values() or [_source(each) for each in self._consumers if not each._closed]:
             source.on_abort()
 
-    def _rewind_unbegun(self, sources: "Mapping[Core, Source]") -> None:
+    def _rewind_unbegun(self, sources: "Mapping[Core, TransactionSource]") -> None:
         """The caller may have polled for the transaction that could not begin."""
         if (last := self._current) and self._is_in_doubt:
             for source in {**sources, **last.sources}.values():
@@ -265,7 +271,7 @@ class Transactions:
                 self._give_up(progress)
             self._current = None
 
-    def _give_up(self, progress: Progress) -> None:
+    def _give_up(self, progress: TransactionProgress) -> None:
         for source in progress.sources.values():
             source.on_lost_outcome()
 
@@ -274,8 +280,8 @@ def _in_doubt() -> InvalidRequestError:
     return InvalidRequestError("This transaction may have committed: call commit_transaction() to find out")
 
 
-def _source(consumer: "Core") -> "Source":
+def _source(consumer: "Core") -> "TransactionSource":
     """Imported on first use, so that a producer alone does not load the consumer."""
-    from kafkalite.client.consumer.source import Source
+    from kafkalite.client.consumer.source import TransactionSource
 
-    return Source(consumer)
+    return TransactionSource(consumer)

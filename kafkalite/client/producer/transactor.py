@@ -9,23 +9,23 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kafkalite.client.producer.sender import Sender
-from kafkalite.client.producer.settings import Settings
-from kafkalite.client.router import Router
-from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import InvalidRequestError, KafkaliteError, TransactionAbortedError
-from kafkalite.model.request import Request
-from kafkalite.model.transactions import (
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, TransactionAbortedError
+from kafkalite.api.request import Request
+from kafkalite.api.transactions import (
     WORN_EPOCH,
     EndTransactionRequest,
     InitTransactionsRequest,
     Transaction,
 )
-from kafkalite.rpc.retry import retry
+from kafkalite.client.producer.sender import Sender
+from kafkalite.client.producer.settings import Settings
+from kafkalite.client.router import Router
+from kafkalite.wire.grpc.retry import retry
 
 if TYPE_CHECKING:
     from kafkalite.client.consumer.core import Core
-    from kafkalite.client.consumer.source import Source
+    from kafkalite.client.consumer.source import TransactionSource
 
 log = logging.getLogger("kafkalite.producer")
 
@@ -34,11 +34,11 @@ _MIN_WAIT_S = 1.0
 
 
 @dataclass(slots=True, eq=False)
-class Progress:
+class TransactionProgress:
     """How far one transaction has got."""
 
     id: Transaction
-    sources: "dict[Core, Source]" = field(default_factory=dict)
+    sources: "dict[Core, TransactionSource]" = field(default_factory=dict)
     consumer: "Core | None" = None  # whose positions the commit sends unasked
     is_committing: bool = False
     is_aborting: bool = False
@@ -73,10 +73,10 @@ class Transactor:
     def is_ready(self) -> bool:
         return self._producer is not None and self._producer.epoch < WORN_EPOCH
 
-    def begin(self) -> Progress:
+    def begin(self) -> TransactionProgress:
         """On the caller's side, since it takes no request. The sender is idle between transactions."""
         assert self._producer
-        progress = Progress(Transaction(self._id, self._producer, own_epoch=True))
+        progress = TransactionProgress(Transaction(self._id, self._producer, own_epoch=True))
         self._sender.transaction = progress.id
         self._sender.accumulator.refuse(None)
         return progress
@@ -85,18 +85,18 @@ class Transactor:
         request = InitTransactionsRequest(self._id, self._settings.transaction_timeout_ms, self._producer)
         self._producer = await self._ask(request, "initialising", math.inf)
 
-    async def send_offsets(self, progress: Progress) -> None:
+    async def send_offsets(self, progress: TransactionProgress) -> None:
         for source in progress.sources.values():
             await source.send(progress.id)
 
-    async def commit(self, progress: Progress) -> None:
+    async def commit(self, progress: TransactionProgress) -> None:
         """After a TransactionAbortedError it remains to abort."""
         if not progress.is_flushed:
             await self._flush(progress)
             progress.is_flushed = True
         await self._end(progress, commit=True)
 
-    async def abort(self, progress: Progress) -> None:
+    async def abort(self, progress: TransactionProgress) -> None:
         progress.has_writes |= self._sender.end_transaction()
         try:
             await self._end(progress, commit=False)
@@ -110,7 +110,7 @@ class Transactor:
         if error := ledger.report(ledger.reported):
             log.error("An on_delivery callback of an aborted transaction raised", exc_info=error)
 
-    async def _flush(self, progress: Progress) -> None:
+    async def _flush(self, progress: TransactionProgress) -> None:
         sender, ledger = self._sender, self._sender.ledger
         sender.hurry()
         try:
@@ -126,7 +126,7 @@ class Transactor:
             raise cannot_commit(cause)
         progress.has_writes |= sender.end_transaction()
 
-    async def _end(self, progress: Progress, *, commit: bool) -> None:
+    async def _end(self, progress: TransactionProgress, *, commit: bool) -> None:
         if progress.has_writes and not progress.is_ended:
             request = EndTransactionRequest(progress.id, commit)
             self._producer = await self._ask(request, "ending the transaction of", _END_PATIENCE_S)

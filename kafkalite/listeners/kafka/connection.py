@@ -15,17 +15,17 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
+from kafkalite.api.errors import KafkaliteError
 from kafkalite.broker.broker import Broker
 from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
-from kafkalite.listeners.kafka.messages.fetch import FETCH
-from kafkalite.listeners.kafka.messages.produce import PRODUCE
 from kafkalite.listeners.kafka.outbox import Outbox
-from kafkalite.listeners.kafka.wire.api import RequestHeader, read_request_header
-from kafkalite.listeners.kafka.wire.framer import Framer
-from kafkalite.listeners.kafka.wire.writer import Buffers
-from kafkalite.model.errors import KafkaliteError
+from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
+from kafkalite.wire.kafka.codec.framer import Framer
+from kafkalite.wire.kafka.codec.writer import Buffers
+from kafkalite.wire.kafka.messages.fetch import FETCH
+from kafkalite.wire.kafka.messages.produce import PRODUCE
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class _Exchange:
         self.reply = []
 
 
-class Connection:
+class KafkaConnection:
     """One client of a Kafka listener, from when it has authenticated until its socket is closed."""
 
     _may_send_files = True
@@ -66,7 +66,7 @@ class Connection:
         listener: str,
         peer: socket.socket,
         address: tuple[str, int],
-        on_close: Callable[["Connection"], None],
+        on_close: Callable[["KafkaConnection"], None],
     ) -> None:
         self._broker = broker
         self.caller = Caller(listener, address[0], next(_numbers), may_send_files=self._may_send_files)

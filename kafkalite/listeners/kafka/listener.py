@@ -4,11 +4,11 @@ import asyncio
 import logging
 import socket
 
+from kafkalite.api.metadata import Endpoint
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.tasks import Tasks
 from kafkalite.listeners.capacity import describe_full, max_connections
-from kafkalite.listeners.kafka.connection import Connection
-from kafkalite.model.metadata import Endpoint
+from kafkalite.listeners.kafka.connection import KafkaConnection
+from kafkalite.world.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class KafkaListener:
         self._broker = broker
         self._name = endpoint.listener
         self._socket = listening
-        self._connections: set[Connection] = set()
+        self._connections: set[KafkaConnection] = set()
         self._tasks = Tasks()
         self._max_connections = max_connections(broker.config)
         broker.connections[self._name] = self._connections
@@ -64,7 +64,7 @@ class KafkaListener:
         if room > 0 and self._gate:
             self._gate.admit(accepted, address, room)
         elif room > 0:
-            connections.add(Connection(self._broker, self._name, accepted, address, connections.discard))
+            connections.add(KafkaConnection(self._broker, self._name, accepted, address, connections.discard))
         else:
             cause = describe_full(self._broker.config, self._name)
             logger.warning("Closing the connection from %s:%d: %s", *address, cause)

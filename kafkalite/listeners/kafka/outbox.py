@@ -5,9 +5,9 @@ import socket
 from collections import deque
 from typing import Any
 
-from kafkalite.listeners.kafka.wire.writer import Buffers
 from kafkalite.log.files import release
 from kafkalite.log.log import LogSlice
+from kafkalite.wire.kafka.codec.writer import Buffers
 
 # Below this, a read that shares one write with its neighbours costs less CPU than a sendfile of its own.
 SENDFILE_MIN_BYTES = 256 << 10

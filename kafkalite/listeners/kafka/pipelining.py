@@ -4,10 +4,10 @@ It is out of order, and Kafka says so. But librdkafka then takes a new epoch, an
 that is in doubt in any partition, which is so stored twice. Told only to try again, it keeps its epoch.
 """
 
+from kafkalite.api.data import Appended, ProduceBatch
+from kafkalite.api.errors import ErrorCode, error_for
+from kafkalite.api.ids import TopicPartition
 from kafkalite.faults.kinds import InjectedError
-from kafkalite.model.data import Appended, ProduceBatch
-from kafkalite.model.errors import ErrorCode, error_for
-from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import HEADER, read_header
 
 _NAMES = "rdkafka", "confluent-kafka"  # each binding gives its own

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kafkalite.api.data import LATEST, ListOffsetsRequest, OffsetQuery
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.groups import CommittedOffset, FetchOffsetsRequest, ListGroupsRequest
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.request import FROM_SELF
 from kafkalite.broker.broker import Broker
-from kafkalite.model.data import LATEST, ListOffsetsRequest, OffsetQuery
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.groups import CommittedOffset, FetchOffsetsRequest, ListGroupsRequest
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import FROM_SELF
 
 _PARTITIONS_PER_REQUEST = 250
 _LEADER_PATIENCE_S = 1
@@ -50,7 +50,7 @@ async def _high_watermarks(broker: Broker, partitions: Iterable[TopicPartition])
     by_leader: dict[int, list[TopicPartition]] = defaultdict(list)
     for partition in partitions:
         with contextlib.suppress(KafkaliteError):
-            if (leader := broker.view.state(partition).leader) is not None:
+            if (leader := broker.metadata_cache.state(partition).leader) is not None:
                 by_leader[leader].append(partition)
 
     async def ask(leader: int, led: list[TopicPartition]) -> None:

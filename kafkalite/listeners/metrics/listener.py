@@ -9,7 +9,7 @@ import socket
 from http import HTTPStatus
 
 from kafkalite.broker.broker import Broker
-from kafkalite.model.broker_config import is_loopback
+from kafkalite.config.broker_config import is_loopback
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.counters import BOUNDS_S, Durations
-from kafkalite.broker.partition import Partition
 from kafkalite.listeners.metrics.groups import GroupFigures, read_groups
+from kafkalite.replication.partition import Partition
+from kafkalite.world.counters import BOUNDS_S, Durations
 
 _SLICE = 100  # samples, which take a millisecond or so
 _PROCESS = ProcessCollector(registry=None)
@@ -72,15 +72,15 @@ def _histograms(broker: Broker) -> Iterator[Metric]:
 
 
 def _of_broker(broker: Broker) -> Iterator[Family]:
-    counters, view, replicas = broker.counters, broker.view, broker.replicas
-    controller = broker.membership.controller
+    counters, cache, replicas = broker.counters, broker.metadata_cache, broker.replicas
+    controller = broker.lifecycle.controller
     is_controller = bool(controller and controller.is_serving)
     leaders = [each.leader for each in replicas.partitions.values() if each.leader]
-    topics = view.topics.values() if is_controller else ()
+    topics = cache.topics.values() if is_controller else ()
     figures = {
         "controller": ("1 on the controller, and 0 on the others", is_controller),
         "registered": ("1 while it holds roles from a controller", replicas.broker_epoch is not None),
-        "live_brokers": ("The brokers that this one knows to be live", len(view.brokers)),
+        "live_brokers": ("The brokers that this one knows to be live", len(cache.brokers)),
         "replicas": ("The replicas that it holds", len(replicas.partitions)),
         "leaders": ("The partitions that it leads", len(leaders)),
         "under_replicated_partitions": (
@@ -93,7 +93,7 @@ def _of_broker(broker: Broker) -> Iterator[Family]:
         ),
         "offline_partitions": (
             "The cluster's partitions with no leader, counted by the controller alone",
-            sum(state.leader not in view.brokers for topic in topics for state in topic.partitions),
+            sum(state.leader not in cache.brokers for topic in topics for state in topic.partitions),
         ),
         "offline_replicas": (
             "Its replicas that are damaged, or whose disk has failed",
@@ -101,7 +101,7 @@ def _of_broker(broker: Broker) -> Iterator[Family]:
         ),
         "set_aside_logs": ("Pieces of logs that it has set aside", len(replicas.set_aside.entries)),
         "set_aside_bytes": ("Their size", sum(each.size_bytes for each in replicas.set_aside.entries)),
-        "controller_elections_total": ("Terms that it began as controller", broker.membership.terms),
+        "controller_elections_total": ("Terms that it began as controller", broker.lifecycle.terms),
         "leader_elections_total": ("Partitions whose lead passed to it", counters.elections),
         "unclean_leader_elections_total": ("Those that may have lost records", counters.unclean_elections),
         "isr_shrinks_total": ("Replicas that left the ISR of a partition it leads", counters.isr_shrinks),

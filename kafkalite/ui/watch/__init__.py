@@ -2,11 +2,11 @@
 
 from contextlib import AbstractContextManager
 
-from kafkalite.rpc.security import Security
 from kafkalite.ui.watch.background import in_background
 from kafkalite.ui.watch.events import Event
 from kafkalite.ui.watch.snapshot import BrokerView, GroupView, PartitionView, Sample, Snapshot
 from kafkalite.ui.watch.watcher import Watcher
+from kafkalite.wire.grpc.security import Security
 
 __all__ = ["BrokerView", "Event", "GroupView", "PartitionView", "Sample", "Snapshot", "Watcher", "watching"]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
-from kafkalite.model.metadata import PartitionMetadata
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.metadata import PartitionMetadata
 from kafkalite.ui.watch.snapshot import GroupView, Snapshot
 
 # In the order in which a failover's story is told.

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.metadata import Hello, Metadata, MetadataRequest
-from kafkalite.model.request import Request
-from kafkalite.rpc.connection import Connection
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.metadata import Hello, Metadata, MetadataRequest
+from kafkalite.api.request import Request
+from kafkalite.wire.grpc.connection import Connection
 
 R = TypeVar("R")
 

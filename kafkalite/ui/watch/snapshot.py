@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from kafkalite.api.admin import ReplicaLog
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.metadata import Metadata, PartitionMetadata
 from kafkalite.client.admin import GroupDescription
-from kafkalite.model.admin import ReplicaLog
-from kafkalite.model.ids import INTERNAL_TOPICS, TopicPartition
-from kafkalite.model.metadata import Metadata, PartitionMetadata
 
 Health = Literal["healthy", "under-replicated", "offline"]
 

@@ -13,18 +13,18 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from typing import Self
 
+from kafkalite.api.admin import DescribeLogsRequest
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.metadata import Metadata, MetadataRequest
 from kafkalite.client.admin import AsyncAdmin
 from kafkalite.client.servers import parse_security, parse_servers
-from kafkalite.model.admin import DescribeLogsRequest
-from kafkalite.model.errors import KafkaliteError
-from kafkalite.model.metadata import Metadata, MetadataRequest
-from kafkalite.rpc.connection import Connection
-from kafkalite.rpc.security import Security
-from kafkalite.rpc.stream import CLIENT_EXCHANGE
 from kafkalite.ui.watch import snapshot as snapshots
 from kafkalite.ui.watch.events import Event, changes, continued, rebalances
 from kafkalite.ui.watch.probe import Probe, wall_ms
 from kafkalite.ui.watch.snapshot import BrokerView, GroupView, Sample, Snapshot
+from kafkalite.wire.grpc.connection import Connection
+from kafkalite.wire.grpc.security import Security
+from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE
 
 logger = logging.getLogger(__name__)
 

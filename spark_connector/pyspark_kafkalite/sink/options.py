@@ -7,7 +7,7 @@ from typing import Any, Self
 from pyspark.sql import types
 
 from kafkalite import ConfigError
-from pyspark_kafkalite.given import Given, a_name, one_of, whole_number
+from pyspark_kafkalite.option_values import Options, a_name, one_of, whole_number
 from pyspark_kafkalite.security import security_settings
 
 _PRODUCER_SETTINGS = {
@@ -48,7 +48,7 @@ class WriteOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, str], schema: types.StructType) -> Self:
-        given = Given(options, _KNOWN, _REFUSED)
+        given = Options(options, _KNOWN, _REFUSED)
         settings: dict[str, Any] = given.numbers(_PRODUCER_SETTINGS, 0) | security_settings(given)
         codec = given.get("kafka.compression.type", one_of("none", "gzip", "snappy", "lz4", "zstd"))
         settings["compression"] = None if codec == "none" else codec

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from kafkalite.api.errors import InvalidRequestError
+from kafkalite.api.request import ApiCall, Origin, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.handlers import (
     cluster,
@@ -17,12 +19,10 @@ from kafkalite.listeners.kafka.handlers import (
     transactions,
 )
 from kafkalite.listeners.kafka.handlers.call import Call, Caller
-from kafkalite.listeners.kafka.messages import APIS
-from kafkalite.listeners.kafka.messages.cluster import API_VERSIONS
-from kafkalite.listeners.kafka.wire.api import RequestHeader
-from kafkalite.listeners.kafka.wire.writer import Buffers
-from kafkalite.model.errors import InvalidRequestError
-from kafkalite.model.request import ApiCall, Origin, RequestContext
+from kafkalite.wire.kafka.codec.api import RequestHeader
+from kafkalite.wire.kafka.codec.writer import Buffers
+from kafkalite.wire.kafka.messages import APIS
+from kafkalite.wire.kafka.messages.cluster import API_VERSIONS
 
 Handler = Callable[[Call, Any], Coroutine[Any, Any, Any]]
 

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from kafkalite.api.admin import PartitionOutcomes
+from kafkalite.api.errors import KafkaliteError, TimedOutError
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.request import ANONYMOUS, Identity, Request, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.pipelining import Pipelining
-from kafkalite.model.admin import PartitionOutcomes
-from kafkalite.model.errors import KafkaliteError, TimedOutError
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.request import ANONYMOUS, Identity, Request, RequestContext
-from kafkalite.rpc.retry import retry
+from kafkalite.wire.grpc.retry import retry
 
 R = TypeVar("R")
 T = TypeVar("T")

@@ -6,15 +6,10 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
-from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, message_of
-from kafkalite.listeners.kafka.messages import APIS
-from kafkalite.listeners.kafka.messages import cluster as wire
-from kafkalite.listeners.kafka.wire.api import Api
-from kafkalite.listeners.kafka.wire.schema import NO_UUID
-from kafkalite.model.admin import DescribeLogsRequest
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError
-from kafkalite.model.ids import INTERNAL_TOPICS
-from kafkalite.model.metadata import (
+from kafkalite.api.admin import DescribeLogsRequest
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError
+from kafkalite.api.ids import INTERNAL_TOPICS
+from kafkalite.api.metadata import (
     DescribeClusterRequest,
     Endpoint,
     Metadata,
@@ -22,7 +17,12 @@ from kafkalite.model.metadata import (
     PartitionMetadata,
     TopicMetadata,
 )
-from kafkalite.model.request import ListenerRequest
+from kafkalite.api.request import ListenerRequest
+from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, message_of
+from kafkalite.wire.kafka.codec.api import Api
+from kafkalite.wire.kafka.codec.schema import NO_UUID
+from kafkalite.wire.kafka.messages import APIS
+from kafkalite.wire.kafka.messages import cluster as wire
 
 # There are no ACLs, so a client may do all that applies. The bits are Kafka's codes for operations.
 _TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
@@ -129,7 +129,7 @@ def _lingering(call: Call, cluster: Metadata) -> dict[int, Endpoint]:
     """
     return {
         broker.id: endpoint
-        for broker in call.broker.view.just_departed(_LINGER_MS)
+        for broker in call.broker.metadata_cache.just_departed(_LINGER_MS)
         if (endpoint := broker.endpoint(call.caller.listener))
         and any(broker.id in each.replicas for topic in cluster.topics for each in topic.partitions)
     }

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from kafkalite.api import admin
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
+from kafkalite.api.ids import check_topic_name
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of
-from kafkalite.listeners.kafka.messages import configs as wire
-from kafkalite.listeners.kafka.messages.topics import CreatableTopicConfig
-from kafkalite.model import admin
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
-from kafkalite.model.ids import check_topic_name
+from kafkalite.wire.kafka.messages import configs as wire
+from kafkalite.wire.kafka.messages.topics import CreatableTopicConfig
 
 SOURCES = {"topic": 1, "broker": 4, "default": 5}
 _TOPIC, _BROKER = 2, 4

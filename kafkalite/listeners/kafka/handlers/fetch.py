@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
+from kafkalite.api import data
+from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, optional, or_unset
-from kafkalite.listeners.kafka.messages import fetch as wire
 from kafkalite.listeners.kafka.outbox import load
 from kafkalite.log.log import LogSlice
-from kafkalite.model import data
-from kafkalite.model.errors import ErrorCode, KafkaliteError
-from kafkalite.model.ids import TopicPartition
+from kafkalite.wire.kafka.messages import fetch as wire
 
 _READ_COMMITTED = 1
 _FULL_FETCH_EPOCHS = (0, -1)  # the first asks for a session, which session id 0 in the reply declines

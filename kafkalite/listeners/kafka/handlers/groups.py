@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from kafkalite.api import groups
+from kafkalite.api.errors import KafkaliteError
 from kafkalite.listeners.kafka.handlers.call import Call, code_of
-from kafkalite.listeners.kafka.messages import groups as wire
-from kafkalite.listeners.kafka.messages.cluster import OPERATIONS_OMITTED
-from kafkalite.model import groups
-from kafkalite.model.errors import KafkaliteError
+from kafkalite.wire.kafka.messages import groups as wire
+from kafkalite.wire.kafka.messages.cluster import OPERATIONS_OMITTED
 
 _GROUP_OPERATIONS = sum(1 << code for code in (3, 6, 8, 10, 11))  # all that apply: there are no ACLs
 

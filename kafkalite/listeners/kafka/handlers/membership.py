@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from kafkalite.api import groups
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
+from kafkalite.api.metadata import BrokerMetadata
+from kafkalite.api.request import Request
+from kafkalite.api.transactions import FindTransactionCoordinatorRequest
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, message_of, or_unset
-from kafkalite.listeners.kafka.messages import membership as wire
-from kafkalite.model import groups
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
-from kafkalite.model.metadata import BrokerMetadata
-from kafkalite.model.request import Request
-from kafkalite.model.transactions import FindTransactionCoordinatorRequest
+from kafkalite.wire.kafka.messages import membership as wire
 
 _FINDERS: dict[int, Callable[[str], Request[BrokerMetadata]]] = {
     0: groups.FindCoordinatorRequest,

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from kafkalite.api import groups
+from kafkalite.api.admin import PartitionOutcomes
+from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
-from kafkalite.listeners.kafka.messages import offsets as wire
-from kafkalite.listeners.kafka.messages.transactions import TxnOffsetCommitRequest
-from kafkalite.model import groups
-from kafkalite.model.admin import PartitionOutcomes
-from kafkalite.model.errors import ErrorCode, KafkaliteError
-from kafkalite.model.ids import TopicPartition
+from kafkalite.wire.kafka.messages import offsets as wire
+from kafkalite.wire.kafka.messages.transactions import TxnOffsetCommitRequest
 
 _Commit = wire.OffsetCommitRequest | TxnOffsetCommitRequest
 _COORDINATOR_HAS_MOVED = ErrorCode.NOT_COORDINATOR, ErrorCode.COORDINATOR_NOT_AVAILABLE

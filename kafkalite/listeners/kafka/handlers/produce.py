@@ -3,14 +3,14 @@
 from itertools import filterfalse, repeat
 from typing import Any
 
+from kafkalite.api import data
+from kafkalite.api.errors import ErrorCode, InvalidRecordError, KafkaliteError, error_for
+from kafkalite.api.ids import TopicPartition
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset
-from kafkalite.listeners.kafka.messages import produce as wire
-from kafkalite.model import data
-from kafkalite.model.errors import ErrorCode, InvalidRecordError, KafkaliteError, error_for
-from kafkalite.model.ids import TopicPartition
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER, read_header
 from kafkalite.records.compression import Compression
+from kafkalite.wire.kafka.messages import produce as wire
 
 _STORAGE_ERROR_SINCE = 4
 _ZSTD_SINCE = 7

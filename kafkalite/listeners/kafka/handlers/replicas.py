@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kafkalite.api import admin
+from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.ids import TopicPartition, check_topic_name
+from kafkalite.api.metadata import ListReassignmentsRequest
+from kafkalite.api.request import Request
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, by_topic, code_of, errors_of, message_of
-from kafkalite.listeners.kafka.messages import replicas as wire
-from kafkalite.model import admin
-from kafkalite.model.errors import ErrorCode, KafkaliteError
-from kafkalite.model.ids import TopicPartition, check_topic_name
-from kafkalite.model.metadata import ListReassignmentsRequest
-from kafkalite.model.request import Request
+from kafkalite.wire.kafka.messages import replicas as wire
 
 _PREFERRED, _UNCLEAN = 0, 1
 _PARTITIONS_PER_ASK = 10_000

@@ -5,23 +5,23 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from kafkalite.faults.kinds import InjectedError
-from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
-from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
-from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
-from kafkalite.listeners.kafka.handlers.fetch import each_found
-from kafkalite.listeners.kafka.messages import topics as wire
-from kafkalite.model import admin, data
-from kafkalite.model.errors import (
+from kafkalite.api import admin, data
+from kafkalite.api.errors import (
     ErrorCode,
     InvalidRequestError,
     KafkaliteError,
     UnknownTopicError,
     error_for,
 )
-from kafkalite.model.ids import TopicPartition
-from kafkalite.model.metadata import MetadataRequest
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import MetadataRequest
+from kafkalite.faults.kinds import InjectedError
+from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
+from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
+from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
+from kafkalite.listeners.kafka.handlers.fetch import each_found
 from kafkalite.random_id import random_id
+from kafkalite.wire.kafka.messages import topics as wire
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -2,20 +2,20 @@
 
 from typing import Any
 
+from kafkalite.api import transactions as model
+from kafkalite.api.data import InitProducerIdRequest as InitIdempotenceRequest
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.api.ids import TopicPartition
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, message_of, or_unset
 from kafkalite.listeners.kafka.handlers.offsets import commit_outcomes, member_of, offsets_of
-from kafkalite.listeners.kafka.messages import transactions as wire
-from kafkalite.listeners.kafka.messages.produce import (
+from kafkalite.wire.kafka.messages import transactions as wire
+from kafkalite.wire.kafka.messages.produce import (
     INIT_PRODUCER_ID,
     InitProducerIdRequest,
     InitProducerIdResponse,
 )
-from kafkalite.model import transactions as model
-from kafkalite.model.data import InitProducerIdRequest as InitIdempotenceRequest
-from kafkalite.model.data import ProducerId
-from kafkalite.model.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
-from kafkalite.model.ids import TopicPartition
 
 _STATES = {
     "Empty",

@@ -8,22 +8,22 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from kafkalite.api.errors import AuthenticationError, ErrorCode, KafkaliteError
+from kafkalite.api.metadata import Endpoint
+from kafkalite.api.request import ListenerRequest, RequestContext
 from kafkalite.broker.broker import Broker
-from kafkalite.broker.tasks import Tasks
 from kafkalite.faults.kinds import ReplyLost
-from kafkalite.listeners.kafka.connection import Connection
+from kafkalite.listeners.auth.sasl import Plain, Scram
+from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
+from kafkalite.listeners.kafka.connection import KafkaConnection
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
-from kafkalite.listeners.kafka.messages import cluster as wire
-from kafkalite.listeners.kafka.secured.sasl import Plain, Scram
 from kafkalite.listeners.kafka.secured.tls import TlsConnection, TlsSocket, server_context
-from kafkalite.listeners.kafka.wire.api import RequestHeader, read_request_header
-from kafkalite.listeners.kafka.wire.writer import Buffers
-from kafkalite.listeners.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
-from kafkalite.model.errors import AuthenticationError, ErrorCode, KafkaliteError
-from kafkalite.model.metadata import Endpoint
-from kafkalite.model.request import ListenerRequest, RequestContext
-from kafkalite.rpc.security import broker_secret
+from kafkalite.wire.grpc.security import broker_secret
+from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
+from kafkalite.wire.kafka.codec.writer import Buffers
+from kafkalite.wire.kafka.messages import cluster as wire
+from kafkalite.world.tasks import Tasks
 
 R = TypeVar("R")
 _Step = Callable[[bytes], Awaitable[bytes]]  # from a client's SASL token to the broker's
@@ -95,7 +95,7 @@ class Gate:
     """`connections` is the listener's, and takes each one that has passed."""
 
     def __init__(
-        self, broker: Broker, endpoint: Endpoint, tasks: Tasks, connections: set[Connection]
+        self, broker: Broker, endpoint: Endpoint, tasks: Tasks, connections: set[KafkaConnection]
     ) -> None:
         self._broker = broker
         self._config = broker.config
@@ -138,7 +138,7 @@ class Gate:
             await stranger.see_off()
             return False
         peer: Any = stranger.socket
-        kind, peer = (TlsConnection, TlsSocket(peer)) if self._context else (Connection, peer)
+        kind, peer = (TlsConnection, TlsSocket(peer)) if self._context else (KafkaConnection, peer)
         connection = kind(self._broker, self._listener, peer, address, self._connections.discard)
         connection.caller.software, connection.caller.principal = caller.software, caller.principal
         self._connections.add(connection)

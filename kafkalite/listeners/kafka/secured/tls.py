@@ -4,10 +4,10 @@ import ssl
 from collections.abc import Iterator
 from typing import Any
 
-from kafkalite.listeners.kafka.connection import Connection
-from kafkalite.listeners.kafka.wire.writer import Buffers
-from kafkalite.model.broker_config import BrokerConfig
-from kafkalite.rpc.security import check_pem_files
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.listeners.kafka.connection import KafkaConnection
+from kafkalite.wire.grpc.security import check_pem_files
+from kafkalite.wire.kafka.codec.writer import Buffers
 
 _RECORD_BYTES = 16 << 10
 _WOULD_BLOCK = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -83,7 +83,7 @@ def _joined(buffers: Buffers) -> Iterator[memoryview]:
     yield memoryview(small)
 
 
-class TlsConnection(Connection):
+class TlsConnection(KafkaConnection):
     _socket: Any
     _may_send_files = False
 

@@ -1,0 +1,1 @@
+"""Values only: ids, requests, errors and assignors."""

@@ -1,0 +1,153 @@
+"""Requests to a transaction's coordinator, and those between it and the partitions' leaders.
+
+A transaction either shares its producer's epoch with the next, as stock clients' do, or has an epoch of its
+own (`own_epoch`, KIP-890). Then ending it raises the epoch, which fences whatever of it is still on its way,
+and a partition joins it by being written to.
+"""
+
+from dataclasses import dataclass
+
+from kafkalite.api.admin import PartitionOutcomes
+from kafkalite.api.data import ProducerId
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.groups import CommittedOffset, Membership
+from kafkalite.api.ids import TopicPartition
+from kafkalite.api.metadata import BrokerMetadata
+from kafkalite.api.request import Done, Request
+
+# A producer that is given this epoch must initialise again before its next transaction, and gets a new id.
+WORN_EPOCH = 32_000
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    transactional_id: str
+    producer: ProducerId
+    own_epoch: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class FindTransactionCoordinatorRequest(Request[BrokerMetadata]):
+    """Any broker answers."""
+
+    transactional_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class InitTransactionsRequest(Request[ProducerId]):
+    """Fences every earlier instance of the id, and aborts what it left open."""
+
+    transactional_id: str
+    timeout_ms: int
+    current: ProducerId | None = None  # from a running producer, which is refused if it has been replaced
+    connection: int | None = None  # the Kafka listener numbers its connections as it accepts them
+
+
+@dataclass(frozen=True, slots=True)
+class AddPartitionsToTransactionRequest(Request[PartitionOutcomes]):
+    transaction: Transaction
+    partitions: tuple[TopicPartition, ...]
+    connection: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AddOffsetsToTransactionRequest(Request[Done]):
+    transaction: Transaction
+    group_id: str
+    connection: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EndTransactionRequest(Request[ProducerId]):
+    """Answered once the outcome is certain, with what the next transaction uses. It is safe to send again."""
+
+    transaction: Transaction
+    commit: bool
+    connection: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CommitTransactionOffsetsRequest(Request[PartitionOutcomes]):
+    """To the group's coordinator. The offsets stay pending until the transaction ends."""
+
+    transaction: Transaction
+    group_id: str
+    member: Membership | None
+    offsets: tuple[CommittedOffset, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DescribedTransaction:
+    transactional_id: str
+    state: str  # Empty, Ongoing, PrepareCommit, PrepareAbort, CompleteCommit or CompleteAbort
+    producer: ProducerId
+    timeout_ms: int
+    started_ms: int | None
+    partitions: tuple[TopicPartition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DescribeTransactionRequest(Request[DescribedTransaction]):
+    transactional_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ListedTransactions:
+    transactions: tuple[DescribedTransaction, ...]
+    error: KafkaliteError | None = None  # some are still loading
+
+
+@dataclass(frozen=True, slots=True)
+class ListTransactionsRequest(Request[ListedTransactions]):
+    """The ids that the answering broker coordinates."""
+
+
+@dataclass(frozen=True, slots=True)
+class ActiveProducer:
+    producer: ProducerId
+    last_sequence: int | None
+    last_timestamp_ms: int
+    coordinator_epoch: int | None
+    transaction_start_offset: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ActiveProducers:
+    producers: tuple[ActiveProducer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DescribeProducersRequest(Request[ActiveProducers]):
+    """To the partition's leader."""
+
+    partition: TopicPartition
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed:
+    coordinator_epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class ConfirmTransactionRequest(Request[Confirmed]):
+    """From a leader, before a transaction's first write there: will these partitions get its marker?"""
+
+    transaction: Transaction
+    partitions: tuple[TopicPartition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MarkerTarget:
+    partition: TopicPartition
+    leader_epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class WriteMarkersRequest(Request[PartitionOutcomes]):
+    """From a coordinator to a leader. It is answered once the markers are committed."""
+
+    producer: ProducerId
+    commit: bool
+    coordinator_epoch: int
+    sequence: int  # rises with each transaction that this coordinator ends, so a late copy ends no later one
+    targets: tuple[MarkerTarget, ...]

@@ -1,0 +1,211 @@
+"""Requests that read a log that this broker leads. None of them sees past the high watermark."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from kafkalite.api.data import (
+    EARLIEST,
+    LATEST,
+    MAX_TIMESTAMP,
+    EpochEndRequest,
+    EpochQuery,
+    Fetched,
+    FetchPosition,
+    FetchRequest,
+    FetchResponse,
+    FoundOffset,
+    FoundOffsets,
+    ListOffsetsRequest,
+    OffsetQuery,
+)
+from kafkalite.api.errors import ErrorCode, KafkaliteError, OffsetOutOfRangeError, error_for
+from kafkalite.api.ids import Records
+from kafkalite.log.by_time import offset_for_time, offset_of_max_timestamp
+from kafkalite.log.log import LogSlice
+from kafkalite.replication.local_replicas import LocalReplicas
+from kafkalite.replication.partition import Partition
+from kafkalite.replication.rules.leader import Leader
+
+MAX_FETCH_BYTES = 55 << 20
+
+
+class _Found(NamedTuple):
+    partition: Partition
+    leader: Leader
+    piece: LogSlice | None
+    offset: int
+    has_more: bool  # so waiting would not add to it
+
+
+class Reads:
+    def __init__(self, replicas: LocalReplicas) -> None:
+        self._replicas = replicas
+
+    async def fetch(
+        self,
+        request: FetchRequest,
+        load: Callable[[LogSlice], Records] = LogSlice.read,
+        await_room: Callable[[], Awaitable[bool]] | None = None,
+    ) -> FetchResponse:
+        """`await_room` holds back the reading of records, and tells whether it had to wait."""
+        found, is_enough = self._find(request)
+        if not is_enough and request.max_wait_ms > 0:
+            loop = asyncio.get_running_loop()
+            changed, is_late = asyncio.Event(), False
+
+            def give_up() -> None:
+                nonlocal is_late
+                is_late = True
+                changed.set()
+
+            timer = loop.call_later(request.max_wait_ms / 1000, give_up)
+            wake = changed.set
+            watched = [each.partition.on_commit for each in found if isinstance(each, _Found)]
+            for watchers in watched:
+                watchers[wake] = None
+            try:
+                while not is_enough and not is_late:
+                    await changed.wait()
+                    changed.clear()
+                    found, is_enough = self._find(request)
+            finally:
+                timer.cancel()
+                for watchers in watched:
+                    watchers.pop(wake, None)
+        if await_room and await await_room():
+            found, _ = self._find(request)
+        return FetchResponse(
+            tuple(
+                [
+                    each if isinstance(each, Fetched) else _load(each, request.read_committed, load)
+                    for each in found
+                ]
+            )
+        )
+
+    async def list_offsets(self, request: ListOffsetsRequest) -> FoundOffsets:
+        return FoundOffsets(
+            tuple(self._list_offset(each, request.read_committed) for each in request.partitions)
+        )
+
+    async def epoch_ends(self, request: EpochEndRequest) -> FoundOffsets:
+        return FoundOffsets(tuple(map(self._epoch_end, request.partitions)))
+
+    def _find(self, request: FetchRequest) -> tuple[list[_Found | Fetched], bool]:
+        """A Fetched is an error. The flag says that there is enough to answer with."""
+        found: list[_Found | Fetched] = []
+        limit, size, is_enough = min(request.max_bytes, MAX_FETCH_BYTES), 0, not request.partitions
+        for position in request.partitions:
+            each = self._find_one(
+                position, min(position.max_bytes, limit - size), request.read_committed, is_first=not size
+            )
+            found.append(each)
+            if isinstance(each, Fetched):
+                is_enough = True
+            elif each.piece:
+                size += each.piece.size_bytes
+                is_enough |= each.has_more
+        return found, is_enough or size >= request.min_bytes
+
+    def _find_one(
+        self, position: FetchPosition, room: int, read_committed: bool, *, is_first: bool
+    ) -> _Found | Fetched:
+        try:
+            partition, leader = self._replicas.leading(position.partition, position.leader_epoch)
+            if position.topic_id not in (None, partition.topic_id):
+                raise error_for(
+                    ErrorCode.INCONSISTENT_TOPIC_ID, f"{partition.id.topic} was deleted and made again"
+                )
+            log, offset = partition.log, position.offset
+            if not log.start_offset <= offset <= log.end_offset:
+                error = OffsetOutOfRangeError(
+                    f"{partition.id} has offsets {log.start_offset} up to {log.end_offset}, and not {offset}"
+                )
+                return Fetched(b"", None, _shown_watermark(leader), log.start_offset, error)
+            end_offset = partition.last_stable_offset if read_committed else partition.high_watermark
+            if offset < end_offset and (room > 0 or is_first):
+                piece = partition.slice(offset, end_offset, room)
+                if piece and (is_first or piece.size_bytes <= room):
+                    return _Found(partition, leader, piece, offset, piece.end_offset < end_offset)
+            return _Found(partition, leader, None, offset, False)
+        except KafkaliteError as error:
+            return Fetched(error=error)
+
+    def _list_offset(self, query: OffsetQuery, read_committed: bool) -> FoundOffset:
+        try:
+            partition, leader = self._replicas.leading(query.partition, query.leader_epoch)
+            log = partition.log
+            if query.timestamp_ms == EARLIEST:
+                epoch = log.epoch_at(log.start_offset)
+                return FoundOffset(
+                    log.start_offset, None, leader.state.leader_epoch if epoch is None else epoch
+                )
+            found, end_offset = (
+                None,
+                partition.last_stable_offset if read_committed else partition.high_watermark,
+            )
+            with partition.touching_disk():
+                if query.timestamp_ms == MAX_TIMESTAMP and leader.knows_watermark:
+                    found = offset_of_max_timestamp(log, end_offset)
+                elif query.timestamp_ms not in (LATEST, MAX_TIMESTAMP):
+                    found = offset_for_time(log, query.timestamp_ms, end_offset)
+            if found:
+                return FoundOffset(*found, log.epoch_at(found[0]))
+            if not leader.knows_watermark:
+                raise _watermark_unknown(partition, leader)
+            if query.timestamp_ms == LATEST:
+                return FoundOffset(end_offset, None, leader.state.leader_epoch)
+            return FoundOffset()
+        except KafkaliteError as error:
+            return FoundOffset(error=error)
+
+    def _epoch_end(self, query: EpochQuery) -> FoundOffset:
+        try:
+            partition, leader = self._replicas.leading(query.partition, query.leader_epoch)
+        except KafkaliteError as error:
+            return FoundOffset(error=error)
+        log, current = partition.log, leader.state.leader_epoch
+        if query.epoch == current:
+            return FoundOffset(log.end_offset, None, current)
+        if not 0 <= query.epoch < current:
+            return FoundOffset()
+        epoch, offset = log.end_of_epoch(query.epoch) or (query.epoch, log.start_offset)
+        return FoundOffset(offset, None, epoch)
+
+
+def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Records]) -> Fetched:
+    partition, leader, piece, offset, _ = found
+    if partition.problem:  # the request names it twice, and the first read met damage
+        return Fetched(error=partition.offline_error())
+    high_watermark, start_offset = _shown_watermark(leader), partition.log.start_offset
+    last_stable = None if high_watermark is None else partition.last_stable_offset
+    if piece:
+        partition.bytes_out += piece.size_bytes
+        try:
+            aborted = partition.log.aborted_between(offset, piece.end_offset) if read_committed else ()
+            records = partition.read(piece, load)
+            return Fetched(
+                records, piece.end_offset, high_watermark, start_offset, None, last_stable, aborted
+            )
+        except OSError as error:
+            return Fetched(error=partition.fail(error))
+        except KafkaliteError as error:
+            return Fetched(error=error)
+    if high_watermark is None and leader.is_short_of_replicas:
+        return Fetched(error=_watermark_unknown(partition, leader))
+    return Fetched(b"", None, high_watermark, start_offset, None, last_stable)
+
+
+def _shown_watermark(leader: Leader) -> int | None:
+    return leader.high_watermark if leader.knows_watermark else None
+
+
+def _watermark_unknown(partition: Partition, leader: Leader) -> KafkaliteError:
+    cause = (
+        partition.describe_shortage() if leader.is_short_of_replicas else "its followers have yet to report"
+    )
+    return error_for(
+        ErrorCode.OFFSET_NOT_AVAILABLE,
+        f"The new leader of {partition.id} cannot tell what is committed: {cause}",
+    )

@@ -1,0 +1,1 @@
+"""Values only: the settings of brokers and topics."""

@@ -1,0 +1,391 @@
+"""A broker's settings, under Kafka's property names."""
+
+import dataclasses
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from kafkalite.api.errors import ConfigError
+from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from kafkalite.api.metadata import Endpoint
+from kafkalite.config.settings import (
+    boolean,
+    declared,
+    integer,
+    list_of,
+    one_of,
+    parse_settings,
+    parse_value,
+    setting,
+    unknown_setting,
+)
+from kafkalite.config.topic_config import DAY_MS, TopicConfig
+from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT, ignored_settings
+
+GRPC = "GRPC"
+PLAINTEXT = "PLAINTEXT"
+SECURED = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
+PROTOCOLS = (PLAINTEXT, *SECURED, GRPC, *(f"{GRPC}_{each}" for each in SECURED))
+SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
+INT32 = 2**31 - 1
+
+# The broker setting that gives each topic setting its default, where it is not "log." and the same name.
+_RENAMED = {
+    "compression.gzip.level": "compression.gzip.level",
+    "compression.lz4.level": "compression.lz4.level",
+    "compression.type": "compression.type",
+    "compression.zstd.level": "compression.zstd.level",
+    "delete.retention.ms": "log.cleaner.delete.retention.ms",
+    "file.delete.delay.ms": "log.segment.delete.delay.ms",
+    "flush.messages": "log.flush.interval.messages",
+    "flush.ms": "log.flush.interval.ms",
+    "max.compaction.lag.ms": "log.cleaner.max.compaction.lag.ms",
+    "max.message.bytes": "message.max.bytes",
+    "min.cleanable.dirty.ratio": "log.cleaner.min.cleanable.ratio",
+    "min.compaction.lag.ms": "log.cleaner.min.compaction.lag.ms",
+    "min.insync.replicas": "min.insync.replicas",
+    "segment.index.bytes": "log.index.size.max.bytes",
+    "segment.jitter.ms": "log.roll.jitter.ms",
+    "segment.ms": "log.roll.ms",
+    "unclean.leader.election.enable": "unclean.leader.election.enable",
+}
+TOPIC_DEFAULTS = {
+    _RENAMED.get(name, f"log.{name}"): name
+    for name in declared(TopicConfig)
+    if not name.endswith((".throttled.replicas", ".storage.enable"))  # only a topic has these
+}
+
+# Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
+_SYNONYMS = {
+    "log.retention.minutes": ("log.retention.ms", 60_000),
+    "log.retention.hours": ("log.retention.ms", 3_600_000),
+    "log.roll.hours": ("log.roll.ms", 3_600_000),
+    "log.dir": ("log.dirs", None),
+    "node.id": ("broker.id", None),
+}
+
+
+def _endpoint(text: str) -> Endpoint:
+    match = re.fullmatch(r"([\w-]+)://\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise ValueError("a list of NAME://host:port")
+    name = match[1].upper()
+    protocol = GRPC if name.startswith(GRPC) and name not in PROTOCOLS else name
+    return Endpoint(name, protocol, match[2] or "0.0.0.0", int(match[3]))
+
+
+def _protocol_of_listener(text: str) -> tuple[str, str]:
+    name, _, protocol = text.upper().partition(":")
+    if not protocol:
+        raise ValueError("a list of NAME:PROTOCOL")
+    return name.strip(), protocol.strip()
+
+
+def ensemble(text: str) -> str:
+    host = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?"
+    match = re.fullmatch(rf"{host}(?:\s*,\s*{host})*(?:/[^/\s]+)*/?", text)
+    if not match or any(not 0 < int(port) < 65536 for port in re.findall(r":(\d+)(?=[,/\s]|$)", text)):
+        raise ValueError("host:port,... with an optional /chroot")
+    return re.sub(r"\s", "", text)
+
+
+def _directory(text: str) -> str:
+    if not text or "," in text:
+        raise ValueError("one directory")
+    return text
+
+
+def _metrics_endpoint(text: str) -> Endpoint | None:
+    match = re.fullmatch(r"\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
+    if text and (not match or int(match[2]) > 65535):
+        raise ValueError("host:port, or empty for no metrics")
+    return Endpoint("METRICS", "HTTP", match[1] or "0.0.0.0", int(match[2])) if match else None
+
+
+def _metrics_address(text: str) -> str:
+    _metrics_endpoint(text)
+    return text
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokerConfig:
+    broker_id: int = setting(0, integer(0, INT32), "This broker's id. Required.")
+    log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
+    zookeeper_connect: str = setting("", ensemble, "`host:port,...`, optionally with a `/chroot`. Required.")
+    zookeeper_session_timeout_ms: int = setting(
+        6000, integer(500, INT32), "How long a paused or cut-off broker keeps its roles."
+    )
+    zookeeper_connection_timeout_ms: int = setting(
+        30_000, integer(1, INT32), "How long a starting broker waits for ZooKeeper."
+    )
+    listeners: tuple[Endpoint, ...] = setting(
+        list_of(_endpoint)("PLAINTEXT://127.0.0.1:9092,GRPC://127.0.0.1:50051"),
+        list_of(_endpoint),
+        "Where to listen. A name that starts with `GRPC` speaks gRPC; at least one must.",
+    )
+    advertised_listeners: tuple[Endpoint, ...] = setting(
+        (), list_of(_endpoint), "The address that a listener's clients are given, if it is not its own."
+    )
+    listener_security_protocol_map: tuple[tuple[str, str], ...] = setting(
+        (),
+        list_of(_protocol_of_listener),
+        "`NAME:PROTOCOL`, for a listener that is not named after its [protocol](security.md#listeners).",
+    )
+    inter_broker_listener_name: str = setting(
+        "", str.upper, "The gRPC listener that other brokers use. Unset, the first."
+    )
+    allow_unauthenticated_network: bool = setting(
+        False,
+        boolean,
+        "Allow a listener that does not authenticate beyond loopback. Anyone who reaches it has all data.",
+    )
+    metrics_address: str = setting(
+        "127.0.0.1:0",
+        _metrics_address,
+        "`host:port` of the [metrics](monitoring.md). Port 0 takes a free one; empty serves none.",
+    )
+    # A setting never holds a secret, only the name of its file. So settings may be listed and logged.
+    ssl_keystore_location: str = setting("", str, "A file with this broker's key and certificate chain.")
+    ssl_keystore_type: str = setting("PEM", one_of("PEM"), "The only type.")
+    ssl_truststore_location: str = setting(
+        "", str, "A file with the authorities of brokers' and clients' certificates."
+    )
+    ssl_truststore_type: str = setting("PEM", one_of("PEM"), "The only type.")
+    ssl_client_auth: str = setting(
+        "none", one_of("none", "required"), "With `required`, every TLS listener demands a certificate."
+    )
+    sasl_enabled_mechanisms: tuple[str, ...] = setting(
+        SASL_MECHANISMS, list_of(one_of(*SASL_MECHANISMS)), "Those that the Kafka listeners offer."
+    )
+    sasl_users_file: str = setting("", str, "A file with a line `name=password` for each user.")
+    inter_broker_secret_file: str = setting(
+        "", str, "A file with the secret by which brokers know each other. Needed with authentication."
+    )
+    zookeeper_credentials_file: str = setting(
+        "", str, "A file with the line `name:password`. Only that identity can then touch our nodes."
+    )
+    connection_authentication_timeout_ms: int = setting(
+        10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
+    )
+    log_flush_before_ack: bool = setting(
+        True, boolean, "A replica counts a record only once it is synced. `false` is Kafka's behaviour."
+    )
+    cluster_size: int | None = setting(
+        None,
+        integer(1, INT32),
+        "How many brokers the cluster starts with. Internal topics wait for them all.",
+    )
+    default_replication_factor: int | None = setting(
+        None, integer(1, 32767), "For a topic that names none. Unset, 3 or `cluster.size` if that is less."
+    )
+    num_partitions: int = setting(1, integer(1, MAX_PARTITIONS), "For a topic that names no count.")
+    auto_create_topics_enable: bool = setting(True, boolean, "Create a topic that a client asks to use.")
+    delete_topic_enable: bool = setting(True, boolean, "Allow topics to be deleted.")
+    replica_lag_time_max_ms: int = setting(
+        30_000, integer(1), "How long a follower may trail before it leaves the ISR."
+    )
+    auto_leader_rebalance_enable: bool = setting(True, boolean, "Hand partitions back to preferred leaders.")
+    leader_imbalance_check_interval_seconds: int = setting(300, integer(1), "How often that is done.")
+    controlled_shutdown_enable: bool = setting(True, boolean, "Hand over leaderships before stopping.")
+    log_retention_check_interval_ms: int = setting(30_000, integer(1), "How often retention runs.")
+    log_cleaner_backoff_ms: int = setting(15_000, integer(1), "How often the cleaner looks for work.")
+    log_set_aside_ms: int = setting(
+        7 * DAY_MS,
+        integer(0, 36_500 * DAY_MS),
+        "How long records that were [set aside](storage.md#set-aside-records) stay.",
+    )
+    log_set_aside_min_free_bytes: int = setting(
+        1 << 30, integer(0), "They go early when less than this, and than a tenth of the disk, is free."
+    )
+    clock_jump_wait_ms: int = setting(
+        600_000, integer(0), "How long a jump of the wall clock must last before anything expires by it."
+    )
+    log_scrub_bytes_per_second: int = setting(
+        4 << 20, integer(0), "How fast the [scrub](storage.md#scrub) reads the disk. 0 turns it off."
+    )
+    log_scrub_interval_ms: int = setting(6 * 3_600_000, integer(1), "How long it rests between passes.")
+    producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
+    socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
+    max_connections: int = setting(
+        10_000, integer(1, INT32), "The most clients on each listener, if [open files](limits.md) allow."
+    )
+    max_partitions: int = setting(50_000, integer(1, INT32), "The most in all of users' topics together.")
+    max_groups: int = setting(100_000, integer(1, INT32), "The most groups that one broker coordinates.")
+    offsets_topic_num_partitions: int = setting(
+        50, integer(1, MAX_PARTITIONS), "Of `__consumer_offsets`, when it is created."
+    )
+    offsets_topic_replication_factor: int | None = setting(
+        None, integer(1, 32767), "Likewise. Unset, 3 or `cluster.size` if that is less."
+    )
+    offsets_topic_segment_bytes: int = setting(1 << 20, integer(14, INT32), "Likewise.")
+    offsets_commit_timeout_ms: int = setting(5000, integer(1), "How long a commit waits for replicas.")
+    offsets_retention_minutes: int = setting(10_080, integer(1), "How long an empty group keeps its offsets.")
+    offsets_retention_check_interval_ms: int = setting(600_000, integer(1), "How often that is checked.")
+    offset_metadata_max_bytes: int = setting(4096, integer(0, 32767), "The longest metadata of a commit.")
+    group_initial_rebalance_delay_ms: int = setting(0, integer(0), "How long a new group waits for members.")
+    group_min_session_timeout_ms: int = setting(500, integer(1), "The shortest session a member may ask for.")
+    group_max_session_timeout_ms: int = setting(1_800_000, integer(1), "The longest.")
+    group_max_size: int = setting(10_000, integer(1, INT32), "The most members in a group.")
+    transaction_state_log_replication_factor: int | None = setting(
+        None, integer(1, 32767), "Of `__transaction_state`, when it is created. Unset, that of the offsets."
+    )
+    transaction_state_log_min_isr: int | None = setting(
+        None, integer(1, 32767), "Its `min.insync.replicas`, when it is created. Unset, that of any topic."
+    )
+    transaction_max_timeout_ms: int = setting(
+        900_000, integer(1, INT32), "The longest that a transaction may ask to last."
+    )
+    transactional_id_expiration_ms: int = setting(
+        7 * DAY_MS, integer(1), "How long an idle transactional id is remembered."
+    )
+
+    topic_defaults: TopicConfig = field(default_factory=TopicConfig)
+    properties: dict[str, str] = field(default_factory=dict)  # those that were set, by their main names
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> Self:
+        properties = _by_main_names(given)
+        for name in ("broker.id", "log.dirs", "zookeeper.connect"):
+            if not properties.get(name):
+                raise ConfigError(f"{name} must be set")
+        own = {name: text for name, text in properties.items() if name not in TOPIC_DEFAULTS}
+        config = cls(
+            **parse_settings(cls, own), topic_defaults=_topic_defaults(properties), properties=properties
+        )
+        metrics = config.metrics_endpoint
+        if metrics and not (is_loopback(metrics.host) or config.allow_unauthenticated_network):
+            raise ConfigError(
+                f"metrics.address {metrics.address} would show the names of topics and groups to anyone on "
+                "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
+            )
+        return config._with_listeners_resolved()
+
+    @property
+    def metrics_endpoint(self) -> Endpoint | None:
+        return _metrics_endpoint(self.metrics_address)
+
+    @property
+    def inter_broker_listener(self) -> Endpoint:
+        """As it is advertised."""
+        name = self.inter_broker_listener_name
+        return next(each for each in self.advertised_listeners if each.listener == name)
+
+    def authenticates(self, listener: Endpoint) -> bool:
+        return listener.uses_sasl or (listener.uses_tls and self.ssl_client_auth == "required")
+
+    def replication_factor(self, configured: int | None) -> int:
+        return configured or min(3, self.cluster_size or 3)
+
+    def internal_replication_factors(self) -> dict[str, int]:
+        offsets = self.replication_factor(self.offsets_topic_replication_factor)
+        return {
+            OFFSETS_TOPIC: offsets,
+            TRANSACTIONS_TOPIC: self.transaction_state_log_replication_factor or offsets,
+        }
+
+    def _with_listeners_resolved(self) -> Self:
+        protocols = dict(self.listener_security_protocol_map)
+        advertised = {endpoint.listener: endpoint for endpoint in self.advertised_listeners}
+        bound, told = [], []
+        for listener in self.listeners:
+            name, protocol = listener.listener, protocols.get(listener.listener, listener.protocol)
+            bound.append(dataclasses.replace(listener, protocol=protocol))
+            told.append(dataclasses.replace(advertised.pop(name, listener), protocol=protocol))
+            self._check_listener(bound[-1], told[-1])
+        if len({listener.listener for listener in bound}) < len(bound):
+            raise ConfigError("listeners must each have a name of their own")
+        for name in advertised:
+            raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
+        self._refuse_idle_guards(bound)
+        speak_grpc = [listener.listener for listener in bound if listener.speaks_grpc]
+        peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
+        if peer_listener not in speak_grpc:
+            raise ConfigError(
+                "Brokers speak gRPC to each other: listeners needs one such as GRPC://127.0.0.1:50051, "
+                "and inter.broker.listener.name, if set, must name it"
+            )
+        return dataclasses.replace(
+            self,
+            listeners=tuple(bound),
+            advertised_listeners=tuple(told),
+            inter_broker_listener_name=peer_listener,
+        )
+
+    def _refuse_idle_guards(self, listeners: list[Endpoint]) -> None:
+        """Whoever set one of these believes that the broker is protected."""
+        has_tls, authenticates = any(e.uses_tls for e in listeners), any(map(self.authenticates, listeners))
+        for name, is_idle, protocols in (
+            ("ssl.client.auth", self.ssl_client_auth == "required" and not has_tls, "SSL"),
+            ("ssl.keystore.location", self.ssl_keystore_location and not (has_tls or authenticates), "SSL"),
+            ("sasl.users.file", self.sasl_users_file and not authenticates, "SASL_PLAINTEXT"),
+        ):
+            if is_idle:
+                raise ConfigError(
+                    f"{name} would protect nothing, since no listener speaks {protocols} or SASL_SSL. "
+                    "Give a listener that protocol, or remove the setting"
+                )
+
+    def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
+        if bound.protocol not in PROTOCOLS:
+            raise ConfigError(
+                f"Listener {bound.listener} must speak one of {', '.join(PROTOCOLS)}: "
+                "say which in listener.security.protocol.map"
+            )
+        needs = {
+            "ssl.keystore.location": bound.uses_tls,
+            "ssl.truststore.location": bound.uses_tls and self.ssl_client_auth == "required",
+            "sasl.users.file": bound.uses_sasl,
+            "sasl.enabled.mechanisms": bound.uses_sasl and not bound.speaks_grpc,
+            "inter.broker.secret.file": self.authenticates(bound),
+        }
+        for name, is_needed in needs.items():
+            if is_needed and not getattr(self, name.replace(".", "_")):
+                raise ConfigError(f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set")
+        if not (is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
+            raise ConfigError(
+                f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
+                "write all data. Listen on 127.0.0.1, make it authenticate (SASL or mutual TLS), "
+                "or set allow.unauthenticated.network=true"
+            )
+        if told.host in ("0.0.0.0", "::"):
+            raise ConfigError(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
+
+
+def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
+    ignored = ignored_settings(given)
+    known = [*declared(BrokerConfig), *TOPIC_DEFAULTS, *_SYNONYMS, *WITHOUT_EFFECT, *UNSUPPORTED]
+    for name in given.keys() - set(known):
+        if name.endswith((".jaas.config", ".password", ".keystore.key")):
+            raise ConfigError(
+                f"{name} is not supported, since no setting holds a secret: "
+                "put users in sasl.users.file, and an unencrypted key in ssl.keystore.location"
+            )
+        raise unknown_setting(name, known)
+    properties = {name: text.strip() for name, text in given.items() if name not in (*_SYNONYMS, *ignored)}
+    for synonym, (name, unit) in _SYNONYMS.items():
+        if (text := given.get(synonym)) is not None:
+            if unit is not None:
+                text = str(max(-1, parse_value(synonym, integer(-1), text) * unit))
+            properties.setdefault(name, text.strip())
+    return properties
+
+
+def _topic_defaults(properties: Mapping[str, str]) -> TopicConfig:
+    fields = declared(TopicConfig)
+    return TopicConfig(
+        **{
+            fields[target].name: parse_value(name, fields[target].metadata["parse"], properties[name])
+            for name, target in TOPIC_DEFAULTS.items()
+            if name in properties
+        }
+    )

@@ -1,0 +1,1 @@
+"""The controller's decisions: elections and topic changes, with no clock or I/O."""

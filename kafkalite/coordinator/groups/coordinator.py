@@ -1,0 +1,104 @@
+"""The group coordinator: takes each request to the machine that holds its group."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from kafkalite.api import groups
+from kafkalite.api.admin import PartitionOutcomes
+from kafkalite.api.data import Appended
+from kafkalite.api.errors import ErrorCode, UnavailableError, error_for
+from kafkalite.api.ids import OFFSETS_TOPIC
+from kafkalite.api.metadata import BrokerMetadata
+from kafkalite.api.transactions import CommitTransactionOffsetsRequest
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.coordinator.groups.rules.group import State
+from kafkalite.coordinator.groups.rules.groups import Groups, Join, check_named
+from kafkalite.coordinator.runtime.rules.effects import Effect, Ended, Now
+from kafkalite.coordinator.runtime.runtime import Runtime
+from kafkalite.coordinator.runtime.shard import Shard
+from kafkalite.coordinator.transactions.participant import Append, Participant
+from kafkalite.metadata.metadata_cache import MetadataCache
+from kafkalite.replication.local_replicas import LocalReplicas
+from kafkalite.replication.partition import Partition
+
+
+class GroupCoordinator:
+    def __init__(
+        self, config: BrokerConfig, cache: MetadataCache, replicas: LocalReplicas, participant: Participant
+    ) -> None:
+        self._participant = participant
+        self._world = replicas.world
+        self._max_groups = config.max_groups
+        participant.marker_writers[OFFSETS_TOPIC] = self._write_marker
+        self._runtime = Runtime(
+            OFFSETS_TOPIC,
+            lambda _: Groups(config, cache.topics),
+            config.offsets_commit_timeout_ms,
+            cache,
+            replicas,
+        )
+
+    def on_topics_gone(self) -> None:
+        for shard in self._runtime.shards.values():
+            shard.tell(Groups.on_topics_gone)
+
+    def force_rebalance(self, group_id: str) -> None:
+        def rebalance(machine: Groups, now: Now) -> list[Effect]:
+            group = machine.groups.get(group_id)
+            if group is None or group.state is State.EMPTY:
+                return []
+            effects = group.turn.begin(now)
+            group.rebalance()
+            return effects
+
+        self._runtime.shard(group_id).tell(rebalance)
+
+    async def find(self, request: groups.FindCoordinatorRequest) -> BrokerMetadata:
+        return self._runtime.find(request.group_id)
+
+    def ask(self, request: Any) -> Awaitable[Any]:
+        return self._runtime.shard(request.group_id).ask(request)
+
+    def write(self, request: Any) -> Awaitable[Any]:
+        return self._runtime.shard(request.group_id).ask(request, writes=True)
+
+    def commit(self, request: groups.CommitOffsetsRequest) -> Awaitable[PartitionOutcomes]:
+        return self._shard_with_room(request.group_id).ask(request, writes=True)
+
+    def _shard_with_room(self, group_id: str) -> Shard[Groups]:
+        """For a request that may create the group. One that a failover brought here is never refused."""
+        shard = self._runtime.shard(group_id)
+        if shard.is_serving and group_id not in shard.machine.groups:
+            count = sum(len(each.machine.groups) for each in self._runtime.shards.values())
+            if count >= self._max_groups:
+                raise error_for(
+                    ErrorCode.POLICY_VIOLATION,
+                    f"The coordinator has {count} groups, and max.groups is {self._max_groups}",
+                )
+        return shard
+
+    def join(self, request: groups.JoinGroupRequest) -> Awaitable[groups.Joined]:
+        """It counts as a write: a rebalance that cannot be stored would only stop the other members."""
+        return self._shard_with_room(request.group_id).ask(
+            Join(request, self._world.random_id()), writes=True
+        )
+
+    async def list_groups(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
+        parts, error = await self._runtime.ask_each(request)
+        return groups.ListedGroups(tuple(group for part in parts for group in part.groups), error)
+
+    async def commit_in_transaction(self, request: CommitTransactionOffsetsRequest) -> PartitionOutcomes:
+        check_named(request.group_id)
+        shard = self._shard_with_room(request.group_id)
+        try:
+            await self._participant.confirm(request.transaction, [shard.partition])
+        except UnavailableError as error:
+            raise error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, str(error)) from None
+        return await shard.ask(request, writes=True)
+
+    def _write_marker(self, partition: Partition, ended: Ended, append: Append) -> asyncio.Future[Appended]:
+        shard = self._runtime.shards[partition.id.partition]
+        written = shard.write_marker(ended, append)
+        shard.tell(lambda machine, now: machine.on_marker(ended, now))
+        return written

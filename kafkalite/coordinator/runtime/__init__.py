@@ -1,0 +1,1 @@
+"""What both coordinators run on: decide, append, answer once committed, and rebuild by replay."""

@@ -1,0 +1,1 @@
+"""What a coordinator's state machine is written in: effects, and the fields of its records."""

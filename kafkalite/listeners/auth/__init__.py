@@ -1,0 +1,1 @@
+"""Who is calling: users, SASL, and the identity that a request carries."""

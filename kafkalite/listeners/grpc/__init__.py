@@ -1,0 +1,1 @@
+"""The gRPC listener, for native clients and for other brokers."""

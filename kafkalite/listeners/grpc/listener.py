@@ -1,0 +1,245 @@
+"""The gRPC listener. Its messages are the broker's own values, so it only carries them."""
+
+import asyncio
+import functools
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from kafkalite.api.data import FetchRequest, ProduceRequest
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.api.metadata import Endpoint, Hello
+from kafkalite.api.replication import ReplicaFetch, ReplicaHello
+from kafkalite.api.request import ANONYMOUS, BROKER_PRINCIPAL, FROM_PEER, RequestContext
+from kafkalite.broker.broker import Broker
+from kafkalite.config.broker_config import INT32
+from kafkalite.faults.kinds import ReplyLost
+from kafkalite.gateway.entry import Gateway
+from kafkalite.listeners.auth.identity import GrpcCaller, caller_of
+from kafkalite.listeners.capacity import describe_full, max_connections
+from kafkalite.wire.grpc.connection import HANDSHAKE_TIMEOUT_S
+from kafkalite.wire.grpc.stream import (
+    CLIENT_EXCHANGE,
+    MAX_UNSENT_BYTES,
+    OPTIONS,
+    PEER_CONTROL,
+    PEER_REPLICATE,
+    Stream,
+)
+from kafkalite.world.tasks import Tasks
+
+logger = logging.getLogger(__name__)
+
+# Past either, a stream is not read until it has been answered, which holds its client back.
+_MAX_IN_FLIGHT = 1024
+_MAX_IN_FLIGHT_BYTES = 64 << 20
+# Of one frame, or others would wait for thousands of small requests with large answers.
+_REQUESTS_PER_TURN = 16
+
+_Converse = Callable[[Stream, GrpcCaller], Awaitable[None]]
+
+_SERVER_OPTIONS = [
+    *OPTIONS,
+    ("grpc.so_reuseport", 0),  # or two brokers would share a port in silence
+    ("grpc.max_concurrent_streams", 1024),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.http2.max_ping_strikes", 0),
+    # A client's process may stand still for a while, in a debugger or a long pause, without being dropped.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.ping_timeout_ms", 60_000),
+]
+
+
+class GrpcListener:
+    def __init__(self, broker: Broker, endpoint: Endpoint) -> None:
+        self._broker = broker
+        self._endpoint = endpoint
+        self._conversations: set[asyncio.Future[None]] = set()
+        self._is_stopping = False
+        self.gateway = Gateway(broker, lambda call: self._caller_of(call).identity)
+        config, options = broker.config, dict(_SERVER_OPTIONS)
+        self._guard = None
+        self._clients: set[Stream] = set()
+        broker.connections[endpoint.listener] = self._clients
+        self._max_clients = limit = max_connections(config)
+        # Sockets have room to spare: for other brokers, and so that a client can be told why it is refused.
+        options["grpc.max_allowed_incoming_connections"] = min(limit + max(32, limit // 8), INT32)
+        if config.inter_broker_secret_file:  # which every listener that authenticates needs
+            from kafkalite.listeners.auth.grpc_guard import Guard
+
+            self._guard = Guard(config, endpoint)
+        if endpoint.uses_tls or endpoint.uses_sasl:
+            options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
+        if endpoint.uses_sasl:  # it is calls that authenticate, so a connection with none is a stranger's
+            options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
+        self._server = grpc.aio.server(
+            options=list(options.items()), interceptors=[self._guard] if self._guard else []
+        )
+
+    async def start(self) -> None:
+        broker = self._broker
+        methods: dict[str, _Converse] = {CLIENT_EXCHANGE: self._answer_client}
+        if self._endpoint.listener == broker.config.inter_broker_listener_name:
+            methods[PEER_CONTROL] = self._answer_peer
+            methods[PEER_REPLICATE] = self._sender_follower
+        for path, converse in methods.items():
+            _, service, method = path.split("/")
+            handler: Any = grpc.stream_stream_rpc_method_handler(
+                self._serving(converse, path == CLIENT_EXCHANGE)
+            )
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service, {method: handler})]
+            )
+        self._server.add_generic_rpc_handlers([self.gateway])
+        if self._endpoint.uses_tls:
+            from kafkalite.listeners.auth.grpc_guard import server_credentials
+
+            self._server.add_secure_port(self._endpoint.address, server_credentials(broker.config))
+        else:
+            self._server.add_insecure_port(self._endpoint.address)
+        await self._server.start()
+
+    async def stop(self) -> None:
+        """Streams are ended first: if gRPC cancelled them, each client's library would complain."""
+        await self.gateway.stop()
+        for conversation in self._conversations:
+            conversation.cancel()
+        self._is_stopping = True
+        await self._server.stop(grace=1)
+
+    def _caller_of(self, call: Any) -> GrpcCaller:
+        if self._guard:
+            principal = self._guard.principal_of(call)
+            return caller_of(call, principal, is_broker=principal == BROKER_PRINCIPAL)
+        # With no secret nobody is authenticated, and whoever reaches the brokers' listener passes for one.
+        is_for_brokers = self._endpoint.listener == self._broker.config.inter_broker_listener_name
+        return caller_of(call, ANONYMOUS, is_broker=is_for_brokers)
+
+    def _answer_client(self, stream: Stream, caller: GrpcCaller) -> Awaitable[None]:
+        return _answer(self._broker, stream, RequestContext(caller.identity), caller.gateway_id)
+
+    def _answer_peer(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
+        return _answer(self._broker, stream, FROM_PEER)
+
+    def _sender_follower(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
+        return _sender(self._broker, stream)
+
+    def _serving(self, converse: _Converse, is_client: bool) -> Any:
+        hello = Hello(
+            self._broker.config.broker_id, self._broker.lifecycle.incarnation, self._endpoint.listener
+        )
+
+        async def serve(_: object, context: Any) -> None:
+            if self._is_stopping:
+                return
+            try:
+                caller = self._caller_of(context)
+            except KafkaliteError as error:
+                logger.warning("Refusing a call from %s: %s", context.peer(), error)
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+            stream = Stream(context, context.peer(), takes_requests=is_client)
+            if is_client:
+                if len(self._clients) >= self._max_clients:
+                    cause = describe_full(self._broker.config, self._endpoint.listener)
+                    logger.warning("Refusing a call from %s: %s", stream.peer, cause)
+                    await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)
+                self._clients.add(stream)
+            stream.send(0, hello)
+            conversation = asyncio.ensure_future(converse(stream, caller))
+            self._conversations.add(conversation)
+            try:
+                with stream.sending():
+                    await conversation
+            except InvalidRequestError as error:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            except UnavailableError:
+                pass  # the other end has gone
+            except asyncio.CancelledError:
+                if not self._is_stopping:
+                    raise
+            finally:
+                self._conversations.discard(conversation)
+                self._clients.discard(stream)
+
+        return serve
+
+
+async def _answer(
+    broker: Broker, stream: Stream, context: RequestContext, gateway_id: int | None = None
+) -> None:
+    """`gateway_id` is the broker at the other end, if that is a gateway, which a cut link keeps out."""
+    peer_id = None if gateway_id == broker.config.broker_id else gateway_id
+    tasks, answered = Tasks(), asyncio.Event()
+    in_flight = in_flight_bytes = 0
+
+    async def answer(call_id: int, request: Any, size_bytes: int) -> None:
+        nonlocal in_flight, in_flight_bytes
+        try:
+            if peer_id is not None:
+                await _cross(broker, peer_id)
+            if type(request) is FetchRequest:
+                # Many may be waiting for the same records, on behalf of a client that does not read.
+                body: object = await broker.fetch(context, request, await_room=stream.await_room)
+            else:
+                body = await broker.handle(context, request)
+            if peer_id is not None:
+                await _cross(broker, peer_id)
+        except KafkaliteError as error:
+            body = error
+        except ReplyLost as lost:  # what a broken stream gives its client: the outcome is unknown
+            body = UnavailableError(str(lost), ErrorCode.NETWORK_EXCEPTION)
+        in_flight -= 1
+        in_flight_bytes -= size_bytes
+        answered.set()
+        if call_id:
+            stream.send(call_id, body)
+
+    try:
+        while True:
+            started = itertools.count(1)
+            for call_id, request in await stream.receive():
+                if type(request) is not ProduceRequest and not next(started) % _REQUESTS_PER_TURN:
+                    await asyncio.sleep(0)
+                while in_flight >= _MAX_IN_FLIGHT or in_flight_bytes >= _MAX_IN_FLIGHT_BYTES:
+                    answered.clear()
+                    await answered.wait()
+                if stream.unsent_bytes > MAX_UNSENT_BYTES:
+                    await stream.await_room()
+                size_bytes = 0
+                if type(request) is ProduceRequest:
+                    size_bytes = sum([len(batch.records) for batch in request.batches])
+                in_flight += 1
+                in_flight_bytes += size_bytes
+                tasks.start(answer(call_id, request, size_bytes))
+            request = None  # it may be all that keeps a large frame in memory
+    finally:
+        # Each task takes its first step before this runs, so a write that is followed by a close is stored.
+        asyncio.get_running_loop().call_soon(tasks.cancel)
+
+
+async def _cross(broker: Broker, peer_id: int) -> None:
+    """What meets a cut link is lost, and its sender hears nothing until the cut heals or it would give up."""
+    if cut := broker.faults.cut_to(peer_id):
+        await asyncio.wait([cut.lifted], timeout=HANDSHAKE_TIMEOUT_S)
+        raise UnavailableError(
+            f"Broker {broker.config.broker_id} does not answer", ErrorCode.NETWORK_EXCEPTION
+        )
+
+
+async def _sender(broker: Broker, stream: Stream) -> None:
+    (_, follower), *calls = await stream.receive() or [(0, None)]
+    if not isinstance(follower, ReplicaHello):
+        raise InvalidRequestError("A follower must begin with a ReplicaHello")
+    with broker.sending_to(follower, functools.partial(stream.send, 0)) as sender:
+        while True:
+            for _, fetch in calls:
+                if not isinstance(fetch, ReplicaFetch):
+                    raise InvalidRequestError("A follower must go on with ReplicaFetches")
+                if broker.faults.armed:
+                    await broker.faults.passing("ReplicaFetch", follower.broker_id)
+                sender.on_fetch(fetch)
+            calls = await stream.receive()

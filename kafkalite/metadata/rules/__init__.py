@@ -1,0 +1,1 @@
+"""What a broker knows of its cluster, with no clock or I/O."""

@@ -1,1 +1,0 @@
-"""Values only: ids, requests, errors and settings."""

@@ -1,0 +1,1 @@
+"""Notices a ZooKeeper that is lost or behind, and rebuilds it from the brokers' directories."""

@@ -1,0 +1,1 @@
+"""What a recovery should write, decided with no clock or I/O."""

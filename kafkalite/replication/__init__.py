@@ -1,0 +1,1 @@
+"""A broker's replicas: leading, following, syncing and maintaining their logs."""

@@ -1,0 +1,210 @@
+"""A follower's end of its stream to one leader: it pulls every partition that it follows from there."""
+
+import asyncio
+import functools
+import itertools
+import logging
+from typing import TYPE_CHECKING
+
+from kafkalite.api.control import Registration
+from kafkalite.api.errors import InvalidRecordError, UnavailableError
+from kafkalite.api.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
+from kafkalite.faults.armed import Faults
+from kafkalite.replication.partition import Partition, PartitionListener
+from kafkalite.replication.rules.divergence import lacks_committed, offset_to_keep
+from kafkalite.wire.grpc.retry import retry
+from kafkalite.wire.grpc.stream import PEER_REPLICATE, Stream
+from kafkalite.world.world import World
+
+if TYPE_CHECKING:
+    from kafkalite.wire.grpc.security import Security
+
+logger = logging.getLogger(__name__)
+
+_WINDOW = 2  # replies with records that may be on their way; beyond it, the leader's batches pile into one
+
+
+class ReplicaFetcher:
+    def __init__(
+        self,
+        me: ReplicaHello,
+        leader: Registration,
+        world: World,
+        faults: Faults,
+        security: "Security | None",
+    ) -> None:
+        self._security = security
+        self.leader = leader
+        self._me = me
+        self._world = world
+        self._faults = faults
+        self._stream: Stream | None = None
+        self._slot_numbers = itertools.count()
+        self._slots: dict[int, Partition] = {}
+        self._following: dict[Partition, tuple[int, PartitionListener]] = {}
+        self._start_offsets: dict[int, int] = {}  # as the leader was last told them
+        # The next fetch.
+        self._follow: list[int] = []
+        self._unfollow: list[int] = []
+        self._stored: set[int] = set()
+        self._trimmed: dict[int, int] = {}
+        self._credit = 0
+        self._is_due = False
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def follow(self, partition: Partition) -> None:
+        slot = next(self._slot_numbers)
+        watcher = functools.partial(self._on_stored, slot)
+        self._slots[slot] = partition
+        self._following[partition] = (slot, watcher)
+        partition.on_stored[watcher] = None
+        self._follow.append(slot)
+        self._start_offsets[slot] = partition.log.start_offset
+        if partition.log.start_offset:
+            self._trimmed[slot] = partition.log.start_offset
+        self._on_stored(slot)
+
+    def unfollow(self, partition: Partition) -> None:
+        slot, watcher = self._following.pop(partition)
+        del self._slots[slot], self._start_offsets[slot]
+        del partition.on_stored[watcher]
+        self._unfollow.append(slot)
+        self._fetch_soon()
+
+    async def run(self) -> None:
+        while True:
+            await retry(self._pull, None, "following", self._world.backoff_s)
+            await asyncio.sleep(0.01)
+
+    async def _pull(self) -> None:
+        """Raises if it cannot connect, and returns when a stream that it had breaks."""
+        address = self.leader.peer_endpoint.address
+        async with self._world.dial(address, PEER_REPLICATE, self._security) as (stream, hello):
+            if hello.incarnation != self.leader.incarnation:
+                raise UnavailableError("Another process has the leader's address")
+            stream.send(0, self._me)
+            for partition in list(self._following):
+                self._follow_again(partition)
+            self._stream, self._credit = stream, _WINDOW
+            self._unfollow.clear()
+            try:
+                while True:
+                    for _, reply in await stream.receive():
+                        if self._faults.armed:
+                            await self._faults.passing("ReplicaReply", self.leader.id)
+                        self._on_reply(reply)
+            except UnavailableError as error:
+                logger.debug("Lost the stream from broker %d: %s", self.leader.id, error)
+            except InvalidRecordError as error:
+                logger.error("Broker %d sent records that are not valid: %s", self.leader.id, error)
+                raise UnavailableError(str(error)) from error
+            finally:
+                self._stream = None
+
+    def _on_reply(self, reply: ReplicaReply) -> None:
+        items: tuple[Divergence | Chunk, ...] = reply.divergences + reply.chunks
+        for item in items:
+            if (partition := self._slots.get(item.slot)) is not None:
+                try:
+                    if isinstance(item, Chunk):
+                        self._on_chunk(partition, item)
+                    else:
+                        self._on_divergence(partition, item)
+                except UnavailableError:
+                    assert partition.problem  # it has gone offline, and has said why
+        if any(chunk.records for chunk in reply.chunks):
+            self._credit += 1
+            # While a sync is under way, the credit can wait to go with its result.
+            if self._credit > _WINDOW // 2:
+                self._fetch_soon()
+
+    def _on_chunk(self, partition: Partition, chunk: Chunk) -> None:
+        log = partition.log
+        if chunk.offset != log.end_offset:
+            self._follow_again(partition)
+            return
+        stored_offset = log.stored_offset
+        partition.replicate(chunk)
+        if log.start_offset > self._start_offsets[chunk.slot]:
+            self._trimmed[chunk.slot] = self._start_offsets[chunk.slot] = log.start_offset
+            self._fetch_soon()
+        if log.stored_offset > stored_offset:
+            self._on_stored(chunk.slot)
+
+    def _on_divergence(self, partition: Partition, divergence: Divergence) -> None:
+        log, end_offset, state = partition.log, partition.log.end_offset, partition.state
+        last_epoch = -1 if log.last_epoch is None else log.last_epoch
+        is_loss_accepted = state.unclean_epoch is not None and last_epoch < state.unclean_epoch
+        if not is_loss_accepted and lacks_committed(
+            log, partition.high_watermark, divergence, compacts=log.config.compacts
+        ):
+            partition.object_to_leader()
+            return
+        with partition.touching_disk():
+            reason = self._reason_to_keep(partition, divergence)
+            if (offset := offset_to_keep(log, divergence)) is None:
+                log.reset(divergence.offset if divergence.epoch is None else 0, reason)
+            else:
+                log.truncate(offset, reason)
+        logger.info(
+            "%s ended at %d; to match broker %d it ends at %d",
+            partition.id,
+            end_offset,
+            self.leader.id,
+            log.end_offset,
+        )
+        self._follow_again(partition)
+
+    def _reason_to_keep(self, partition: Partition, divergence: Divergence) -> str | None:
+        """None if the records that must go were surely never committed, or have been deleted by the user."""
+        if divergence.is_purged:
+            return f"broker {self.leader.id} has removed tombstones that this replica never got"
+        is_deleted = divergence.epoch is None and partition.log.end_offset <= divergence.offset
+        # A member of the ISR has not restarted since it was in sync, and neither has its leader.
+        if is_deleted or self._me.broker_id in partition.state.isr:
+            return None
+        return f"broker {self.leader.id} leads in epoch {partition.state.leader_epoch}, and lacks them"
+
+    def _follow_again(self, partition: Partition) -> None:
+        self.unfollow(partition)
+        self.follow(partition)
+
+    def _on_stored(self, slot: int) -> None:
+        self._stored.add(slot)
+        self._fetch_soon()
+
+    def _fetch_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._fetch)
+
+    def _fetch(self) -> None:
+        self._is_due = False
+        slots = self._slots
+        if self._stream:
+            fetch = ReplicaFetch(
+                tuple([_follow(slot, slots[slot]) for slot in self._follow if slot in slots]),
+                tuple(self._unfollow),
+                {slot: slots[slot].log.stored_offset for slot in self._stored if slot in slots},
+                self._trimmed,
+                self._credit,
+            )
+            self._stream.send(0, fetch)
+        self._follow, self._unfollow, self._stored, self._trimmed, self._credit = [], [], set(), {}, 0
+
+
+def _follow(slot: int, partition: Partition) -> Follow:
+    log, state = partition.log, partition.state
+    source, purged_offset = partition.copied_purge
+    copied_purge = purged_offset if source == state.leader else 0
+    return Follow(
+        slot,
+        partition.id,
+        partition.topic_id,
+        state.leader_epoch,
+        log.end_offset,
+        log.last_epoch,
+        copied_purge,
+    )

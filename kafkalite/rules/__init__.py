@@ -1,1 +1,0 @@
-"""State machines that take an event and the time, and return effects. They perform nothing."""

@@ -1,0 +1,1 @@
+"""Kafka's protocol as bytes: the codec, and a declaration of each message."""

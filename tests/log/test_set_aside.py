@@ -1,0 +1,68 @@
+"""Records that leave a log without the user's asking are kept, but not for ever and not on a full disk."""
+
+import pytest
+
+from tests.log.disk import ORDERS, TOPIC_ID, batch_of
+
+BATCH_BYTES = len(batch_of((b"key", b"00000")))
+
+
+def sweep(disk, earliest_ms, latest_ms=None, min_free_bytes=0):
+    set_aside = disk.directory.set_aside
+    set_aside.sweep(
+        earliest_ms=earliest_ms,
+        latest_ms=latest_ms or earliest_ms,
+        keep_ms=100,
+        min_free_bytes=min_free_bytes,
+    )
+    return set_aside.entries
+
+
+@pytest.fixture
+def disk(new_disk):
+    disk = new_disk(segment_bytes=3 * BATCH_BYTES)
+    disk.fill(8)
+    return disk
+
+
+@pytest.mark.parametrize(
+    ("remove", "kept"),
+    [
+        (lambda disk: disk.log.truncate(2, "why"), 2),
+        (lambda disk: disk.log.truncate(3, "why"), 3),
+        (lambda disk: disk.log.reset(0, "why"), 0),
+        (lambda disk: disk.directory.delete(ORDERS, "why"), 0),
+    ],
+)
+def test_every_removed_byte_is_kept_and_the_warning_names_the_place(disk, remove, kept, caplog):
+    whole = disk.bytes()
+    remove(disk)
+    disk.directory.purge()
+
+    assert (disk.restart().damage, disk.bytes() + disk.set_aside()) == (None, whole)
+    [entry] = sweep(disk, 1000)
+    assert (entry.partition, entry.reason, entry.size_bytes) == ("orders-0", "why", (8 - kept) * BATCH_BYTES)
+    assert entry.path in caplog.text
+
+
+def test_they_go_after_their_time_by_the_earlier_of_two_clocks_and_a_restart_does_not_renew_it(disk):
+    disk.log.reset(0, "why")
+    assert [each.until_ms for each in sweep(disk, 10, latest_ms=1000)] == [1100]
+    disk.restart()
+    assert sweep(disk, 1099, latest_ms=10**9)
+    assert (sweep(disk, 1100), disk.set_aside()) == ((), b"")
+
+
+def test_they_go_with_their_topic(disk):
+    disk.log.reset(0, "why")
+    disk.directory.set_aside.on_topics_deleted((TOPIC_ID,))
+    assert (sweep(disk, 1), disk.set_aside()) == ((), b"")
+
+
+def test_the_oldest_go_while_the_disk_is_nearly_full(disk, monkeypatch):
+    for offset in (7, 6, 5):
+        disk.log.truncate(offset, f"cut to {offset}")
+        sweep(disk, 10 - offset)
+    monkeypatch.setattr(disk.directory.disk, "space", lambda _: (1000 - len(disk.set_aside()), 10**9))
+    kept = sweep(disk, 10, min_free_bytes=1000 - BATCH_BYTES)
+    assert [each.reason for each in kept] == ["cut to 5"]

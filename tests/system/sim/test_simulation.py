@@ -1,0 +1,110 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.system.sim import sabotage
+from tests.system.sim.faults import Focus
+from tests.system.sim.mishaps import Mishaps
+from tests.system.sim.runs import failure_of, run_seeds
+from tests.system.sim.world import World
+
+LACKS_RECORDS = "has not stored all that is committed|lacks committed records"
+FALSELY_ACKNOWLEDGED = "was acknowledged at offset .* where it is not committed"
+
+# What is broken, what the checkers must say of it, and for a rare race, where to look.
+SABOTAGE = [
+    (sabotage.a_follower_truncates_to_its_watermark, LACKS_RECORDS, None),
+    (sabotage.logs_are_compared_by_length_and_not_by_epoch, f"holds two values|{LACKS_RECORDS}", None),
+    (sabotage.a_write_is_acknowledged_before_it_is_committed, FALSELY_ACKNOWLEDGED, None),
+    (
+        sabotage.a_deposed_leader_keeps_its_waiting_writes,
+        FALSELY_ACKNOWLEDGED,
+        Focus(("isolation", "preferred_election")),
+    ),
+    (
+        sabotage.the_watermark_does_not_wait_for_a_proposed_follower,
+        LACKS_RECORDS,
+        Focus(("cut_link",), moments=("TopicWrite.reply",)),
+    ),
+    (sabotage.a_follower_joins_before_it_has_caught_up, LACKS_RECORDS, None),
+    (
+        sabotage.a_follower_joins_before_it_reaches_the_start_of_the_epoch,
+        LACKS_RECORDS,
+        Focus(("kill",), delayed=("ReplicaReply",)),
+    ),
+    (sabotage.the_watermark_moves_while_the_isr_is_too_small, LACKS_RECORDS, None),
+    (sabotage.a_replica_that_has_lost_data_stays_electable, LACKS_RECORDS, Focus(("wiped_disk", "kill"))),
+    (
+        sabotage.a_controller_writes_without_checking_its_epoch,
+        "A deposed controller has written",
+        Focus(("false_death",), moments=("TopicWrite",)),
+    ),
+    (sabotage.a_retried_batch_is_stored_again, "but the log has|stored twice", None),
+    (sabotage.a_new_coordinator_forgets_the_transactions, "No progress .* open transactions {\\d", None),
+]
+
+
+def test_the_promises_hold_under_every_kind_of_fault():
+    totals, failures = run_seeds(range(200))
+
+    assert not failures, "replay one with: python -m tests.system.sim --seed SEED"
+    assert len([name for name, count in totals.items() if name.startswith("faults: ") and count]) == len(
+        Mishaps.KINDS
+    )
+    assert (+totals).keys() >= {
+        "acknowledged records",
+        "acknowledged offsets",
+        "committed transactions",
+        "aborted transactions",
+        "leader elections",
+        "controller elections",
+        "evictions of a running broker",
+        "truncations",
+        "lost messages",
+        "compactions",
+        "deletions of old records",
+        "batches set aside",
+    }
+
+
+@pytest.mark.parametrize(
+    ("break_it", "symptom", "focus"), SABOTAGE, ids=[each[0].__name__ for each in SABOTAGE]
+)
+def test_it_is_caught_when(break_it, symptom, focus):
+    with pytest.MonkeyPatch.context() as patch:
+        break_it(patch)
+        failures = ((seed, failure_of(World(seed, focus=focus))) for seed in range(2000))
+        seed = next((seed for seed, failure in failures if re.search(symptom, failure or "")), None)
+
+    assert seed is not None
+    assert failure_of(World(seed, focus=focus)) is None, f"seed {seed} fails with nothing broken"
+
+
+def test_a_seed_takes_the_same_course_in_any_process_and_whether_or_not_it_is_traced():
+    seed = next(seed for seed in range(1000) if (shape := World(seed).shape).transactions and shape.groups)
+    traced = World(seed, traced=True)
+    traced.run()
+
+    assert run_seeds([seed]) == (traced.totals, {})
+    assert command("--seed", seed, hash_seed=1) == command("--seed", seed, hash_seed=2)
+
+
+def test_the_command_prints_the_same_totals_with_any_number_of_jobs():
+    *totals, summary = command("--seeds", 3, "--first", 7, "--jobs", 2)
+
+    counts = {name: int(count) for count, name in (line.split(maxsplit=1) for line in totals)}
+    assert counts == run_seeds(range(7, 10))[0]
+    assert summary.endswith("of which 0 failed")
+
+
+def command(*arguments, hash_seed=0):
+    return subprocess.check_output(
+        [sys.executable, "-m", "tests.system.sim", *map(str, arguments)],
+        cwd=Path(__file__).parents[3],
+        env=os.environ | {"PYTHONHASHSEED": str(hash_seed)},
+        text=True,
+    ).splitlines()

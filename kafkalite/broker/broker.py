@@ -35,12 +35,12 @@ from kafkalite.broker.isr_reporter import report_forever
 from kafkalite.broker.lifecycle import Lifecycle
 from kafkalite.broker.metadata_requests import MetadataRequests
 from kafkalite.broker.produce_requests import Writes
+from kafkalite.broker.producer_ids import ProducerIds
 from kafkalite.broker.request_table import Handler, Row, row_for
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.groups.coordinator import GroupCoordinator
 from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
 from kafkalite.coordinator.transactions.participant import Participant
-from kafkalite.coordinator.transactions.producer_ids import ProducerIds
 from kafkalite.faults.armed import Faults
 from kafkalite.faults.requests import RequestFaults
 from kafkalite.log.directory import LogDirectory
@@ -87,7 +87,7 @@ class Broker:
         self.scrubber = Scrubber(config, self.replicas)
         self.producer_ids = ProducerIds(config.broker_id, world, self.lifecycle, self._memory)
         self.transactions = TransactionCoordinator(
-            config, self.metadata_cache, self.replicas, self.producer_ids, self.ask_broker
+            config, self.metadata_cache, self.replicas, self.producer_ids.take, self.ask_broker
         )
         self.participant = Participant(self.replicas, self.ask_broker, self.transactions.coordinator_of)
         self.groups = GroupCoordinator(config, self.metadata_cache, self.replicas, self.participant)

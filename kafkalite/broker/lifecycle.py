@@ -18,6 +18,7 @@ from kafkalite.broker.registration import Registrar, eviction
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.controller import background_tasks
 from kafkalite.controller.controller import Controller
+from kafkalite.controller.log_elections import LogElections
 from kafkalite.faults.armed import ArmedFault, Faults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.metadata import znodes
@@ -216,6 +217,7 @@ class Lifecycle:
         self.controller = Controller(
             self._config, self._world, self._directory.cluster_id, fence, terms, self.peers, self._faults
         )
+        self.controller.tasks.start(LogElections(self.controller).run())
         self.controller.tasks.start(background_tasks.rebalance_leaders(self.controller))
         self.controller.tasks.start(background_tasks.take_zookeeper_requests(self.controller))
         self.session.changed.set()

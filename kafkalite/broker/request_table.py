@@ -17,11 +17,11 @@ from kafkalite.broker.fetch_requests import Reads
 from kafkalite.broker.lifecycle import Lifecycle
 from kafkalite.broker.metadata_requests import MetadataRequests
 from kafkalite.broker.produce_requests import Writes
+from kafkalite.broker.producer_ids import ProducerIds
 from kafkalite.controller import requests as controller
 from kafkalite.coordinator.groups.coordinator import GroupCoordinator
 from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
 from kafkalite.coordinator.transactions.participant import Participant
-from kafkalite.coordinator.transactions.producer_ids import ProducerIds
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.replication.scrubber import Scrubber
 
@@ -106,7 +106,8 @@ _DESCRIBING = (
     Row(metadata.MetadataRequest, "Metadata",
         lambda b, c, r: b.metadata_requests.metadata(r, functools.partial(b.forward, c)),
         (Need(Op.DESCRIBE, TOPIC),), topics="topics"),
-    Row(metadata.DescribeClusterRequest, "DescribeCluster", lambda b, c, r: b.metadata_requests.cluster(), ()),
+    Row(metadata.DescribeClusterRequest, "DescribeCluster",
+        lambda b, c, r: b.metadata_requests.cluster(), ()),
     Row(metadata.ListReassignmentsRequest, "ListPartitionReassignments",
         lambda b, c, r: b.metadata_requests.cluster(with_topics=True), (Need(Op.DESCRIBE, CLUSTER),)),
     Row(admin.DescribeConfigRequest, "DescribeConfigs", lambda b, c, r: b.metadata_requests.config(r),

@@ -15,7 +15,6 @@ from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, e
 from kafkalite.api.ids import TopicPartition
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.topic_config import TopicConfig
-from kafkalite.controller.log_elections import LogElections
 from kafkalite.controller.publisher import Publisher
 from kafkalite.controller.rules import election, topics
 from kafkalite.controller.state_change_log import log_brokers, log_changes
@@ -54,6 +53,7 @@ class Controller:
         self.has_ended = False
         self.tasks = Tasks()
         self.watch_fired = asyncio.Event()
+        self.has_caught_up = asyncio.Event()  # it has held every election that ZooKeeper's state decides
         self.peers = peers
         self._is_due = asyncio.Event()  # `_catch_up` may have something to do
         self._registered: Mapping[int, Registration] = {}  # as last read; the roster follows in its turn
@@ -71,8 +71,6 @@ class Controller:
             deleted_topic_ids=(),
         )
         self.publisher = Publisher(world, blank, self.store, peers, self.tasks, self._is_due.set)
-        self._log_elections = LogElections(self)
-        self.tasks.start(self._log_elections.run())
         self.tasks.start(self._run())
 
     @property
@@ -185,7 +183,7 @@ class Controller:
         if live != self.roster.live:
             await self._elect_among(live)
         await self.store.forget_deleted(self.publisher.deleted_everywhere(self.roster.known))
-        self._log_elections.is_due.set()
+        self.has_caught_up.set()
 
     async def _evict(self, evictions: Mapping[int, list[Operation]]) -> bool:
         has_evicted = False

@@ -6,15 +6,12 @@ The asking is done outside the controller's turn, so a broker that is slow to an
 import asyncio
 import contextlib
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from kafkalite.api.control import PartitionState, ReplicaEnd, ReplicaEndsRequest
 from kafkalite.api.errors import KafkaliteError, UnavailableError
 from kafkalite.api.ids import TopicPartition
+from kafkalite.controller.controller import Controller
 from kafkalite.controller.rules import log_election
-
-if TYPE_CHECKING:
-    from kafkalite.controller.controller import Controller
 
 Ends = defaultdict[TopicPartition, dict[int, ReplicaEnd]]
 
@@ -22,7 +19,7 @@ _ANSWER_TIMEOUT_S = 2
 _RETRY_S = 0.25
 
 
-async def read_ends(controller: "Controller") -> Ends:
+async def read_ends(controller: Controller) -> Ends:
     """Of each live broker's replicas that have no leader."""
     ends: Ends = defaultdict(dict)
 
@@ -40,8 +37,9 @@ async def read_ends(controller: "Controller") -> Ends:
 
 
 class LogElections:
-    def __init__(self, controller: "Controller") -> None:
-        self.is_due = asyncio.Event()
+    """Gives a leader to each partition whose ISR has run out, once its candidates have had time to answer."""
+
+    def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._waiting_since_ms: dict[TopicPartition, int] = {}  # the partitions that await such an election
         session_ms = controller.config.zookeeper_session_timeout_ms
@@ -52,8 +50,10 @@ class LogElections:
         controller = self._controller
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.is_due.wait(), _RETRY_S if self._waiting_since_ms else None)
-            self.is_due.clear()
+                await asyncio.wait_for(
+                    controller.has_caught_up.wait(), _RETRY_S if self._waiting_since_ms else None
+                )
+            controller.has_caught_up.clear()
             if due := self._find_due():
                 with contextlib.suppress(UnavailableError):
                     await self._hold(due, await read_ends(controller))

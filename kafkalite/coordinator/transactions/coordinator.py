@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kafkalite.api import transactions as model
@@ -13,7 +13,6 @@ from kafkalite.api.metadata import BrokerMetadata
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.runtime.runtime import Runtime
 from kafkalite.coordinator.transactions.participant import AskBroker
-from kafkalite.coordinator.transactions.producer_ids import ProducerIds
 from kafkalite.coordinator.transactions.rules.transactions import Init, Markers, TransactionalIds
 from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.replication.local_replicas import LocalReplicas
@@ -26,12 +25,12 @@ class TransactionCoordinator:
         config: BrokerConfig,
         cache: MetadataCache,
         replicas: LocalReplicas,
-        producer_ids: ProducerIds,
+        take_producer_id: Callable[[InitProducerIdRequest], Awaitable[ProducerId]],
         ask: AskBroker,
     ) -> None:
         self._cache = cache
         self._world = replicas.world
-        self._producer_ids = producer_ids
+        self._take_producer_id = take_producer_id
         self._ask_broker = ask
         self._runtime = Runtime(
             TRANSACTIONS_TOPIC,
@@ -52,7 +51,7 @@ class TransactionCoordinator:
         return self._runtime.find(request.transactional_id)
 
     async def init(self, request: model.InitTransactionsRequest) -> ProducerId:
-        spare = await self._producer_ids.take(InitProducerIdRequest())
+        spare = await self._take_producer_id(InitProducerIdRequest())
         return await self._runtime.shard(request.transactional_id).ask(Init(request, spare.id), writes=True)
 
     def describe(self, request: model.DescribeTransactionRequest) -> Awaitable[model.DescribedTransaction]:

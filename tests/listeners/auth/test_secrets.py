@@ -154,5 +154,14 @@ def test_a_temporary_cluster_leaves_no_closed_node_in_a_shared_zookeeper(shared_
 def test_a_broker_without_security_loads_none_of_it():
     code = "import sys, kafkalite.cluster.child; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    words = ("scramp", "trustme", "cryptography", "secured", "rpc.security", "guard", "listeners.users")
+    words = (
+        "scramp",
+        "trustme",
+        "cryptography",
+        "secured",
+        "grpc.security",
+        "guard",
+        "auth.users",
+        "auth.sasl",
+    )
     assert [name for name in loaded.split() if any(word in name for word in words)] == []

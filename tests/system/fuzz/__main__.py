@@ -1,4 +1,7 @@
-"""Runs one target under atheris: `python -m tests.system.fuzz TARGET [libFuzzer's options]`. See scripts/fuzz."""
+"""Runs one target under atheris: `python -m tests.system.fuzz TARGET [libFuzzer's options]`.
+
+scripts/fuzz builds what it needs.
+"""
 
 import sys
 from pathlib import Path

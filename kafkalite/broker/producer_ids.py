@@ -23,10 +23,10 @@ _BLOCK_SIZE = 1000
 
 
 class ProducerIds:
-    def __init__(self, broker_id: int, world: World, membership: Lifecycle, memory: ClusterMemory) -> None:
+    def __init__(self, broker_id: int, world: World, lifecycle: Lifecycle, memory: ClusterMemory) -> None:
         self._broker_id = broker_id
         self._world = world
-        self._membership = membership
+        self._lifecycle = lifecycle
         self._memory = memory
         self._free: deque[int] = deque()
         self._is_low = asyncio.Event()
@@ -71,8 +71,8 @@ class ProducerIds:
             await self._is_low.wait()
 
     async def _reserve(self) -> range:
-        path, session = znodes.PRODUCER_ID_BLOCK, self._membership.session
-        if self._membership.is_ahead:
+        path, session = znodes.PRODUCER_ID_BLOCK, self._lifecycle.session
+        if self._lifecycle.is_ahead:
             raise Disconnected
         [node] = await session.read([path])
         last = max(znodes.decode_last_producer_id(node) if node else -1, self._memory.known.last_producer_id)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kafkalite.api.assignors import Assignor as Assignor
+    from kafkalite.api.data import ProducerId as ProducerId
     from kafkalite.api.errors import *  # noqa: F403
     from kafkalite.api.groups import CommittedOffset as CommittedOffset
     from kafkalite.api.ids import TopicPartition as TopicPartition
+    from kafkalite.api.transactions import JointTransaction as JointTransaction
     from kafkalite.client.admin import Admin as Admin
     from kafkalite.client.consumer import Consumer as Consumer
     from kafkalite.client.producer import Delivery as Delivery
@@ -52,6 +54,8 @@ _NAMES_IN = {
     "faults.kinds": ["Fault"],
     "api.groups": ["CommittedOffset"],
     "api.ids": ["TopicPartition"],
+    "api.data": ["ProducerId"],
+    "api.transactions": ["JointTransaction"],
     "records.reader": ["Record"],
     "wire.grpc.security": ["Security"],
 }

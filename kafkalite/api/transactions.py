@@ -77,6 +77,53 @@ class CommitTransactionOffsetsRequest(Request[PartitionOutcomes]):
 
 
 @dataclass(frozen=True, slots=True)
+class JointTransaction:
+    """A transaction that many producers write, each in a branch of its own. It can be pickled to them.
+
+    Of all the runs with one id and sequence, at most one commits.
+    """
+
+    transactional_id: str
+    run: str  # new for each try at the work, such as a UUID
+    sequence: int | None = None  # rises with each piece of work. None for an id that is used for only one
+
+
+@dataclass(frozen=True, slots=True)
+class JoinedTransaction:
+    branch: ProducerId | None  # None if a run has committed this sequence already
+
+
+@dataclass(frozen=True, slots=True)
+class JoinTransactionRequest(Request[JoinedTransaction]):
+    """Opens a branch, which has an epoch of its own. EndTransactionRequest can only abort it."""
+
+    transaction: JointTransaction
+    timeout_ms: int  # counted from the last join or renewal
+
+
+@dataclass(frozen=True, slots=True)
+class RenewJointTransactionRequest(Request[Done]):
+    """Starts its timeout again. It does nothing if no branch is open."""
+
+    transaction: JointTransaction
+
+
+@dataclass(frozen=True, slots=True)
+class JointOutcome:
+    is_committed: bool  # by this run or another
+    is_complete: bool  # false while a commit has markers left to write
+
+
+@dataclass(frozen=True, slots=True)
+class EndJointTransactionRequest(Request[JointOutcome]):
+    """A commit takes all of `branches` or none, and aborts every other. It is safe to send again."""
+
+    transaction: JointTransaction
+    commit: bool
+    branches: tuple[ProducerId, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class DescribedTransaction:
     transactional_id: str
     state: str  # Empty, Ongoing, PrepareCommit, PrepareAbort, CompleteCommit or CompleteAbort
@@ -84,6 +131,8 @@ class DescribedTransaction:
     timeout_ms: int
     started_ms: int | None
     partitions: tuple[TopicPartition, ...]
+    open_joints: tuple[JointTransaction, ...] = ()
+    committed_joint: JointTransaction | None = None  # the last
 
 
 @dataclass(frozen=True, slots=True)

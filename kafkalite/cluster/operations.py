@@ -264,7 +264,9 @@ def _abort_transactions(broker: LocalBroker) -> None:
     if listed.error:
         raise listed.error
     for each in listed.transactions:
-        if each.state.startswith(("Ongoing", "Prepare")):
+        for joint in each.open_joints:
+            broker.ask(transactions.EndJointTransactionRequest(joint, commit=False))
+        if each.state.startswith(("Ongoing", "Prepare")) and not each.open_joints:
             broker.ask(transactions.InitTransactionsRequest(each.transactional_id, each.timeout_ms))
 
 

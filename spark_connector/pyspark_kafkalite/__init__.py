@@ -82,7 +82,7 @@ class DefaultSource(DataSource):
         from pyspark_kafkalite.sink.options import WriteOptions
         from pyspark_kafkalite.sink.writers import StreamWriter
 
-        return StreamWriter(WriteOptions.parse(self._write_options(schema), schema))
+        return StreamWriter(WriteOptions.parse(self._write_options(schema), schema, is_stream=True))
 
     def _read_options(self, schema: "StructType") -> dict[str, str]:
         from pyspark_kafkalite.columns import spark_schema

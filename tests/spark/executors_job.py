@@ -1,5 +1,9 @@
-"""Copies a topic on two executors, through two deaths. A program, since a process has only one Spark."""
+"""Copies a topic on two executors, through two deaths, and then loses its driver just before a second commit.
 
+A program, since a process has only one Spark.
+"""
+
+import contextlib
 import os
 import signal
 import sys
@@ -7,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pyspark
+from py4j.protocol import Py4JError
 from pyspark import TaskContext
 
 from pyspark_kafkalite import DefaultSource
@@ -40,9 +45,16 @@ class DyingWriter(BatchWriter):
     def write(self, iterator):
         (scratch / f"executor {executor().pid}").touch()
         message = super().write(until_the_kill(iterator))
-        if TaskContext.get().partitionId() == 0 and is_first_time("died after its commit"):
+        if TaskContext.get().partitionId() == 0 and is_first_time("died once prepared"):
             os._exit(1)
         return message
+
+    def commit(self, messages):
+        if is_first_time("committed"):
+            return super().commit(messages)
+        (scratch / "driver killed").touch()
+        next(each for each in psutil.Process().parents() if each.name() == "java").kill()
+        os._exit(1)
 
 
 class DyingSink(DefaultSource):
@@ -72,3 +84,7 @@ with local_spark(scratch, config) as spark:
     spark.dataSource.register(DyingSink)
     rows = spark.read.format("kafkalite").load(servers=servers, subscribe=source)
     rows.write.format("dying").mode("append").save(servers=servers, topic=copy)
+    with contextlib.suppress(Py4JError, ConnectionError):
+        writer = rows.limit(10).write.format("dying").option("kafka.transaction.timeout.ms", 5000)
+        writer.mode("append").save(servers=servers, topic=copy)
+    os._exit(0)  # there is no Spark left to stop

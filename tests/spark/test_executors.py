@@ -13,7 +13,9 @@ PARTITIONS, ROWS = 4, 30_000  # each task gets several of Spark's batches
 
 
 @pytest.mark.timeout(360)
-def test_a_copy_is_exact_though_one_of_two_executors_is_killed(shared_cluster, fresh_name, tmp_path):
+def test_a_copy_is_exact_though_an_executor_dies_and_a_dead_driver_leaves_nothing(
+    shared_cluster, fresh_name, tmp_path
+):
     source, copy = (Topic(shared_cluster, f"{fresh_name}.{end}", PARTITIONS) for end in ("source", "copy"))
     numbers = range(PARTITIONS * ROWS)
     with Producer(source.servers) as producer:
@@ -24,6 +26,7 @@ def test_a_copy_is_exact_though_one_of_two_executors_is_killed(shared_cluster, f
     subprocess.run([sys.executable, job, source.servers, source.name, copy.name, tmp_path], check=True)
 
     assert (tmp_path / "killed midway").exists()
-    assert (tmp_path / "died after its commit").exists()
+    assert (tmp_path / "died once prepared").exists()
+    assert (tmp_path / "driver killed").exists()
     assert len(list(tmp_path.glob("executor *"))) >= 2
     assert visible(copy) == list(numbers)

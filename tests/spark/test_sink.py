@@ -1,150 +1,150 @@
-import dataclasses
-import threading
-from concurrent.futures import ThreadPoolExecutor
+"""The writers as Spark's workers call them, without a JVM, so that a test can act between their steps."""
+
+import pickle
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 from pyspark.sql import types
 
-from kafkalite import ConfigError, InvalidRecordError, TransactionAbortedError
+from kafkalite import ConfigError, FencedError, InvalidRecordError, KafkaliteError, TransactionAbortedError
 from pyspark_kafkalite import DefaultSource
-from pyspark_kafkalite.sink import rows, transaction
-from pyspark_kafkalite.sink.options import WriteOptions
-from pyspark_kafkalite.sink.receipts import Task
-from pyspark_kafkalite.sink.transaction import abort_open, write_once
+from pyspark_kafkalite.sink import writers
+from tests.spark.receipts import leave_receipt
 from tests.support.consuming import Topic
 from tests.support.transacting import send, transactional, visible
-from tests.support.waiting import eventually
 
 VALUES = types.StructType().add("value", "string")
 
 
 @pytest.fixture
-def out(shared_cluster, fresh_name):
-    return Topic(shared_cluster, fresh_name)
+def out(shared_cluster, fresh_name, monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    monkeypatch.setattr(writers, "_context", None)
+    yield Topic(shared_cluster, fresh_name)
+    for kept in tmp_path.iterdir():
+        kept.unlink()
 
 
 def batch_of(numbers, **columns):
     return pa.record_batch({**columns, "value": pa.array(map(str, numbers), pa.string())})
 
 
-def attempt(out, *batches, run="first", batch_id=0, **changes):
-    options = WriteOptions.parse({"servers": out.servers, "topic": out.name}, VALUES)
-    task = Task(name=out.name, run=run, batch_id=batch_id)
-    write_once(dataclasses.replace(options, **changes), task, batches)
+class Job:
+    """A batch job, or with `batch_id` a micro-batch of the query that is named like the topic."""
+
+    def __init__(self, out, batch_id=None, schema=VALUES, **options):
+        given = {"servers": out.servers, "topic": out.name} | options
+        source = DefaultSource({name: value for name, value in given.items() if value})
+        self._batch_id = () if batch_id is None else (batch_id,)
+        self._properties = {"sql.streaming.queryId": out.name, "streaming.sql.batchId": str(batch_id)}
+        make = source.streamWriter if self._batch_id else source.writer
+        self._in_tasks = pickle.loads(pickle.dumps(make(schema, False)))
+        self._on_driver = make(schema, False) if self._batch_id else self._in_tasks
+
+    def attempt(self, *batches, task=0):
+        context = SimpleNamespace(partitionId=lambda: task, getLocalProperty=self._properties.get)
+        writers._context = lambda: context
+        rows = iter(batches)
+        message = self._in_tasks.write(rows)
+        assert not list(rows)
+        return pickle.loads(pickle.dumps(message))
+
+    def commit(self, *messages):
+        self._on_driver.commit(list(messages), *self._batch_id)
+
+    def abort(self, *messages):
+        self._on_driver.abort(list(messages), *self._batch_id)
+
+    def run(self, *tasks):
+        self.commit(*(self.attempt(batch_of(numbers), task=task) for task, numbers in enumerate(tasks)))
 
 
-def after_the_first_send(monkeypatch, act):
-    """Runs `act` once, inside a transaction whose rows have reached the brokers."""
-    pending = [act]
+def test_only_the_attempts_that_spark_chose_land_whatever_their_rows(out, tmp_path):
+    job = Job(out)
+    _, retry, _ = (job.attempt(batch_of(numbers)) for numbers in ([0, 1], [2, 3], [4]))
+    job.commit(retry, job.attempt(batch_of([5]), task=1), job.attempt(task=2))
+    job.attempt(batch_of([6]))  # a speculative twin that comes after the end
 
-    def send_and_act(producer, topic, batches):
-        rows.send(producer, topic, batches)
-        producer.flush()
-        if pending:
-            pending.pop()()
-
-    monkeypatch.setattr(transaction, "send", send_and_act)
+    assert visible(out) == [2, 3, 5]
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_task_that_fails_before_its_last_row_has_sent_nothing(out):
-    def failing():
-        yield batch_of([0])
-        raise ZeroDivisionError
+@pytest.mark.parametrize("batch_id", [None, 0])
+def test_an_abort_frees_readers_even_of_attempts_that_spark_never_heard_from(out, batch_id, tmp_path):
+    job = Job(out, batch_id, **{"kafka.transaction.timeout.ms": "900000"})
+    unheard = job.attempt(batch_of([0]))
+    job.abort(None)
 
-    options = WriteOptions.parse({"servers": out.servers, "topic": out.name}, VALUES)
-    with pytest.raises(ZeroDivisionError):
-        write_once(options, Task(name=out.name, run="first", batch_id=0), failing())
+    assert visible(out) == []
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(TransactionAbortedError):
+        job.attempt(batch_of([1]))
+    with pytest.raises(TransactionAbortedError, match="No row was written"):
+        job.commit(unheard)
 
-    assert visible(out, isolation_level="read_uncommitted") == []
+
+def test_a_job_that_fails_after_its_commit_took_effect_says_so(out):
+    job = Job(out)
+    job.run([0])
+    with pytest.raises(KafkaliteError, match="do not run it again"):
+        job.abort(None)
 
 
-def test_a_retry_aborts_what_a_dead_attempt_left_open_and_so_does_a_failed_job(out):
-    for recover in (lambda: abort_open(out.servers, out.name), lambda: attempt(out, batch_of([0, 1]))):
-        with transactional(out, transaction_timeout_ms=900_000) as dead:
-            dead.begin_transaction()
-            send(dead, out, 0)[0].result()
-            recover()
-            seen = visible(out)
+def test_a_micro_batch_lands_once_whichever_of_two_drivers_commits_first(out):
+    slow, quick = Job(out, 0), Job(out, 0)
+    prepared = slow.attempt(batch_of([0, 1]))
+    quick.run([2], [3])
+    slow.commit(prepared)
+    Job(out, 0).run([4], [5], [6])
+    Job(out, 1).run([2], [3])
 
-    assert seen == [0, 1]
+    assert visible(out) == [2, 3, 2, 3]
+
+
+def test_a_checkpoint_that_was_wound_back_writes_only_under_a_new_name(out):
+    Job(out, 5).run([0])
+    with pytest.raises(FencedError, match="give the option txnAppId a new value"):
+        Job(out, 4).run([1])
+    Job(out, 4, txnAppId="again").run([2])
+
+    assert visible(out) == [0, 2]
+
+
+def test_a_batch_job_with_a_version_lands_once_in_each_topic(out, shared_cluster):
+    other = Topic(shared_cluster, f"{out.name}.other")
+    for number, version in enumerate("112"):
+        for topic in (out, other):
+            Job(topic, txnAppId=out.name, txnVersion=version).run([number])
+
+    assert visible(out) == visible(other) == [0, 2]
 
 
 @pytest.mark.parametrize(
-    ("numbers", "second", "added"),
+    ("batch_id", "tasks", "added"),
     [
-        pytest.param([0, 1], {}, [], id="a retry"),
-        pytest.param([1, 0], {}, [], id="a retry, shuffled otherwise"),
-        pytest.param([0, 1, 2], {}, [0, 1, 2], id="a retry with more rows"),
-        pytest.param([0, 1], {"run": "second"}, [], id="the micro-batch again"),
-        pytest.param([0, 2], {"run": "second"}, [0, 2], id="the micro-batch again, with other rows"),
-        pytest.param([0, 1], {"batch_id": 6}, [0, 1], id="the next micro-batch, with equal rows"),
-        pytest.param([3], {"batch_id": 4}, [], id="a straggler from the one before"),
-        pytest.param([3], {"batch_id": 4, "run": "second"}, [3], id="a checkpoint wound back"),
+        pytest.param(0, [[7], [8, 9]], [], id="all had landed, and look different now"),
+        pytest.param(0, [[7, 8, 9], [6]], [7, 8, 9, 6], id="nothing shows which had landed"),
+        pytest.param(1, [[7, 8, 9]], [7, 8, 9], id="the next micro-batch"),
     ],
 )
-def test_an_attempt_writes_unless_a_receipt_shows_its_work_is_done(out, numbers, second, added):
-    attempt(out, batch_of([0, 1]), batch_id=5)
-    attempt(out, batch_of(numbers), **{"batch_id": 5} | second)
-
-    assert visible(out) == [0, 1, *added]
-
-
-def test_an_attempt_that_its_twin_overtakes_succeeds_and_adds_nothing(out, monkeypatch):
-    after_the_first_send(monkeypatch, lambda: attempt(out, batch_of([1, 0])))
-
-    attempt(out, batch_of([0, 1]))
-
-    assert visible(out) == [1, 0]
-
-
-def test_of_twins_that_race_one_writes(out):
-    together = threading.Barrier(3)
-
-    def twin(_):
-        together.wait()
-        attempt(out, batch_of(range(1000)), transaction_timeout_ms=5000)
-
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(twin, range(3)))
-
-    assert visible(out) == list(range(1000))
-
-
-def test_a_transaction_that_times_out_is_sent_again_with_longer(out, shared_admin, monkeypatch):
-    def outlive():
-        eventually(lambda: shared_admin.describe_transaction(out.name).state == "CompleteAbort")
-
-    after_the_first_send(monkeypatch, outlive)
-    with pytest.raises(TransactionAbortedError, match=r"raise kafka\.transaction\.timeout\.ms"):
-        attempt(out, batch_of([0, 1]), transaction_timeout_ms=300)
-
-    monkeypatch.setattr(transaction, "_FIRST_TIMEOUT_MS", 300)
-    after_the_first_send(monkeypatch, outlive)
-    attempt(out, batch_of([0, 1]))
-
-    assert visible(out) == [0, 1]
-    assert shared_admin.describe_transaction(out.name).timeout_ms > 300
-
-
-def test_rows_beyond_the_memory_bound_wait_on_disk_in_order(out, monkeypatch):
-    monkeypatch.setattr(rows, "_MEMORY_BYTES", 2000)
-    batches = [batch_of(range(start, start + 100)) for start in range(0, 2000, 100)]
-    with rows.Spool() as spool:
-        before = pa.total_allocated_bytes()
-        for batch in batches:
-            spool.add(batch)
-        assert pa.total_allocated_bytes() - before < spool.size_bytes / 4
-        assert list(spool) == list(spool) == batches
+def test_a_stream_goes_on_from_the_receipts_of_version_0_1(out, batch_id, tasks, added):
+    leave_receipt(out, out.name)
+    with transactional(out, transactional_id=f"spark-write-{out.name}-1") as dead:
+        dead.begin_transaction()
+        send(dead, out, 3)[0].result()
+        Job(out, batch_id).run(*tasks)
+        assert visible(out) == [0, 1, 2, *added]
 
 
 def test_rows_go_to_their_own_topics_all_or_none(out, shared_cluster):
     other = Topic(shared_cluster, f"{out.name}.other")
+    job = Job(out, schema=types.StructType().add("topic", "string").add("value", "string"), topic=None)
     mixed = batch_of(range(4), topic=[other.name, out.name] * 2)
     with pytest.raises(InvalidRecordError, match="topic is null"):
-        attempt(out, mixed, batch_of([4], topic=pa.array([None], pa.string())), topic=None)
+        job.attempt(mixed, batch_of([4], topic=pa.array([None], pa.string())))
 
-    attempt(out, mixed, topic=None)
+    job.commit(job.attempt(mixed))
 
     assert (visible(out), visible(other)) == ([1, 3], [0, 2])
 
@@ -159,6 +159,7 @@ def test_rows_go_to_their_own_topics_all_or_none(out, shared_cluster):
         ({"topic": "t"}, types.StructType(VALUES.fields * 2), "more than one column"),
         ({"topic": "t", "kafka.acks": "1"}, VALUES, "needs transactional=false"),
         ({"topic": "t", "kafka.partitioner.class": "Mine"}, VALUES, "a column named partition"),
+        ({"topic": "t", "txnAppId": "load"}, VALUES, "go together"),
         ({"topic": "t", "kafka.compression.type": "zip"}, VALUES, "none or gzip"),
     ],
 )

@@ -3,6 +3,7 @@
 from kafkalite.client.admin.brokers import BrokerOperations
 from kafkalite.client.admin.comparison import Finding
 from kafkalite.client.admin.coordinators import CoordinatorOperations, GroupDescription, MemberDescription
+from kafkalite.client.admin.joint import JointOperations
 from kafkalite.client.admin.topics import TopicOperations
 from kafkalite.client.admin.verifying import Verification, VerifyOperations
 from kafkalite.client.operation import Awaiting, Blocking
@@ -10,9 +11,13 @@ from kafkalite.client.operation import Awaiting, Blocking
 __all__ = ["Admin", "AsyncAdmin", "Finding", "GroupDescription", "MemberDescription", "Verification"]
 
 
-class Admin(TopicOperations, BrokerOperations, CoordinatorOperations, VerifyOperations, Blocking):
+class Admin(
+    TopicOperations, BrokerOperations, CoordinatorOperations, JointOperations, VerifyOperations, Blocking
+):
     """Creates, describes and changes topics and groups."""
 
 
-class AsyncAdmin(TopicOperations, BrokerOperations, CoordinatorOperations, VerifyOperations, Awaiting):
+class AsyncAdmin(
+    TopicOperations, BrokerOperations, CoordinatorOperations, JointOperations, VerifyOperations, Awaiting
+):
     """Admin, for asyncio."""

@@ -9,8 +9,10 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import InvalidRequestError, RecordTooLargeError, TimedOutError, UnknownTopicError
 from kafkalite.api.ids import check_topic_name
+from kafkalite.api.transactions import JointTransaction
 from kafkalite.client.io_thread import is_adopted
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
 from kafkalite.client.producer import exits
@@ -163,6 +165,16 @@ class _Producer(Client):
     async def abort_transaction(self) -> None:
         """Records that are not delivered yet fail. It does nothing if no transaction is open."""
         await self._transacting("abort_transaction").abort()
+
+    @operation
+    async def join_transaction(self, joint: JointTransaction) -> bool:
+        """Begins a branch of it. False, with nothing begun, if a run has committed its sequence already."""
+        return await self._transacting("join_transaction").join(joint)
+
+    @operation
+    async def prepare_transaction(self) -> ProducerId:
+        """Flushes the branch and leaves it open, for `Admin.commit_joint_transaction` to take by this id."""
+        return await self._transacting("prepare_transaction").prepare()
 
     async def _enter_transaction(self, consumer: "Core | None") -> None:
         self._check_open()

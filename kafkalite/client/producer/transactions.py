@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import (
     FencedError,
     InvalidRequestError,
@@ -17,6 +18,7 @@ from kafkalite.api.errors import (
     TimedOutError,
     TransactionAbortedError,
 )
+from kafkalite.api.transactions import JointTransaction
 from kafkalite.client.producer.accumulator import Accumulator
 from kafkalite.client.producer.transactor import (
     TransactionProgress,
@@ -38,7 +40,7 @@ class Transactions:
         self,
         transactor: Transactor,
         accumulator: Accumulator,
-        run: Callable[[Coroutine[Any, Any, None]], Awaitable[None]],
+        run: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]],
     ) -> None:
         self._transactor = transactor
         self._accumulator = accumulator
@@ -65,9 +67,7 @@ class Transactions:
 
     async def begin(self, consumer: "Core | None") -> None:
         with self._taking_turn():
-            last = self._current
-            if last and not (last.is_committing or last.is_aborting):
-                raise InvalidRequestError("A transaction is open, and they do not nest: commit or abort it")
+            last = self._unfinished()
             sources = {} if consumer is None else {consumer: _source(consumer)}
             try:
                 if last:
@@ -80,9 +80,30 @@ class Transactions:
             self._current = progress = self._transactor.begin()
             progress.consumer, progress.sources, self._abort_cause = consumer, sources, None
 
-    async def send_offsets(self, consumer: "Core", offsets: Mapping[tuple[str, int], int] | None) -> None:
+    async def join(self, joint: JointTransaction) -> bool:
+        with self._taking_turn():
+            if last := self._unfinished():
+                await self._conclude(last)
+            if branch := await self._run(self._transactor.join(joint)):
+                self._current, self._abort_cause = self._transactor.begin(branch), None
+            return branch is not None
+
+    async def prepare(self) -> ProducerId:
         with self._taking_turn():
             progress = self.open()
+            if not progress.is_branch:
+                raise InvalidRequestError("Only a branch can be prepared: begin with join_transaction()")
+            try:
+                await self._run(self._transactor.flush(progress))
+            except BaseException as error:
+                await self._abort_for(progress, error)
+                raise
+            self._current = None
+            return progress.id.producer
+
+    async def send_offsets(self, consumer: "Core", offsets: Mapping[tuple[str, int], int] | None) -> None:
+        with self._taking_turn():
+            progress = self._open_alone()
             if progress.is_committing:
                 raise _in_doubt()
             is_new = consumer not in progress.sources
@@ -103,7 +124,7 @@ class Transactions:
 
     async def commit(self) -> None:
         with self._taking_turn():
-            await self._commit(self.open())
+            await self._commit(self._open_alone())
 
     async def abort(self) -> None:
         with self._taking_turn():
@@ -172,6 +193,20 @@ class Transactions:
             raise
         finally:
             self._turn.release()
+
+    def _unfinished(self) -> TransactionProgress | None:
+        """The last transaction, if its commit or abort remains to be finished before another begins."""
+        last = self._current
+        if last and not (last.is_committing or last.is_aborting):
+            raise InvalidRequestError("A transaction is open, and they do not nest: commit or abort it")
+        return last
+
+    def _open_alone(self) -> TransactionProgress:
+        if (progress := self.open()).is_branch:
+            raise InvalidRequestError(
+                "A branch of a joint transaction takes only records, and ends with prepare_transaction()"
+            )
+        return progress
 
     def _why_not_open(self) -> Exception:
         if self._fencing:

@@ -7,7 +7,7 @@ time out, and can then be taken again.
 import logging
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import InvalidRequestError, KafkaliteError, TransactionAbortedError
@@ -16,6 +16,8 @@ from kafkalite.api.transactions import (
     WORN_EPOCH,
     EndTransactionRequest,
     InitTransactionsRequest,
+    JoinTransactionRequest,
+    JointTransaction,
     Transaction,
 )
 from kafkalite.client.producer.sender import Sender
@@ -26,6 +28,8 @@ from kafkalite.wire.grpc.retry import retry
 if TYPE_CHECKING:
     from kafkalite.client.consumer.core import Core
     from kafkalite.client.consumer.source import TransactionSource
+
+R = TypeVar("R")
 
 log = logging.getLogger("kafkalite.producer")
 
@@ -40,6 +44,7 @@ class TransactionProgress:
     id: Transaction
     sources: "dict[Core, TransactionSource]" = field(default_factory=dict)
     consumer: "Core | None" = None  # whose positions the commit sends unasked
+    is_branch: bool = False  # of a joint transaction, so it is prepared and never committed
     is_committing: bool = False
     is_aborting: bool = False
     has_writes: bool = False  # a broker may have heard of it
@@ -73,10 +78,13 @@ class Transactor:
     def is_ready(self) -> bool:
         return self._producer is not None and self._producer.epoch < WORN_EPOCH
 
-    def begin(self) -> TransactionProgress:
+    def begin(self, branch: ProducerId | None = None) -> TransactionProgress:
         """On the caller's side, since it takes no request. The sender is idle between transactions."""
-        assert self._producer
-        progress = TransactionProgress(Transaction(self._id, self._producer, own_epoch=True))
+        producer, is_branch = branch or self._producer, branch is not None
+        assert producer
+        progress = TransactionProgress(
+            Transaction(self._id, producer, own_epoch=True), is_branch=is_branch, has_writes=is_branch
+        )
         self._sender.transaction = progress.id
         self._sender.accumulator.refuse(None)
         return progress
@@ -85,6 +93,14 @@ class Transactor:
         request = InitTransactionsRequest(self._id, self._settings.transaction_timeout_ms, self._producer)
         self._producer = await self._ask(request, "initialising", math.inf)
 
+    async def join(self, joint: JointTransaction) -> ProducerId | None:
+        if joint.transactional_id != self._id:
+            raise InvalidRequestError(
+                f"Only a producer with the transactional_id {joint.transactional_id!r} can join"
+            )
+        request = JoinTransactionRequest(joint, self._settings.transaction_timeout_ms)
+        return (await self._ask(request, "joining the transaction of", math.inf)).branch
+
     async def send_offsets(self, progress: TransactionProgress) -> None:
         for source in progress.sources.values():
             await source.send(progress.id)
@@ -92,7 +108,7 @@ class Transactor:
     async def commit(self, progress: TransactionProgress) -> None:
         """After a TransactionAbortedError it remains to abort."""
         if not progress.is_flushed:
-            await self._flush(progress)
+            await self.flush(progress)
             progress.is_flushed = True
         await self._end(progress, commit=True)
 
@@ -110,7 +126,7 @@ class Transactor:
         if error := ledger.report(ledger.reported):
             log.error("An on_delivery callback of an aborted transaction raised", exc_info=error)
 
-    async def _flush(self, progress: TransactionProgress) -> None:
+    async def flush(self, progress: TransactionProgress) -> None:
         sender, ledger = self._sender, self._sender.ledger
         sender.hurry()
         try:
@@ -129,10 +145,12 @@ class Transactor:
     async def _end(self, progress: TransactionProgress, *, commit: bool) -> None:
         if progress.has_writes and not progress.is_ended:
             request = EndTransactionRequest(progress.id, commit)
-            self._producer = await self._ask(request, "ending the transaction of", _END_PATIENCE_S)
+            producer = await self._ask(request, "ending the transaction of", _END_PATIENCE_S)
+            if not progress.is_branch:
+                self._producer = producer
         progress.is_ended = True
 
-    async def _ask(self, request: Request[ProducerId], doing: str, patience_s: float) -> ProducerId:
+    async def _ask(self, request: Request[R], doing: str, patience_s: float) -> R:
         return await retry(
             lambda: self._router.ask_transaction_coordinator(self._id, request, patience_s=patience_s),
             max(self._settings.max_block_ms / 1000, _MIN_WAIT_S),

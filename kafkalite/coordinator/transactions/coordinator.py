@@ -10,10 +10,12 @@ from kafkalite.api.data import InitProducerIdRequest, ProducerId
 from kafkalite.api.errors import FencedError, UnavailableError
 from kafkalite.api.ids import TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.api.metadata import BrokerMetadata
+from kafkalite.api.request import Done
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.runtime.runtime import Runtime
 from kafkalite.coordinator.transactions.participant import AskBroker
-from kafkalite.coordinator.transactions.rules.transactions import Init, Markers, TransactionalIds
+from kafkalite.coordinator.transactions.rules.markers import Markers
+from kafkalite.coordinator.transactions.rules.transactions import Init, Join, TransactionalIds
 from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.wire.grpc.retry import retry
@@ -53,6 +55,14 @@ class TransactionCoordinator:
     async def init(self, request: model.InitTransactionsRequest) -> ProducerId:
         spare = await self._take_producer_id(InitProducerIdRequest())
         return await self._runtime.shard(request.transactional_id).ask(Init(request, spare.id), writes=True)
+
+    async def join(self, request: model.JoinTransactionRequest) -> model.JoinedTransaction:
+        spare = await self._take_producer_id(InitProducerIdRequest())
+        shard = self._runtime.shard(request.transaction.transactional_id)
+        return await shard.ask(Join(request, spare.id), writes=True)
+
+    def renew_joint(self, request: model.RenewJointTransactionRequest) -> Awaitable[Done]:
+        return self._runtime.shard(request.transaction.transactional_id).ask(request)
 
     def describe(self, request: model.DescribeTransactionRequest) -> Awaitable[model.DescribedTransaction]:
         return self._runtime.shard(request.transactional_id).ask(request)

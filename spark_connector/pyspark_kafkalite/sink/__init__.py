@@ -1,1 +1,1 @@
-"""Writes a DataFrame to topics, so that a task which Spark runs again leaves no duplicates."""
+"""Writes a DataFrame to topics as one joint transaction, which tasks fill and the driver commits."""

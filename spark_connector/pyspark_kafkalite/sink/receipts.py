@@ -1,65 +1,69 @@
-"""What a task commits together with its rows, so that another attempt can tell that they are written."""
+"""The receipts of version 0.1, whose tasks each committed by themselves.
 
-import hashlib
-from dataclasses import astuple, dataclass
-from typing import Self
+A stream that it stopped within a micro-batch runs that one again, and must leave out what has landed.
+"""
 
-from kafkalite import Consumer
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-# A receipt is stored as two offsets in a group of the task's own. These partitions exist wherever there
-# are transactions and groups, whichever topics are written, and nobody watches the lag of either.
-_SLOTS = (("__consumer_offsets", 0), ("__transaction_state", 0))
-_SLOT_BITS = 63
-_FIELD_BITS = (36, 34, 24, 32)
+from crc32c import crc32c
+
+from kafkalite import Admin, Producer, TopicPartition
+from pyspark_kafkalite.sink.messages import Prepared, Tally
+from pyspark_kafkalite.sink.options import WriteOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# A receipt is one number, kept as two offsets of 63 bits in the task's group. From its low end it holds a
+# checksum, a count of rows and the micro-batch's id.
+_HIGH, _LOW = TopicPartition("__consumer_offsets", 0), TopicPartition("__transaction_state", 0)
+_CHECKSUMS, _COUNTS, _BATCH_IDS = 1 << 32, 1 << 24, 1 << 34
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Task:
-    """One partition of a write. It is the same for every attempt."""
+def tallied(
+    batches: Iterable["pa.RecordBatch"], tally: Tally, options: WriteOptions
+) -> Iterator["pa.RecordBatch"]:
+    for batch in batches:
+        tally.count += batch.num_rows
+        tally.checksum = crc32c(batch.serialize(), tally.checksum)
+        yield batch
+    tally.checksum = crc32c(repr((options.topic, *options.columns)).encode(), tally.checksum)
 
-    name: str  # its transactional id and its group. A stream uses the same in every micro-batch
-    run: str  # one job, or one start of a stream
-    batch_id: int
+
+def not_landed(admin: Admin, options: WriteOptions, tasks: Sequence[Prepared]) -> Sequence[Prepared]:
+    """The tasks whose rows no receipt covers. All of them, once the stream has committed a micro-batch."""
+    joint, tallies = tasks[0].joint, [task.tally for task in tasks if task.tally]
+    if not any(task.tally and task.branch for task in tasks):
+        return tasks
+    if admin.describe_transaction(joint.transactional_id).committed_joint:
+        return tasks
+    found = list(_read(admin, options, tallies[0].receipt_id.rstrip("0123456789"), joint.sequence))
+    if not found:
+        return tasks
+    if sum(each.count for each in found) % _COUNTS == sum(each.count for each in tallies) % _COUNTS:
+        return []  # every row landed, though a uuid() or a shuffle may make them look different now
+    checksums = {(each.receipt_id, each.checksum) for each in found}
+    return [
+        task for task in tasks if task.tally and (task.tally.receipt_id, task.tally.checksum) not in checksums
+    ]
 
 
-@dataclass(frozen=True, slots=True)
-class Receipt:
-    run: int
-    batch_id: int
-    count: int  # of rows, in its low bits
-    checksum: int
-
-    @classmethod
-    def of(cls, task: Task, count: int, checksum: int) -> Self:
-        run = int.from_bytes(hashlib.sha256(task.run.encode()).digest())
-        fields = (run, task.batch_id, count, checksum)
-        return cls(*(field % (1 << bits) for field, bits in zip(fields, _FIELD_BITS, strict=True)))
-
-    @classmethod
-    def read(cls, consumer: Consumer) -> Self | None:
-        """It waits for a transaction that is committing one."""
-        # A commit can fall between two lookups, so the first half is read again.
-        while (high := consumer.committed(_SLOTS[0])) is not None:
-            if (low := consumer.committed(_SLOTS[1])) is None:
-                break
-            if consumer.committed(_SLOTS[0]) == high:
-                number, fields = high << _SLOT_BITS | low, []
-                for bits in reversed(_FIELD_BITS):
-                    number, field = divmod(number, 1 << bits)
-                    fields.append(field)
-                return cls(*reversed(fields))
-        return None
-
-    def offsets(self) -> dict[tuple[str, int], int]:
-        number = 0
-        for field, bits in zip(astuple(self), _FIELD_BITS, strict=True):
-            number = number << bits | field
-        return dict(zip(_SLOTS, divmod(number, 1 << _SLOT_BITS), strict=True))
-
-    def covers(self, mine: "Receipt") -> bool:
-        """Whether an attempt with `mine` has nothing left to do. In doubt it has: a repeat is no loss."""
-        if self.batch_id != mine.batch_id:
-            return self.run == mine.run and self.batch_id > mine.batch_id  # the stream has moved on
-        # Within a run Spark lets any attempt at a task stand for the others, though a shuffle may order
-        # their rows differently. After a restart, rows can have moved from one task to another.
-        return (self.run, self.count) == (mine.run, mine.count) or self.checksum == mine.checksum
+def _read(admin: Admin, options: WriteOptions, prefix: str, batch_id: int | None) -> Iterator[Tally]:
+    for each in admin.list_transactions():
+        name = each.transactional_id
+        if name.startswith(prefix) and name.removeprefix(prefix).isdecimal():
+            if not each.state.startswith("Complete"):  # this aborts it, or waits for its commit
+                with Producer(
+                    options.servers,
+                    transactional_id=name,
+                    transaction_timeout_ms=each.timeout_ms,
+                    security=options.producer_settings.get("security"),
+                ) as producer:
+                    producer.init_transactions()
+            offsets = admin.group_offsets(name)
+            if _HIGH in offsets and _LOW in offsets:
+                rest, checksum = divmod(offsets[_HIGH] << 63 | offsets[_LOW], _CHECKSUMS)
+                rest, count = divmod(rest, _COUNTS)
+                if rest % _BATCH_IDS == batch_id:
+                    yield Tally(name, checksum, count)

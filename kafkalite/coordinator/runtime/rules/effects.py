@@ -104,5 +104,9 @@ class Turn:
         else:
             self.answer(caller, value)
 
+    def answer_once_stored(self, caller: Caller, value: object) -> None:
+        """Once all that has been decided is committed, since even a retry's answer vouches for that."""
+        self.store([], lambda error: self.answer(caller, error or value))
+
     def wake(self, key: Hashable, after_ms: int | None) -> None:
         self.effects.append(Wake(key, None if after_ms is None else self.now.steady_ms + after_ms))

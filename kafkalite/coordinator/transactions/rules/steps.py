@@ -6,7 +6,7 @@ from dataclasses import replace
 from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import ErrorCode, FencedError, TransactionAbortedError, error_for
 from kafkalite.api.ids import TopicPartition
-from kafkalite.api.transactions import WORN_EPOCH, InitTransactionsRequest, Transaction
+from kafkalite.api.transactions import WORN_EPOCH, DescribedTransaction, InitTransactionsRequest, Transaction
 from kafkalite.coordinator.transactions.rules.records import Status, Stored
 
 ENDING = (Status.PrepareCommit, Status.PrepareAbort)
@@ -85,23 +85,21 @@ def end(stored: Stored, transaction: Transaction, *, commit: bool, now_ms: int) 
     if stored.status in ENDING:
         return None
     # Even with nothing written the epoch rises, since a write may still be on its way.
-    prepared = replace(
-        add(stored, transaction, (), now_ms),
-        producer=_bumped(stored.producer),
-        previous=stored.producer,
-        status=Status.PrepareCommit if commit else Status.PrepareAbort,
-        updated_ms=now_ms,
-    )
+    prepared = prepare(add(stored, transaction, (), now_ms), now_ms, commit=commit)
     return prepared if prepared.partitions else complete(prepared, now_ms)
 
 
 def abort_by_force(stored: Stored, now_ms: int) -> Stored:
+    return prepare(stored, now_ms, commit=False)
+
+
+def prepare(stored: Stored, now_ms: int, *, commit: bool) -> Stored:
     """The markers carry the next epoch, so that each partition refuses what the producer sends after them."""
     return replace(
         stored,
         producer=_bumped(stored.producer),
         previous=stored.producer,
-        status=Status.PrepareAbort,
+        status=Status.PrepareCommit if commit else Status.PrepareAbort,
         updated_ms=now_ms,
     )
 
@@ -109,6 +107,13 @@ def abort_by_force(stored: Stored, now_ms: int) -> Stored:
 def complete(stored: Stored, now_ms: int) -> Stored:
     status = Status.CompleteCommit if stored.status is Status.PrepareCommit else Status.CompleteAbort
     return replace(stored, status=status, partitions=frozenset(), updated_ms=now_ms)
+
+
+def describe(name: str, stored: Stored) -> DescribedTransaction:
+    partitions = tuple(sorted(stored.partitions))
+    return DescribedTransaction(
+        name, stored.status.name, stored.producer, stored.timeout_ms, stored.started_ms, partitions
+    )
 
 
 def check_producer(stored: Stored, transaction: Transaction) -> None:

@@ -4,7 +4,6 @@ The order is: store Prepare, answer, write markers until every one is committed,
 A new coordinator that finds a Prepare carries on from the markers.
 """
 
-import itertools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,10 +42,9 @@ from kafkalite.coordinator.runtime.rules.effects import (
     Turn,
 )
 from kafkalite.coordinator.transactions.rules import steps
+from kafkalite.coordinator.transactions.rules.joint import JointTransactions
+from kafkalite.coordinator.transactions.rules.markers import MAX_HOLD_MS, MarkerWriter
 from kafkalite.coordinator.transactions.rules.records import Status, Stored, TransactionRecord, decode
-
-_MAX_HOLD_MS = 2000  # then a request that waits for the last transaction's markers is told to try again
-_STORE_CHECK_MS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +54,9 @@ class Init(Request[ProducerId]):
 
 
 @dataclass(frozen=True, slots=True)
-class Markers:
-    """The job of writing them. It is done only when all are committed."""
-
-    producer: ProducerId
-    commit: bool
-    coordinator_epoch: int
-    sequence: int
-    partitions: frozenset[TopicPartition]
+class Join(Request[model.JoinedTransaction]):
+    request: model.JoinTransactionRequest
+    spare_id: int
 
 
 @dataclass(slots=True)
@@ -80,14 +73,17 @@ class TransactionalIds:
         self._epoch = coordinator_epoch
         self._turn = Turn(Now(0, 0))
         self._entries: dict[str, _Entry] = {}
-        self._sequence = itertools.count()
+        self._markers = MarkerWriter(self._turn, coordinator_epoch)
+        self._joint = JointTransactions(self._turn, self._markers, config.transactional_id_expiration_ms)
 
     def load(self, key: bytes, value: bytes | None, headers: Headers, producer_id: int | None = None) -> None:
-        name, stored = decode(key, value, headers)
-        if stored:
-            self._entries[name] = _Entry(stored)
+        record = decode(key, value, headers)
+        if not isinstance(record, TransactionRecord):
+            self._joint.load(record)
+        elif record.value:
+            self._entries[record.transactional_id] = _Entry(record.value)
         else:
-            self._entries.pop(name, None)
+            self._entries.pop(record.transactional_id, None)
 
     def load_marker(self, ended: Ended) -> None:
         raise AssertionError(f"No transaction can write to {TRANSACTIONS_TOPIC}")
@@ -101,6 +97,7 @@ class TransactionalIds:
             self._set_deadline(name, entry.stored)
             if entry.stored.status in steps.ENDING:
                 self._write_markers(name)
+        self._joint.on_loaded()
         return effects
 
     def on_request(self, request: Request[Any], caller: Caller, now: Now) -> list[Effect]:
@@ -124,25 +121,39 @@ class TransactionalIds:
             _HANDLERS[type(request)](self, request, caller)
         except (FencedError, TransactionAbortedError) as verdict:
             # A is deposed and does not know it. B commits the transaction, and A then times it out.
-            self._answer(caller, verdict.with_traceback(None))
+            self._turn.answer_once_stored(caller, verdict.with_traceback(None))
         except KafkaliteError as error:
             self._turn.answer(caller, error.with_traceback(None))
 
     def _init(self, init: Init, caller: Caller) -> None:
         request, name = init.request, init.request.transactional_id
         entry = self._find(name)
-        if not 0 < request.timeout_ms <= self._config.transaction_max_timeout_ms:
-            raise error_for(
-                ErrorCode.INVALID_TRANSACTION_TIMEOUT,
-                f"A transaction's timeout must be from 1 to {self._config.transaction_max_timeout_ms} ms "
-                f"(transaction.max.timeout.ms), not {request.timeout_ms}",
-            )
+        self._check_timeout(request.timeout_ms)
         stored = steps.initialise(
             entry.stored if entry else None, request, init.spare_id, self._turn.now.wall_ms
         )
         entry = self._decide(name, stored)
         entry.connection = max(entry.connection, request.connection or -1)
         self._answer_or_hold(name, init, caller, stored.producer)
+
+    def _join(self, join: Join, caller: Caller) -> None:
+        self._check_timeout(join.request.timeout_ms)
+        self._turn.answer_once_stored(caller, self._joint.join(join.request, join.spare_id))
+
+    def _renew_joint(self, request: model.RenewJointTransactionRequest, caller: Caller) -> None:
+        self._joint.renew(request.transaction)
+        self._turn.answer(caller, Done())
+
+    def _end_joint(self, request: model.EndJointTransactionRequest, caller: Caller) -> None:
+        self._joint.end(request, caller)
+
+    def _check_timeout(self, timeout_ms: int) -> None:
+        if not 0 < timeout_ms <= self._config.transaction_max_timeout_ms:
+            raise error_for(
+                ErrorCode.INVALID_TRANSACTION_TIMEOUT,
+                f"A transaction's timeout must be from 1 to {self._config.transaction_max_timeout_ms} ms "
+                f"(transaction.max.timeout.ms), not {timeout_ms}",
+            )
 
     def _add_partitions(self, request: model.AddPartitionsToTransactionRequest, caller: Caller) -> None:
         errors = [self._refusal(partition) for partition in request.partitions]
@@ -170,11 +181,14 @@ class TransactionalIds:
         transaction, confirmed = request.transaction, model.Confirmed(self._epoch)
         if not all(map(self._exists, request.partitions)):  # so it would get no marker
             raise UnavailableError("The transaction's coordinator has yet to hear of the partition")
-        if transaction.own_epoch:
+        if self._joint.is_branch(transaction):
+            self._joint.add(transaction, request.partitions)
+            self._turn.answer_once_stored(caller, confirmed)
+        elif transaction.own_epoch:
             self._add(request, request.partitions, caller, confirmed)
         else:
             steps.confirm(self._entry(request).stored, transaction, request.partitions)
-            self._answer(caller, confirmed)
+            self._turn.answer_once_stored(caller, confirmed)
 
     def _add(
         self, request: Any, partitions: Collection[TopicPartition], caller: Caller, answer: object
@@ -187,6 +201,9 @@ class TransactionalIds:
         self._answer_or_hold(name, request, caller, answer)
 
     def _end(self, request: model.EndTransactionRequest, caller: Caller) -> None:
+        if self._joint.is_branch(request.transaction):
+            self._turn.answer_once_stored(caller, self._joint.abort_branch(request))
+            return
         name, entry = request.transaction.transactional_id, self._entry(request)
         is_current = request.transaction.producer == entry.stored.producer
         if is_current and request.connection is not None and request.connection < entry.connection:
@@ -205,15 +222,17 @@ class TransactionalIds:
             # for a retry. Only a write shows that this one still leads.
             self._turn.store([TransactionRecord(name, stored)])
         self._decide(name, stored)
-        self._answer(caller, stored.producer)
+        self._turn.answer_once_stored(caller, stored.producer)
 
     def _describe(self, request: model.DescribeTransactionRequest, caller: Caller) -> None:
-        if self._find(name := request.transactional_id) is None:
+        entry = self._find(name := request.transactional_id)
+        if not (described := steps.describe(name, entry.stored) if entry else self._joint.describe(name)):
             raise error_for(ErrorCode.TRANSACTIONAL_ID_NOT_FOUND, f"There is no transactional id {name!r}")
-        self._turn.answer(caller, self._description(name))
+        self._turn.answer(caller, described)
 
     def _list(self, _: model.ListTransactionsRequest, caller: Caller) -> None:
-        self._turn.answer(caller, model.ListedTransactions(tuple(map(self._description, self._entries))))
+        plain = [steps.describe(name, entry.stored) for name, entry in self._entries.items()]
+        self._turn.answer(caller, model.ListedTransactions((*self._joint.describe_all(), *plain)))
 
     def _decide(self, name: str, stored: Stored) -> _Entry:
         entry = self._entries.get(name)
@@ -226,22 +245,18 @@ class TransactionalIds:
                 self._write_markers(name)
         return entry
 
-    def _answer(self, caller: Caller, value: object) -> None:
-        """Once all that has been decided is committed, since even a retry's answer vouches for that."""
-        self._turn.store([], lambda error: self._turn.answer(caller, error or value))
-
     def _answer_or_hold(self, name: str, request: Request[Any], caller: Caller, value: object) -> None:
         if self._entries[name].stored.status in steps.ENDING:
             self._hold(name, request, caller)
         else:
-            self._answer(caller, value)
+            self._turn.answer_once_stored(caller, value)
 
     def _hold(self, name: str, request: Request[Any], caller: Caller) -> None:
         """Kafka refuses at once, and its clients sleep before they try again."""
         held = self._entries[name].held
         held.append((request, caller))
         if len(held) == 1:
-            self._turn.wake((self._stop_holding, name), _MAX_HOLD_MS)
+            self._turn.wake((self._stop_holding, name), MAX_HOLD_MS)
 
     def _release(self, name: str) -> list[tuple[Request[Any], Caller]]:
         entry = self._entries[name]
@@ -259,22 +274,12 @@ class TransactionalIds:
     def _write_markers(self, name: str) -> None:
         stored = self._entries[name].stored
 
-        def once_prepared(error: KafkaliteError | None) -> None:
-            if error:
-                self._turn.wake((self._write_markers, name), _STORE_CHECK_MS)
-            else:
-                commit = stored.status is Status.PrepareCommit
-                markers = Markers(
-                    stored.producer, commit, self._epoch, next(self._sequence), stored.partitions
-                )
-                self._turn.work(markers, once_marked)
-
-        def once_marked(_: KafkaliteError | None) -> None:
+        def once_marked() -> None:
             self._decide(name, steps.complete(stored, self._turn.now.wall_ms))
             for request, caller in self._release(name):
                 self._take(request, caller)
 
-        self._turn.store([], once_prepared)
+        self._markers.write(stored, once_marked)
 
     def _set_deadline(self, name: str, stored: Stored) -> None:
         now = self._turn.now
@@ -318,20 +323,12 @@ class TransactionalIds:
             return error_for(ErrorCode.INVALID_TOPIC_EXCEPTION, f"Only brokers write to {partition.topic}")
         return None
 
-    def _description(self, name: str) -> model.DescribedTransaction:
-        stored = self._entries[name].stored
-        return model.DescribedTransaction(
-            name,
-            stored.status.name,
-            stored.producer,
-            stored.timeout_ms,
-            stored.started_ms,
-            tuple(sorted(stored.partitions)),
-        )
-
 
 _HANDLERS: dict[type, Callable[[TransactionalIds, Any, Caller], None]] = {
     Init: TransactionalIds._init,
+    Join: TransactionalIds._join,
+    model.RenewJointTransactionRequest: TransactionalIds._renew_joint,
+    model.EndJointTransactionRequest: TransactionalIds._end_joint,
     model.AddPartitionsToTransactionRequest: TransactionalIds._add_partitions,
     model.AddOffsetsToTransactionRequest: TransactionalIds._add_offsets,
     model.ConfirmTransactionRequest: TransactionalIds._confirm,

@@ -10,16 +10,21 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo test test-interop chaos simulate load fuzz bench protos settings clean setup
+.PHONY: demo lint check test test-interop chaos simulate load fuzz bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
 
-test: setup .venv/dev.stamp
+lint: setup .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check: lint
+	$(BIN)/pytest -q -n 2 -m quick
+
+test: lint
 	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --ignore=tests/system/interop
 
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 
 class Server:
+    """One broker process: its log directory, its broker and its listeners, from start to stop."""
+
     def __init__(self, config: BrokerConfig) -> None:
         self.config = config
         self.hand_over = True

@@ -7,6 +7,34 @@ from kafkalite import Admin, Cluster
 
 _topic_numbers = itertools.count()
 
+# What `make check` runs: the tests in these folders that start no cluster.
+_QUICK_FOLDERS = {
+    "api",
+    "broker",
+    "client",
+    "config",
+    "controller",
+    "coordinator",
+    "log",
+    "records",
+    "recovery",
+    "replication",
+    "wire",
+    "world",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        folder = item.nodeid.removeprefix("tests/").partition("/")[0]
+        if (
+            folder in _QUICK_FOLDERS
+            and not any("cluster" in name for name in item.fixturenames)
+            and not hasattr(item.module, "Cluster")
+        ):
+            item.add_marker("quick")
+
 
 @pytest.fixture
 def start_cluster():

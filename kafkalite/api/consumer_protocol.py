@@ -72,7 +72,7 @@ def decode_assignment(payload: bytes) -> Assignment:
 
 
 def encode_generation(generation: int | None) -> bytes:
-    """Also the whole of the cooperative-sticky assignor's user data."""
+    """Encodes a generation, which is also the whole of the cooperative-sticky assignor's user data."""
     return _INT32.pack(-1 if generation is None else generation)
 
 

@@ -91,7 +91,7 @@ class RequestSpec(Generic[B]):
         return named or [Subject(group=group)]
 
     def resources(self, kind: ResourceType, request: Any, topics: Mapping[str, Topic]) -> list[str]:
-        """The names of those of one type that the request names."""
+        """The names of the resources of one type that the request touches."""
         names: list[str | None]
         match kind:
             case ResourceType.CLUSTER:

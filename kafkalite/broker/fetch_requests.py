@@ -39,6 +39,8 @@ class _Found(NamedTuple):
 
 
 class Reads:
+    """Answers Fetch, ListOffsets and OffsetForLeaderEpoch from this broker's replicas."""
+
     def __init__(self, replicas: LocalReplicas) -> None:
         self._replicas = replicas
 

@@ -12,7 +12,10 @@ _RESEND_S = 1.0
 
 
 async def report_forever(replicas: LocalReplicas, lifecycle: Lifecycle) -> None:
-    """Each report is the whole of what stands, so sending one again does no harm."""
+    """Sends the controller this broker's offline replicas and proposed ISRs.
+
+    Each report is the whole of what stands, so sending one again does no harm.
+    """
     had_offline = False
 
     async def report() -> None:

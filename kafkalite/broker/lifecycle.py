@@ -1,7 +1,7 @@
 """This broker's standing in ZooKeeper: its registration, the election, and the removal of the dead.
 
 One step reads how things stand and does what that calls for. Evidence from `peers` wakes it, and leads only
-to an eviction: by the controller, or of the controller by whoever takes its seat. An eviction and an expired
+to an eviction: by the controller, or of the controller by whoever takes its place. An eviction and an expired
 session both come back as a fired watch, so there is one path from a death to its new leaders.
 """
 
@@ -38,6 +38,8 @@ _FAILOVER_PATIENCE_MS = 1000
 
 
 class Lifecycle:
+    """Keeps this broker registered in ZooKeeper, and runs the controller while it holds `/controller`."""
+
     def __init__(
         self,
         config: BrokerConfig,
@@ -50,7 +52,7 @@ class Lifecycle:
     ) -> None:
         self.session = world.zookeeper(config, _credentials(config), faults.reaches_zookeeper)
         self.broker_epoch: int | None = None  # while this process is registered
-        self.controller: Controller | None = None  # while it holds the seat
+        self.controller: Controller | None = None  # while it is the controller
         self.terms = 0  # as controller
         self._config = config
         self._world = world
@@ -71,7 +73,7 @@ class Lifecycle:
         return self._registrar.incarnation
 
     async def ask_controller(self, request: Request[R]) -> R:
-        """One attempt."""
+        """Sends a request to the controller once, with no retry."""
         if self._controller_id is None:
             raise error_for(ErrorCode.NOT_CONTROLLER, "The cluster has no controller yet")
         return await self.peers.ask(self._controller_id, request)
@@ -119,7 +121,10 @@ class Lifecycle:
             self._resign()
 
     def _keep_away(self, error: ZooKeeperBehind) -> None:
-        """Its roles came from the true history, so it keeps them, as while ZooKeeper is unreachable."""
+        """Stops using a ZooKeeper that is behind.
+
+        The broker keeps its roles, as while ZooKeeper is unreachable.
+        """
         if not self._registrar.has_registered:
             raise StartError(str(error)) from None
         if not self.is_ahead:
@@ -147,7 +152,7 @@ class Lifecycle:
             self._is_admitted = True
         await self._history.check_connection()
         self.is_ahead = False
-        # The seat is read before the brokers, so its holder's registration is among them unless it has ended.
+        # `/controller` is read first, so its holder is among the brokers unless its registration has ended.
         election = await ControllerElection.watch(session)
         live, registered = await self._watch_brokers()
         if me not in registered or registered[me].owner != session.id:
@@ -169,7 +174,10 @@ class Lifecycle:
             self.controller.on_brokers(live, {id: eviction(id, registered[id]) for id in dead})
 
     async def _watch_brokers(self) -> tuple[dict[int, Registration], dict[int, Node]]:
-        """A node that no broker wrote stands for no broker. One whose node it was registers again."""
+        """Reads and watches the registrations.
+
+        One that cannot be read is left out, so its broker registers again.
+        """
         ids = znodes.broker_ids(await self.session.children(znodes.BROKER_IDS, watch=True))
         read = await self.session.read([f"{znodes.BROKER_IDS}/{id}" for id in ids], watch=True)
         found = {id: node for id, node in zip(ids, read, strict=True) if node}
@@ -199,7 +207,10 @@ class Lifecycle:
     async def _claim(
         self, election: ControllerElection, holder: int | None, registered: dict[int, Node]
     ) -> None:
-        """A controller that is unsure of its last write claims again too: the new epoch voids it."""
+        """Stands for election as controller.
+
+        A controller that is unsure of its last write claims again too: the new epoch voids it.
+        """
         me = self._config.broker_id
         data = znodes.encode(version=1, brokerid=me, timestamp=str(self._world.wall_ms()))
         term = Term(election.epoch + 1, self._world.random_id(), 0)
@@ -238,7 +249,7 @@ def _credentials(config: BrokerConfig) -> str | None:
 
 
 def _holder(election: ControllerElection, registered: dict[int, Node]) -> int | None:
-    """The seat of a broker that has registered again since is as good as empty."""
+    """The id of the controller. None if there is none, or its broker has registered again since it won."""
     if election.holder is None:
         return None
     try:

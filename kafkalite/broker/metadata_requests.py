@@ -29,6 +29,8 @@ Forward = Callable[[CreateTopicRequest], Awaitable[object]]
 
 
 class MetadataRequests:
+    """Answers the requests that describe the cluster, its settings and this broker's logs."""
+
     def __init__(self, config: BrokerConfig, cache: MetadataCache, replicas: LocalReplicas) -> None:
         self._config = config
         self._cache = cache

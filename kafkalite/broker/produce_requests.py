@@ -37,6 +37,8 @@ from kafkalite.world.tasks import Tasks
 
 
 class Writes:
+    """Answers Produce and DeleteRecords on the partitions that this broker leads."""
+
     def __init__(self, replicas: LocalReplicas, participant: Participant, tasks: Tasks) -> None:
         self._replicas = replicas
         self._participant = participant
@@ -63,7 +65,7 @@ class Writes:
         return FoundOffsets(tuple(await asyncio.gather(*deletions)))
 
     def on_refusal(self, batch: ProduceBatch) -> None:
-        """Its producer will send it again, and the next must not overtake it."""
+        """Remembers a refused batch, so that later sequences are refused until its retry."""
         if len(batch.records) >= HEADER.size:
             self._refused.on_refusal(batch.partition, read_header(batch.records))
 
@@ -162,7 +164,7 @@ class Writes:
 
 
 def _as_produce_error(error: KafkaliteError) -> KafkaliteError:
-    """A producer expects a leader's errors, and not a coordinator's."""
+    """Turns a coordinator's error into one that a producer expects from a leader."""
     if error.code == ErrorCode.PRODUCER_FENCED:
         return error_for(ErrorCode.INVALID_PRODUCER_EPOCH, str(error))
     if isinstance(error, UnavailableError) and error.code != ErrorCode.NOT_LEADER_OR_FOLLOWER:

@@ -23,6 +23,8 @@ _BLOCK_SIZE = 1000
 
 
 class ProducerIds:
+    """Hands out producer ids from blocks that it reserves in ZooKeeper. No id is given twice."""
+
     def __init__(self, broker_id: int, world: World, lifecycle: Lifecycle, memory: ClusterMemory) -> None:
         self._broker_id = broker_id
         self._world = world

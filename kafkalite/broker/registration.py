@@ -18,12 +18,17 @@ logger = logging.getLogger(__name__)
 
 
 def eviction(broker_id: int, node: Node) -> list[Operation]:
-    """A node that is made again starts its versions again, so only the guard can name one registration."""
+    """The operations that remove one registration, and never a later one.
+
+    A node that is made again starts its versions again, so only the guard can name one registration.
+    """
     guard_version = json.loads(node.data)["guard_version"]
     return [Check(f"{znodes.GUARDS}/{broker_id}", guard_version), Delete(f"{znodes.BROKER_IDS}/{broker_id}")]
 
 
 class Registrar:
+    """Creates this broker's registration, in place of a stale one of its own if need be."""
+
     def __init__(self, config: BrokerConfig, world: World, directory: LogDirectory, session: Session) -> None:
         self._world = world
         self.incarnation = self._world.random_id()
@@ -34,7 +39,7 @@ class Registrar:
         self._contested_since_ms: int | None = None
 
     async def register(self) -> None:
-        """One attempt, after which the caller reads what stands. Conflict if it should simply try again."""
+        """Tries once to register. Raises Conflict if the caller should read ZooKeeper and try again."""
         await self.join_cluster()
         if self._config.zookeeper_credentials_file:
             await self._session.protect(znodes.ROOTS)  # they may be older than the credentials

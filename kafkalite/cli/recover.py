@@ -27,7 +27,7 @@ from kafkalite_zk.session import Conflict, Denied, Disconnected, Session
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class RecoverOptions:
     apply: bool
     missing: Collection[int]  # the brokers that the operator agrees to do without
 
@@ -40,7 +40,7 @@ def export(config: BrokerConfig, target: Path) -> None:
     say(f"Wrote the report of broker {found.broker_id}, with {counted(len(found.logs), 'log')}, to {target}.")
 
 
-def recover_deployment(config: BrokerConfig, exported: Sequence[Path], options: Options) -> None:
+def recover_deployment(config: BrokerConfig, exported: Sequence[Path], options: RecoverOptions) -> None:
     with inspecting(Path(config.log_dirs)) as own:
         reports = [read_report(path) for path in exported]
         if own:  # it is newer than its export
@@ -50,7 +50,7 @@ def recover_deployment(config: BrokerConfig, exported: Sequence[Path], options: 
 
 
 def recover_local(
-    data_dir: Path, zookeeper: str | None, settings: Mapping[str, str], options: Options
+    data_dir: Path, zookeeper: str | None, settings: Mapping[str, str], options: RecoverOptions
 ) -> None:
     directories = sorted(path for path in data_dir.glob("broker-*") if path.is_dir())
     if not directories:
@@ -117,7 +117,10 @@ def _check_one_cluster(reports: Sequence[DirectoryReport], source: str) -> None:
 
 
 async def _recover(
-    config: BrokerConfig, reports: Sequence[DirectoryReport], options: Options, server: _OwnServer | None
+    config: BrokerConfig,
+    reports: Sequence[DirectoryReport],
+    options: RecoverOptions,
+    server: _OwnServer | None,
 ) -> None:
     where, file = f"ZooKeeper at {config.zookeeper_connect}", config.zookeeper_credentials_file
     timeout_s = config.zookeeper_session_timeout_ms / 1000

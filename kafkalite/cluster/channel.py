@@ -48,7 +48,7 @@ class Channel:
         return call_id
 
     def announcements(self) -> list[object]:
-        """What the other end has said unasked."""
+        """The messages that the other end has sent without being asked."""
         with self._receiving:
             for _ in self._answers(0):
                 if self._announced:

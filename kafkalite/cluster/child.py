@@ -37,6 +37,8 @@ _LOOK_AHEAD_BYTES = 64 << 10
 
 
 class BrokerControls:
+    """The methods that the launcher can call inside one broker's process."""
+
     def __init__(self, server: Server, tally: Tally) -> None:
         self.serving: Broker | None = None
         self._server = server
@@ -66,12 +68,12 @@ class BrokerControls:
         return controller.epoch if controller and controller.is_serving else None
 
     def leader_epoch(self, partition: TopicPartition) -> tuple[int, bool]:
-        """The latest that this broker knows of, and whether it leads in it."""
+        """The partition's latest leader epoch that this broker knows of, and whether it leads in it."""
         replica = self._broker.replicas.partitions.get(partition)
         return self._broker.metadata_cache.state(partition).leader_epoch, bool(replica and replica.leader)
 
     async def epochs(self) -> dict[int, int]:
-        """Of the brokers that it knows. ZooKeeper must confirm its own, which may have ended unnoticed."""
+        """The epochs of the brokers that it knows. ZooKeeper must confirm its own, which may have ended."""
         broker, id = self._broker, self._server.config.broker_id
         try:
             [node] = await broker.lifecycle.session.read([f"{znodes.BROKER_IDS}/{id}"])
@@ -95,7 +97,9 @@ class BrokerControls:
                     raise UnavailableError(f"A replica of {id} is offline")
 
     async def has_unread(self, partition: TopicPartition, offset: int) -> bool:
-        """For a read_committed consumer, who need not commit past markers and aborted records."""
+        """Whether a read_committed consumer has records past the offset, not counting markers and aborted
+        ones.
+        """
         offset = max(offset, self._broker.replicas.leading(partition)[0].log.start_offset)
         while True:
             position = data.FetchPosition(partition, offset, _LOOK_AHEAD_BYTES)
@@ -186,7 +190,7 @@ def run_broker(
     tally: Tally,
     faults: Mapping[int, Sequence[AnyFault]],
 ) -> None:
-    """It announces None to the launcher once it serves, or the error that kept it from starting."""
+    """Runs a broker. It sends the launcher None once it serves, or the error that kept it from starting."""
     tasks = Tasks()
 
     def take_call(controls: BrokerControls) -> None:

@@ -101,12 +101,12 @@ class Cluster(Disruptions):
 
     @property
     def bootstrap_servers(self) -> str:
-        """For Kafka clients."""
+        """The addresses for Kafka's own clients."""
         return ",".join(broker.kafka_address for broker in self.brokers)
 
     @property
     def grpc_servers(self) -> str:
-        """For Producer, Consumer, Admin, Spark and other gRPC clients."""
+        """The addresses for Producer, Consumer, Admin, Spark and other gRPC clients."""
         return ",".join(broker.grpc_address for broker in self.brokers)
 
     def access(self, user: str | None = None) -> "Access":
@@ -119,7 +119,7 @@ class Cluster(Disruptions):
 
     @property
     def security(self) -> "Security":
-        """For Producer, Consumer and Admin."""
+        """The credentials for Producer, Consumer and Admin."""
         return self.access().security
 
     def add_broker(self) -> LocalBroker:
@@ -310,7 +310,7 @@ class Cluster(Disruptions):
         )
 
     def _stop_brokers(self) -> None:
-        """All at once and with no handing over, since none will be left to take anything."""
+        """Stops all brokers at once, with no handing over, since none will be left to take anything."""
         for fault in self.faults:
             fault.lift()
         for broker in self.brokers:

@@ -21,22 +21,30 @@ class Scope(TypedDict, total=False):
 
 
 class Disruptions(Operations):
+    """The methods of Cluster that cut links and make requests fail."""
+
     _injector: Injector
 
     @property
     def faults(self) -> list[InjectedFault]:
-        """Those that have not been lifted."""
+        """The faults that have not been lifted."""
         return list(self._injector.in_force)
 
     def cut_link(self, a: int, b: int) -> InjectedFault:
-        """The two brokers hear nothing from each other. Clients still reach both."""
+        """Cuts the link between two brokers.
+
+        The two brokers hear nothing from each other. Clients still reach both.
+        """
         if self.broker(a) is self.broker(b):
             raise InvalidRequestError(f"A link has two ends, and both are broker {a}")
         ends = [(a, LinkCut(b)), (b, LinkCut(a))]
         return self._injector.inject(f"the cut between brokers {a} and {b}", ends)
 
     def cut_zookeeper(self, id: int) -> InjectedFault:
-        """The broker goes on serving, and the others take its roles when its session ends."""
+        """Cuts a broker from ZooKeeper.
+
+        The broker goes on serving, and the others take its roles when its session ends.
+        """
         description = f"the cut between broker {id} and ZooKeeper"
         return self._injector.inject(description, [(self.broker(id).id, ZooKeeperCut())])
 
@@ -46,7 +54,10 @@ class Disruptions(Operations):
         return self._injector.inject(f"the isolation of broker {id}", ends)
 
     def hold_follower(self, id: int) -> InjectedFault:
-        """The broker copies nothing from any leader, and so leaves each ISR that is written to."""
+        """Stops a broker's replication.
+
+        The broker copies nothing from any leader, and so leaves each ISR that is written to.
+        """
         description = f"the hold on follower {id}"
         return self._injector.inject(description, [(self.broker(id).id, Fault("ReplicaReply"))])
 
@@ -64,7 +75,7 @@ class Disruptions(Operations):
         return self._inject_at(api, LoseReply(), "the lost replies to", scope)
 
     def _check_can_start(self, broker: LocalBroker) -> None:
-        """It would only wait, for a minute, to be given its roles."""
+        """A broker that is cut off from ZooKeeper or the controller cannot start, so refuse at once."""
         if broker.is_cut_from_zookeeper:
             raise StartError(f"Broker {broker.id} cannot start while it is cut off from ZooKeeper")
         cut = {fault.peer for fault in self._injector.within(broker.id) if isinstance(fault, LinkCut)}

@@ -25,7 +25,7 @@ def check_is_vacant(connect: str) -> None:
 
 
 def remove_cluster(connect: str, credentials: str | None) -> None:
-    """Only for a cluster that passed `check_is_vacant`."""
+    """Deletes the cluster's nodes. Call it only for a cluster that passed `check_is_vacant`."""
     with _client(connect, credentials) as client:
         for path in _paths(connect):
             client.delete(path, recursive=True)
@@ -35,7 +35,10 @@ def remove_cluster(connect: str, credentials: str | None) -> None:
 
 
 def close_root(connect: str, credentials: str) -> None:
-    """Only for a ZooKeeper that is the cluster's own. Whoever may write to a node may delete its children."""
+    """Closes ZooKeeper's root to other clients.
+
+    Only for a ZooKeeper that is the cluster's own. Whoever may write to a node may delete its children.
+    """
     with _client(connect, credentials) as client:
         client.set_acls("/", CREATOR_ALL_ACL)
 

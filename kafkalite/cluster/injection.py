@@ -37,7 +37,7 @@ class InjectedFault:
         return self._injector.fired(self.number)
 
     def wait(self, times: int = 1, timeout: float = 30) -> None:
-        """Until it has fired so often."""
+        """Waits until the fault has fired that many times."""
         wait_for(lambda: self.fired >= times or None, timeout, f"{self.description} to fire")
 
     def lift(self) -> None:
@@ -57,6 +57,8 @@ class InjectedFault:
 
 
 class Injector:
+    """Keeps the faults that are in force, and gives them to each broker, also when it starts again."""
+
     def __init__(self, tally: Tally) -> None:
         self.in_force: list[InjectedFault] = []  # replaced and never changed, since any thread may read it
         self.brokers: dict[int, Callable[..., None]] = {}  # how to tell each
@@ -69,7 +71,7 @@ class Injector:
     def inject(
         self, description: str, placements: Sequence[Placement], *, ends_with: int | None = None
     ) -> InjectedFault:
-        """It outlasts restarts, but for that of the broker `ends_with`."""
+        """Puts a fault in force. It outlasts restarts, except one of the broker `ends_with`."""
         with self.lock:
             injected = InjectedFault(self, next(self._numbers), description, placements)
             self.in_force = [*self.in_force, injected]
@@ -103,6 +105,6 @@ class Injector:
         return self._tally.read(number) if self._final_counts is None else self._final_counts[number]
 
     def close(self) -> None:
-        """Before the tally's file closes."""
+        """Keeps each fault's final count. Call it before the tally's file closes."""
         self._final_counts = [self.fired(number) for number in range(next(self._numbers))]
         self.in_force = []

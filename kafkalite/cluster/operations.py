@@ -36,6 +36,8 @@ _GLANCE_S = 1  # how long one look may take, within a wait that looks again
 
 
 class Operations:
+    """The methods of Cluster that look at or change the running cluster, where no fault reaches."""
+
     brokers: list[LocalBroker]
 
     def broker(self, id: int) -> LocalBroker:
@@ -51,7 +53,7 @@ class Operations:
         config: Mapping[str, object] | None = None,
         timeout: float = 30,
     ) -> None:
-        """As Admin's, with no client."""
+        """Creates a topic as `Admin.create_topic` does, with no client."""
         settings = {key: to_text(value) for key, value in (config or {}).items()}
         request = admin.CreateTopicRequest(name, random_id(), partitions, replication_factor, config=settings)
         insist(lambda: self._ask_controller(request), timeout, f"topic {name!r} to be created")
@@ -86,7 +88,7 @@ class Operations:
         return self.leader(*self._home(group, transactional_id, timeout), timeout)
 
     def wait_for_full_isr(self, topic: str | None = None, timeout: float = 30) -> None:
-        """Until every replica of the topic, or of all, is in sync, and every live broker knows it."""
+        """Waits until every replica of the topic, or of all, is in sync, and every live broker knows it."""
         insist(lambda: self._check_is_in_sync(topic), timeout, "full ISRs")
 
     def wait_for_zero_lag(self, group: str, topic: str | None = None, timeout: float = 30) -> None:
@@ -190,7 +192,7 @@ class Operations:
         insist(attempt, timeout, "the cluster to be emptied")
 
     def _answering(self) -> list[LocalBroker]:
-        """One that is cut off from ZooKeeper is about to lose its roles, unless all are."""
+        """The brokers worth asking. One that is cut off from ZooKeeper is left out, unless all are."""
         awake = [broker for broker in self.brokers if not broker.is_paused]
         return [broker for broker in awake if not broker.is_cut_from_zookeeper] or awake
 

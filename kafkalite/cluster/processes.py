@@ -31,6 +31,8 @@ _STOP_TIMEOUT_S = 60
 
 
 class Process(ABC):
+    """A process that the supervisor runs, which can be killed, stopped, paused and started again."""
+
     def __init__(self, supervisor: Channel, name: str, log_file: Path) -> None:
         self.pid = 0  # of its latest run
         self.log_file = log_file
@@ -152,7 +154,7 @@ class LocalBroker(Process):
         super().restart()
 
     def inject(self, fault: Fault) -> InjectedFault:
-        """In force until it is lifted, or its `with` block ends, or the process does."""
+        """Puts a fault in force until it is lifted, its `with` block ends, or the process does."""
         fault = checked_fault(fault, request_table())
         description = f"the fault at {fault.point} in broker {self.id}"
         return self._injector.inject(description, [(self.id, fault)], ends_with=self.id)
@@ -233,7 +235,7 @@ class LocalBroker(Process):
         return answer
 
     def tell(self, method: str, *arguments: object) -> None:
-        """One that is paused or stalled does it when it runs again, and one that is dead has no need to."""
+        """Calls a method in the broker without needing its answer. A paused one runs it when it resumes."""
         with contextlib.suppress(UnavailableError):
             self._channel.tell(method, *arguments)
         if not self.is_paused:

@@ -25,6 +25,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Supervisor:
+    """Starts and signals a local cluster's processes, and ends them all when the launcher goes."""
+
     def __init__(self, launcher: Connection, tally: Tally) -> None:
         self._tally = tally
         self._launcher = launcher

@@ -1,4 +1,4 @@
-"""The launcher waits by looking again."""
+"""Polls until a condition holds or the timeout passes."""
 
 import time
 from collections.abc import Callable

@@ -119,6 +119,8 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BrokerConfig:
+    """A broker's settings, checked. Each field is named after its property, with underscores for dots."""
+
     broker_id: int = setting(0, integer(0, INT32), "This broker's id. Required.")
     log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
     zookeeper_connect: str = setting("", ensemble, "`host:port,...`, optionally with a `/chroot`. Required.")
@@ -276,7 +278,7 @@ class BrokerConfig:
 
     @property
     def inter_broker_listener(self) -> Endpoint:
-        """As it is advertised."""
+        """The advertised endpoint at which other brokers reach this one."""
         name = self.inter_broker_listener_name
         return next(each for each in self.advertised_listeners if each.listener == name)
 

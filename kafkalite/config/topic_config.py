@@ -20,6 +20,8 @@ _NO_FORMATS = NO_EFFECT + "every batch is stored and served in format v2."
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TopicConfig:
+    """The settings in force for a topic: its own over the brokers' defaults."""
+
     cleanup_policy: tuple[str, ...] = setting(
         ("delete",), list_of(one_of("delete", "compact")), "`delete`, `compact`, or both."
     )

@@ -33,7 +33,7 @@ async def rebalance_leaders(controller: Controller) -> None:
 
 
 async def take_zookeeper_requests(controller: Controller) -> None:
-    """As classic Kafka's tools leave them. Reading them arms the watches for the next."""
+    """Carries out the deletions and reassignments that classic Kafka's tools leave in ZooKeeper."""
 
     async def take() -> None:
         for name in await controller.session.children(znodes.DELETE_TOPICS, watch=True):
@@ -55,7 +55,10 @@ async def take_zookeeper_requests(controller: Controller) -> None:
 
 
 async def _clear(controller: Controller, request_path: str) -> None:
-    """A node with children cannot be deleted, and that failure would end every term in turn."""
+    """Deletes a request's node, children first.
+
+    A node with children cannot be deleted, and that failure would end every term in turn.
+    """
     paths = [request_path]
     for path in paths:
         paths += [f"{path}/{child}" for child in await controller.session.children(path)]

@@ -34,6 +34,8 @@ States = Mapping[TopicPartition, PartitionState]
 
 
 class Controller:
+    """One term of the controller. It alone changes topics and partition states, one change at a time."""
+
     def __init__(
         self,
         config: BrokerConfig,

@@ -20,7 +20,7 @@ _RETRY_S = 0.25
 
 
 async def read_ends(controller: Controller) -> Ends:
-    """Of each live broker's replicas that have no leader."""
+    """Asks each live broker how far its replicas that have no leader go."""
     ends: Ends = defaultdict(dict)
 
     async def ask(broker_id: int) -> None:

@@ -27,6 +27,8 @@ class _Channel:
 
 
 class Publisher:
+    """Keeps every live broker's metadata up to date, with one update in flight to each."""
+
     def __init__(
         self,
         world: World,

@@ -19,7 +19,7 @@ def log_brokers(old: Mapping[int, Registration], new: Mapping[int, Registration]
 
 
 def log_changes(changes: Iterable[tuple[Topic | None, Topic]]) -> None:
-    """Each is a topic as it was, and with only the states that changed."""
+    """Logs what changed. Each pair is a topic as it was, and the same with only its changed states."""
     events: dict[tuple[int, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for old, change in changes:
         if old is None:

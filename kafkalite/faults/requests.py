@@ -26,6 +26,8 @@ _RETRIED = {*UnavailableError.codes, *UnknownTopicError.codes, ErrorCode.CORRUPT
 
 
 class RequestFaults:
+    """Applies the armed faults to clients' requests, once for each request on the wire."""
+
     def __init__(
         self, faults: Faults, topics: Mapping[str, Topic], on_refusal: Callable[[ProduceBatch], None]
     ) -> None:

@@ -39,7 +39,7 @@ def _gone() -> Refusal:
     return Refusal(grpc.StatusCode.CANCELLED, "The caller has gone")
 
 
-class Call:
+class GatewayCall:
     """One task at a time may receive, and one may send."""
 
     def __init__(

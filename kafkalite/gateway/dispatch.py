@@ -13,7 +13,7 @@ from google.protobuf import message_factory
 
 from kafkalite.api.request import Identity
 from kafkalite.broker.broker import Broker
-from kafkalite.gateway.call import Call, Requests
+from kafkalite.gateway.call import GatewayCall, Requests
 from kafkalite.gateway.health import Health
 from kafkalite.gateway.reflection import reflect
 from kafkalite.gateway.schema import POOL, SERVICES, STREAMING_METHODS
@@ -67,7 +67,7 @@ class Dispatcher:
         self._broker = broker
         self._identify = identify
         health = Health(broker)
-        # A method is given its request, or if either side is a stream, the Call. These need no client.
+        # A method is given its request, or if either side is a stream, the GatewayCall. These need no client.
         self._standard: dict[str, Callable[[Any], Awaitable[Any]]] = {
             "Health.Check": health.check,
             "Health.Watch": health.watch,
@@ -111,7 +111,7 @@ class Dispatcher:
         return grpc.stream_stream_rpc_method_handler(functools.partial(self._converse, method))
 
     async def _answer(self, method: _Method, data: bytes, context: Any) -> Any:
-        def answer(call: Call) -> Awaitable[Any]:
+        def answer(call: GatewayCall) -> Awaitable[Any]:
             request = method.requests.parse(data)
             return call.admit(request, lambda: self._invoke(call, request))
 
@@ -120,7 +120,7 @@ class Dispatcher:
     async def _converse(self, method: _Method, _: object, context: Any) -> None:
         await self._serve(method, lambda call: self._invoke(call, call), context)
 
-    def _invoke(self, call: Call, argument: Any) -> Awaitable[Any]:
+    def _invoke(self, call: GatewayCall, argument: Any) -> Awaitable[Any]:
         if standard := self._standard.get(call.api):
             return standard(argument)
         if self._services is None:
@@ -129,7 +129,9 @@ class Dispatcher:
             self._services = Services(self._broker)
         return self._services.serve(call, argument)
 
-    async def _serve(self, method: _Method, work: Callable[[Call], Awaitable[Any]], context: Any) -> Any:
+    async def _serve(
+        self, method: _Method, work: Callable[[GatewayCall], Awaitable[Any]], context: Any
+    ) -> Any:
         """A deadline needs nothing here: gRPC cancels the call, as it does when the caller goes."""
         limit, ended = asyncio.timeout(None), asyncio.Event()
         self._counts[method.quota] += 1
@@ -139,7 +141,7 @@ class Dispatcher:
                 self._admit(method.quota)
                 if not (who := self._identify(context)).client_id:
                     who = dataclasses.replace(who, client_id=_DEFAULT_CLIENT_ID)
-                return await work(Call(self._broker, method.api, who, context, method.requests))
+                return await work(GatewayCall(self._broker, method.api, who, context, method.requests))
         except Exception as error:
             status = status_of(_stopping() if limit.expired() else error)
         finally:

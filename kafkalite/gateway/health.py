@@ -6,7 +6,7 @@ from typing import Any
 from grpc import StatusCode
 
 from kafkalite.broker.broker import Broker
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.schema import SERVICES, message
 from kafkalite.gateway.status import Refusal
 
@@ -24,7 +24,7 @@ class Health:
             raise Refusal(StatusCode.NOT_FOUND, f"There is no service {request.service!r}")
         return _Response(status=self._status(request.service))
 
-    async def watch(self, call: Call) -> None:
+    async def watch(self, call: GatewayCall) -> None:
         service, told = (await call.first()).service, None
         while True:
             if (status := self._status(service)) != told:

@@ -22,7 +22,7 @@ from kafkalite.api.errors import (
 from kafkalite.api.metadata import TopicMetadata
 from kafkalite.gateway.batch_producer import BatchProducer
 from kafkalite.gateway.batching import batches_of
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.clients import CallerClients
 from kafkalite.gateway.schema import message
 from kafkalite.gateway.status import Refusal
@@ -54,7 +54,7 @@ class Publishing:
         topic = await clients.producer.describe(writable(request.topic), create=True)
         return _Created(token=str(Token(topic.id, len(topic.partitions))))
 
-    async def stream(self, clients: CallerClients, call: Call) -> None:
+    async def stream(self, clients: CallerClients, call: GatewayCall) -> None:
         while (request := await call.receive()) is not None:
             response = await call.admit(request, functools.partial(self.publish, clients, request))
             del request  # or a stream that is idle, or is not read, would keep it

@@ -5,7 +5,7 @@ from typing import Any
 from kafkalite.aio import Consumer
 from kafkalite.api.errors import InvalidRequestError, OffsetOutOfRangeError
 from kafkalite.api.ids import TopicPartition
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.clients import CallerClients
 from kafkalite.gateway.encoding import messages_of
 from kafkalite.gateway.schema import message
@@ -13,7 +13,7 @@ from kafkalite.gateway.schema import message
 _Response = message("ReadResponse")
 
 
-async def read(clients: CallerClients, call: Call) -> None:
+async def read(clients: CallerClients, call: GatewayCall) -> None:
     request = await call.first()
     if request.max_records < 0:
         raise InvalidRequestError(f"max_records cannot be {request.max_records}")

@@ -8,13 +8,13 @@ from typing import Any
 
 from grpc import StatusCode
 
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.schema import FILES, POOL, SERVICES, message
 
 _Response = message("ServerReflectionResponse", "grpc.reflection.v1")
 
 
-async def reflect(call: Call) -> None:
+async def reflect(call: GatewayCall) -> None:
     while (request := await call.receive()) is not None:
         await call.admit(request)
         await call.send(_Response(valid_host=request.host, original_request=request, **_answer(request)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from kafkalite.broker.broker import Broker
 from kafkalite.gateway import topics
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.clients import CallerClients, ClientPool
 from kafkalite.gateway.publishing import Publishing
 from kafkalite.gateway.reading import read
@@ -29,6 +29,6 @@ class Services:
             "Topics.DeleteTopic": topics.delete_topic,
         }
 
-    async def serve(self, call: Call, argument: Any) -> Any:
+    async def serve(self, call: GatewayCall, argument: Any) -> Any:
         async with self.pool.lend(call.identity) as clients:
             return await self._methods[call.api](clients, argument)

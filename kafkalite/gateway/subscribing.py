@@ -21,7 +21,7 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import TopicPartition
 from kafkalite.gateway.bounded_consumer import MAX_POLL_RECORDS, BoundedConsumer
-from kafkalite.gateway.call import Call
+from kafkalite.gateway.call import GatewayCall
 from kafkalite.gateway.clients import CallerClients
 from kafkalite.gateway.encoding import messages_of
 from kafkalite.gateway.lifetime import uninterrupted
@@ -45,7 +45,7 @@ _PARTITION = operator.attrgetter("topic", "partition")
 _OFFSET = operator.attrgetter("offset")
 
 
-async def subscribe(clients: CallerClients, call: Call) -> None:
+async def subscribe(clients: CallerClients, call: GatewayCall) -> None:
     first = await call.first()
     if not first.HasField("start"):
         raise InvalidRequestError("The first message of a subscription must be a start")
@@ -75,7 +75,7 @@ def _settings(start: Any) -> dict[str, Any]:
 class _Subscription:
     """The task that polls never waits for the caller, so a slow one delays no rebalance."""
 
-    def __init__(self, bounded: BoundedConsumer, call: Call, start: Any) -> None:
+    def __init__(self, bounded: BoundedConsumer, call: GatewayCall, start: Any) -> None:
         self._bounded = bounded
         self._consumer = bounded.consumer
         self._call = call

@@ -6,7 +6,10 @@ from kafkalite.config.broker_config import BrokerConfig
 
 
 def max_connections(config: BrokerConfig) -> int:
-    """The listeners share half of the descriptors. A log that could not open its file would go offline."""
+    """How many clients one listener takes.
+
+    The listeners share half of the descriptors. A log that could not open its file would go offline.
+    """
     allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if allowed == resource.RLIM_INFINITY:
         return config.max_connections

@@ -52,7 +52,7 @@ class ChangeFile:
         self._position, self._size_bytes = len(line), len(content)
 
     def sync(self) -> None:
-        """Any thread may."""
+        """Makes the file durable. Any thread may call it."""
         self._disk.sync(self.path)
 
 

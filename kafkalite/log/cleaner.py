@@ -134,7 +134,10 @@ class Cleaning:
         self._cancelled = True
 
     def run(self) -> None:
-        """An error waits for `finish`, which alone can tell whether a change to the log caused it."""
+        """Writes the cleaned segments.
+
+        An error waits for `finish`, which can tell if a change to the log caused it.
+        """
         try:
             compaction = CompactionFilter(self._policy, self._cleaned_offset)
             self._learn_aborts(compaction)

@@ -39,7 +39,7 @@ class Disk:
     writev = staticmethod(os.writev)
 
     def open(self, path: str | Path, mode: str) -> IO[bytes]:
-        """For writing, in a binary mode."""
+        """Opens a file for writing, in a binary mode."""
         return open(path, mode)
 
     def mkdir(self, path: Path) -> None:
@@ -57,7 +57,7 @@ class Disk:
         return os.stat(path).st_mtime_ns // 1_000_000
 
     def random_id(self) -> str:
-        """For a name that must not be used twice."""
+        """A name that is never used twice."""
         return random_id()
 
     def write_file(self, path: str | Path, content: bytes) -> None:
@@ -65,7 +65,10 @@ class Disk:
             file.write(content)
 
     def replace_file(self, path: Path, content: bytes, *, sync: bool, draft: Path | None = None) -> None:
-        """After a crash the file has its old content or its new, never a mixture."""
+        """Replaces a file's content.
+
+        After a crash the file has its old content or its new, never a mixture.
+        """
         draft = draft or path.with_name(path.name + ".tmp")
         self.write_file(draft, content)
         if sync:
@@ -90,7 +93,10 @@ def free_later(path: Path) -> int | None:
 
 
 def release(descriptor: int | None) -> None:
-    """The last close of an unlinked file frees its blocks, which is too slow for the caller's thread."""
+    """Closes a descriptor in a thread.
+
+    The last close of an unlinked file frees its blocks, which is too slow for the caller's thread.
+    """
     if descriptor is not None:
         threading.Thread(target=os.close, args=(descriptor,), name="free-segment", daemon=True).start()
 

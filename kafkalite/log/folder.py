@@ -43,6 +43,8 @@ class Shared:
 
 
 class Folder:
+    """One partition's files. It makes each change to them durable in an order that recovery can follow."""
+
     def __init__(self, root: Path, partition: TopicPartition, topic_id: str, shared: Shared) -> None:
         self.path = root / str(partition)
         # A copy of the metadata outside the folder, which shows that a folder was lost.
@@ -80,7 +82,10 @@ class Folder:
 
     @contextmanager
     def changing(self, *, borrow: bool = True) -> Iterator[None]:
-        """Only a change that takes no lasting space may borrow from the reserve."""
+        """Wraps a change of files: a failure stops the log.
+
+        Only one that takes no lasting space may `borrow`.
+        """
         # A sync that is repeated after a failure can succeed although the data is gone.
         try:
             with self.shared.reserve.lending() if borrow else nullcontext():
@@ -121,7 +126,7 @@ class Folder:
                 self.claimed = True
 
     def sync_names(self) -> None:
-        """In a directory that does not sync, no checkpoint has made the folder and its segments lasting."""
+        """Syncs the folder's entries, which no checkpoint has done in a directory that does not sync."""
         with self._lock:
             if not self.closed:
                 self.disk.sync(self.path / METADATA)

@@ -73,7 +73,7 @@ class Log:
         self._active = segments[-1] if segments and not self.damage else None
 
     def _rewind(self) -> None:
-        """After a change that may have ended the log earlier."""
+        """Reads the offsets again after a change that may have ended the log earlier."""
         self._refresh()
         self.stored_offset = min(self.stored_offset, self.end_offset)
         self.flushed_offset = min(self.flushed_offset, self.end_offset)
@@ -278,7 +278,7 @@ class Log:
         return self.state.epochs.end_of(epoch, self.end_offset)
 
     def epoch_at(self, offset: int) -> int | None:
-        """The end offset counts as part of the last epoch."""
+        """The leader epoch that wrote an offset. The end offset counts as part of the last epoch."""
         return self.state.epochs.at(offset) if offset <= self.end_offset else None
 
     # Removing
@@ -325,7 +325,7 @@ class Log:
         self.commit()
 
     def inherit_purge(self, purged_offset: int) -> None:
-        """For a follower that is about to copy a range from which its leader has removed tombstones."""
+        """Notes that the leader has removed tombstones from the range that this follower is about to copy."""
         if purged_offset > max(self.state.purged_offset, self.end_offset):
             self.state.purged_offset = purged_offset
             if self.state.segments:

@@ -52,6 +52,8 @@ class _ProducerState:
 
 
 class Producers:
+    """What one partition knows of its producers: their epochs, last batches and open transactions."""
+
     __slots__ = ("_by_id", "_open", "first_open_offset")
 
     def __init__(self) -> None:

@@ -15,6 +15,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Recovery:
+    """Opens one log.
+
+    After `run`, `state` holds what is sound, and `damage` says why it ends early, if it does.
+    """
+
     folder: Folder
     index_interval_bytes: int
     rebooted: bool = False  # unsynced bytes may be missing, or present in part

@@ -24,7 +24,7 @@ class Reserve:
         self._loans = 0
 
     def fill(self) -> None:
-        """As far as there is room."""
+        """Grows the file back to its full size, as far as there is room."""
         with self._lock, contextlib.suppress(OSError):
             if not self._loans:
                 with self._disk.open(self._path, "ab") as file:

@@ -19,7 +19,10 @@ def newest_ms(segment: Segment, config: TopicConfig) -> int:
 
 
 def age(log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int) -> None:
-    """What every replica does by itself. The true time lies between the two that are given."""
+    """Expires producers and rolls an old segment, on any replica.
+
+    The true time lies between the two given.
+    """
     segments = log.state.segments
     if not segments or not log.is_writable:
         return
@@ -32,7 +35,7 @@ def age(log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int) -> 
 
 
 def apply_retention(log: Log, high_watermark: int, now_ms: int) -> None:
-    """For a leader. Its followers follow its start offset."""
+    """Deletes a leader's segments that are too old or too many. Its followers follow its start offset."""
     config = log.config
     if not config.deletes or not log.is_writable:
         return

@@ -49,7 +49,7 @@ def sound_chunks(descriptor: int, position: int, limit: int, checker: BatchCheck
 
 
 def flaw_at(position: int, checker: BatchChecker) -> FlawError:
-    """For a checker that has stopped short at `position`."""
+    """The error for a checker that has stopped short at `position`."""
     return FlawError(position - checker.blamed_bytes, checker.flaw or INCOMPLETE)
 
 

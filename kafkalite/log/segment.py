@@ -71,7 +71,7 @@ class LogSlice:
         return records
 
     def check(self) -> None:
-        """For a reader that sends the bytes straight from the file."""
+        """Checks the bytes without keeping them, for a reader that sends them straight from the file."""
         checker = self._checker(True)
         for _ in sound_chunks(self.fileno(), self.position, self.position + self.size_bytes, checker):
             pass

@@ -49,7 +49,7 @@ class SetAside:
                     self._disk.sync(self._path, folder=True)
 
     def on_topics_deleted(self, topic_ids: tuple[str, ...]) -> None:
-        """The next sweep removes their records too."""
+        """Has the next sweep remove the records of these topics too."""
         self._deleted_topic_ids.update(topic_ids)
 
     def sweep(self, *, latest_ms: int, earliest_ms: int, keep_ms: int, min_free_bytes: int) -> None:
@@ -77,7 +77,7 @@ class SetAside:
 
 
 def _read(folder: Path, now_ms: int, keep_ms: int) -> SetAsideRecords:
-    """The time of an entry begins at the first sweep that sees it."""
+    """Describes an entry. Its time begins at the first sweep that sees it."""
     try:
         about = json.loads((folder / _ABOUT).read_bytes())
         names = about["partition"], about["topic_id"], about["reason"]

@@ -29,6 +29,8 @@ Renames = list[tuple[str, str]]
 
 @dataclass(slots=True)
 class LogState:
+    """All that a log knows besides its batches. `start_offset <= end_offset`, and the checkpoint holds it."""
+
     segments: list[Segment] = field(default_factory=list)  # each begins where the one before it ends
     start_offset: int = 0
     cleaned_offset: int = 0  # below it, no key is repeated

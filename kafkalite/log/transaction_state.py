@@ -37,7 +37,7 @@ class TransactionState:
         )
 
     def unstable_offset(self, high_watermark: int, segments: Iterable[Segment]) -> int | None:
-        """That of the first marker which is not below the watermark. `segments` begin at the watermark."""
+        """The last stable offset before the first marker at or past the watermark, where `segments` begin."""
         if high_watermark <= self._floor_offset:
             endings = (segment.markers.first_from(high_watermark) for segment in segments)
             return next((ending.unstable_offset for ending in endings if ending), None)

@@ -36,7 +36,10 @@ class SavedWatermarks:
         return self._marks.get(key, 0)
 
     def advance(self, marks: Mapping[Key, int], time_ms: int) -> None:
-        """None of them falls: a log that has just been found short must still be short after a restart."""
+        """Raises the marks in memory.
+
+        None of them falls: a log that has just been found short must still be short after a restart.
+        """
         risen = {key: mark for key, mark in marks.items() if mark > self.get(key)}
         self._marks.update(risen)
         if risen or (self._marks and abs(time_ms - (self.time_ms or 0)) > _TIME_STEP_MS):

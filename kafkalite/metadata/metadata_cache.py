@@ -11,6 +11,8 @@ from kafkalite.world.world import World
 
 
 class MetadataCache:
+    """The cluster as the controller last described it. An older update never replaces a newer one."""
+
     def __init__(self, topic_defaults: TopicConfig, world: World) -> None:
         self.cluster_id = ""
         self.controller_id = 0

@@ -69,6 +69,8 @@ class ZooKeeperBehind(Exception):
 
 
 class HistoryCheck:
+    """Checks that ZooKeeper has all the history that this broker remembers."""
+
     def __init__(
         self, config: BrokerConfig, directory: LogDirectory, memory: ClusterMemory, session: Session
     ) -> None:

@@ -37,6 +37,8 @@ _MOVED = "the partition was moved to other brokers while this one was away"
 
 
 class LocalReplicas:
+    """This broker's replicas. It opens each log, and makes it lead or follow as the controller says."""
+
     def __init__(
         self,
         config: BrokerConfig,
@@ -153,7 +155,7 @@ class LocalReplicas:
         )
 
     def _reopen(self, partition: Partition) -> None:
-        """Only once nothing counts on it."""
+        """Opens a failed replica's log again, once it has left the ISR and nothing counts on it."""
         if self.broker_epoch is not None and self._config.broker_id not in partition.state.isr:
             try:
                 with partition.touching_disk():
@@ -235,7 +237,7 @@ class LocalReplicas:
             self._end_role(partition)
 
     def _may_cut_damage(self, partition: Partition) -> bool:
-        """Only when another replica has the records, or an unclean election has accepted their loss."""
+        """Whether another replica has the records, or an unclean election has accepted their loss."""
         me, state = self._config.broker_id, partition.state
         # A leader that remembers how far this log once reached would take it back into the ISR, cut.
         if partition.failure or state.leader_epoch <= partition.served_epoch:
@@ -303,7 +305,7 @@ class LocalReplicas:
             self.has_reports.set()
 
     def _delete_unwanted(self, update: ClusterUpdate) -> None:
-        """A log goes only on the controller's word. One whose topic is merely unknown stays on disk."""
+        """Removes the logs that the controller says are deleted or moved. One of an unknown topic stays."""
         self.set_aside.on_topics_deleted(update.deleted_topic_ids)
         for id, topic_id in self._directory.stored().items():
             topic = self._cache.topics.get(id.topic)
@@ -319,7 +321,7 @@ class LocalReplicas:
                 self._delete(id, _MOVED)
 
     def _delete(self, id: TopicPartition, reason: str | None) -> None:
-        """With a reason, its records are set aside."""
+        """Removes a replica. With a reason, its records are set aside."""
         if id in self.partitions:
             self._forget(self.partitions[id])
         try:

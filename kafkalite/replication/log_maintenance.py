@@ -21,6 +21,8 @@ _CHECKPOINT_INTERVAL_S = 5
 
 
 class LogMaintenance:
+    """Runs retention, compaction and the other periodic work on this broker's replicas."""
+
     def __init__(self, config: BrokerConfig, directory: LogDirectory, replicas: LocalReplicas) -> None:
         self._config = config
         self._directory = directory
@@ -40,7 +42,10 @@ class LogMaintenance:
             tasks.start(chore())
 
     async def save_high_watermarks(self) -> None:
-        """They let a lone survivor serve what it knew to be committed, and reveal a file cut short."""
+        """Saves the high watermarks.
+
+        They let a lone survivor serve what it knew to be committed, and reveal a file cut short.
+        """
         watermarks = self._directory.watermarks
         watermarks.advance(
             {
@@ -57,7 +62,10 @@ class LogMaintenance:
                 logger.warning("Could not save the high watermarks: %s", error)
 
     async def apply_retention(self, topic: str | None = None) -> None:
-        """Only a leader decides it, so that no follower's clock can cost that follower its copy."""
+        """Applies retention.
+
+        Only a leader decides it, so that no follower's clock can cost that follower its copy.
+        """
         pause_at_ms = 0
         for partition in self._in_use(topic):
             log, start_offset = partition.log, partition.log.start_offset
@@ -82,7 +90,10 @@ class LogMaintenance:
                         await _clean(partition, force)
 
     async def _tick_leaders(self) -> None:
-        """Only leaders that wait for something are visited, so an idle partition costs nothing."""
+        """Lets leaders notice lagging followers.
+
+        Only leaders that wait for something are visited, so an idle partition costs nothing.
+        """
         replicas = self._replicas
         while True:
             await replicas.has_ticking.wait()
@@ -112,7 +123,7 @@ class LogMaintenance:
             self._replicas.recover()
 
     async def _free_space(self) -> None:
-        """After each deletion, and now and then for what is set aside and for the reserve."""
+        """Unlinks deleted partitions, sweeps what is set aside, and refills the reserve."""
         directory, has_deletions = self._directory, self._replicas.has_deletions
 
         def free(earliest_ms: int, latest_ms: int) -> None:
@@ -135,7 +146,10 @@ class LogMaintenance:
                 await asyncio.wait_for(has_deletions.wait(), _CHECKPOINT_INTERVAL_S)
 
     def _in_use(self, topic: str | None) -> Iterator[Partition]:
-        """Each is checked as its turn comes, because the caller awaits between them."""
+        """The sound replicas that hold records.
+
+        Each is checked in its turn, because the caller awaits between.
+        """
         partitions = self._replicas.partitions
         for partition in list(partitions.values()):
             if (

@@ -49,6 +49,11 @@ class ReplicaCallbacks:
 
 
 class Partition:
+    """One replica: its log, its role and the writes that wait on it.
+
+    `log.start_offset <= high_watermark <= log.end_offset`. While it has a `problem` it has no role.
+    """
+
     def __init__(
         self,
         id: TopicPartition,
@@ -229,7 +234,9 @@ class Partition:
             notify(self.on_commit)
 
     async def await_deletion(self, offset: int, timeout_ms: int) -> None:
-        """Until the whole ISR starts there, so that a failover cannot bring earlier records back."""
+        """Waits until the whole ISR starts at the offset, so that a failover cannot bring earlier records
+        back.
+        """
         await self.await_followers(
             lambda leader: all(
                 follower.start_offset >= offset
@@ -272,7 +279,7 @@ class Partition:
 
     @contextmanager
     def touching_disk(self) -> Iterator[None]:
-        """For any other use of the log: a failure takes the replica offline."""
+        """Wraps a use of the log, so that a failure takes the replica offline."""
         try:
             yield
         except (OSError, LogDamagedError) as error:

@@ -25,6 +25,8 @@ _WINDOW = 2  # replies with records that may be on their way; beyond it, the lea
 
 
 class ReplicaFetcher:
+    """Copies every partition that this broker follows from one leader, over one stream."""
+
     def __init__(
         self,
         me: ReplicaHello,
@@ -158,7 +160,7 @@ class ReplicaFetcher:
         self._follow_again(partition)
 
     def _reason_to_keep(self, partition: Partition, divergence: Divergence) -> str | None:
-        """None if the records that must go were surely never committed, or have been deleted by the user."""
+        """Why the records to be cut must be set aside. None if they were never committed, or were deleted."""
         if divergence.is_purged:
             return f"broker {self.leader.id} has removed tombstones that this replica never got"
         is_deleted = divergence.epoch is None and partition.log.end_offset <= divergence.offset

@@ -80,6 +80,8 @@ def _read_without_crcs(piece: LogSlice) -> bytes:
 
 
 class ReplicaSender:
+    """Sends one follower the records that it lacks of every partition that it follows here."""
+
     def __init__(
         self,
         follower: ReplicaHello,

@@ -30,6 +30,8 @@ FindCut = Callable[[int], ArmedFault | None]  # the fault that has cut the link 
 
 
 class Peer:
+    """The control stream to one life of one broker, and what its breaking says of that broker."""
+
     def __init__(
         self,
         broker: Registration,
@@ -116,7 +118,10 @@ class Peer:
 
 
 async def refuses_twice(world: World, broker: Registration) -> bool:
-    """A timeout is no evidence, and neither is gRPC's UNAVAILABLE, which has many causes."""
+    """Whether the broker's port refuses two connections.
+
+    A timeout is no evidence, and neither is gRPC's UNAVAILABLE, which has many causes.
+    """
     for _ in range(2):
         try:
             async with asyncio.timeout(1):
@@ -130,6 +135,8 @@ async def refuses_twice(world: World, broker: Registration) -> bool:
 
 
 class Peers:
+    """A Peer for each registered broker."""
+
     def __init__(
         self,
         world: World,
@@ -182,7 +189,7 @@ class Peers:
         return lost_ms is not None and self._world.steady_ms() - lost_ms < within_ms
 
     def dead(self) -> list[int]:
-        """Those that may be evicted without waiting for their sessions."""
+        """The brokers that may be evicted without waiting for their sessions to end."""
         return [
             id
             for id, (peer, _) in self._peers.items()

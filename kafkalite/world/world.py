@@ -25,11 +25,11 @@ class World:
     """
 
     def wall_ms(self) -> int:
-        """For timestamps that are stored. It can jump, in either direction."""
+        """The time for timestamps that are stored. It can jump, in either direction."""
         return time.time_ns() // 1_000_000
 
     def steady_ms(self) -> int:
-        """For deadlines. It means nothing to another process."""
+        """The time for deadlines. It means nothing to another process."""
         return time.monotonic_ns() // 1_000_000
 
     def random_id(self) -> str:

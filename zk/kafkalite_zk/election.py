@@ -1,4 +1,4 @@
-"""The controller's seat, and the fence that voids a deposed controller's writes."""
+"""The controller's election, and the fence that voids a deposed controller's writes."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -72,7 +72,7 @@ class ControllerElection:
     async def claim(
         self, session: Session, data: bytes, counter: str, also: Sequence[Operation] = ()
     ) -> Fence:
-        """Takes the seat, from its holder if it has one. Conflict if anyone has claimed it since.
+        """Takes `/controller`, from its holder if it has one. Conflict if anyone has claimed it since.
 
         It makes the node `counter` after the operations in `also`.
         """

@@ -62,12 +62,12 @@ def recover(
         raise click.UsageError("--export only writes a report, so it takes no --report, --missing or --apply")
 
     from kafkalite.cli.properties import read_config
-    from kafkalite.cli.recover import Options, export, recover_deployment, recover_local
+    from kafkalite.cli.recover import RecoverOptions, export, recover_deployment, recover_local
 
     quieten_kazoo()
     if data_dir:
-        recover_local(data_dir.expanduser().absolute(), zookeeper, settings, Options(apply, missing))
+        recover_local(data_dir.expanduser().absolute(), zookeeper, settings, RecoverOptions(apply, missing))
     elif target:
         export(read_config(properties, settings), target)
     else:
-        recover_deployment(read_config(properties, settings), reports, Options(apply, missing))
+        recover_deployment(read_config(properties, settings), reports, RecoverOptions(apply, missing))

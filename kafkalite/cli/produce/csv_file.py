@@ -31,7 +31,7 @@ _CAUSES = {  # by a word in Arrow's error
 
 
 @dataclass(slots=True)
-class _Column:
+class _CsvColumn:
     """What its values so far have been."""
 
     name: str
@@ -74,7 +74,7 @@ class CsvFile:
         self._path = path
         self._delimiter, self._header_line, names = _read_header(path, delimiter, skip_lines)
         is_indented = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
-        self._columns = [_Column(name.strip(), has_decimal_comma, is_indented) for name in names]
+        self._columns = [_CsvColumn(name.strip(), has_decimal_comma, is_indented) for name in names]
         self.row_count = self.blank_count = 0
         last = ""
         for batch in self._batches():

@@ -15,6 +15,8 @@ _SILENT_S = 2
 
 
 class BrokerOperations(Asking):
+    """The methods of Admin that concern brokers, leaders and reassignments."""
+
     @operation
     async def describe_cluster(self) -> Metadata:
         """The cluster's id, its controller and its live brokers."""

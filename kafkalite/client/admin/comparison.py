@@ -51,6 +51,8 @@ class _Lack:
 
 
 class Comparison:
+    """Checks the replicas of one partition, and finds the first offset at which they differ."""
+
     def __init__(
         self, partition: TopicPartition, topic_id: str, logs: Mapping[int, ReplicaLog], ask: Ask
     ) -> None:

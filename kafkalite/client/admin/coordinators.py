@@ -42,6 +42,8 @@ class GroupDescription:
 
 
 class CoordinatorOperations(Asking):
+    """The methods of Admin that concern groups and transactions."""
+
     @operation
     async def list_groups(self) -> list[str]:
         lists = await self._ask_coordinators(OFFSETS_TOPIC, groups.ListGroupsRequest(), "groups")

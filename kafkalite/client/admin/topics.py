@@ -18,6 +18,8 @@ from kafkalite.random_id import random_id
 
 
 class TopicOperations(Asking):
+    """The methods of Admin that concern topics."""
+
     @operation
     async def create_topic(
         self,

@@ -55,7 +55,7 @@ class VerifyOperations(Asking):
         else:
             names = [topics] if isinstance(topics, str) else topics
             described = [await self._describe(name) for name in dict.fromkeys(names)]
-        run = _Run(self._router, self._timeout_s, described)
+        run = _Verifying(self._router, self._timeout_s, described)
         work = asyncio.run_coroutine_threadsafe(run.verify(), self._loop)
         try:
             while on_progress and not work.done():
@@ -69,7 +69,7 @@ class VerifyOperations(Asking):
         return verification
 
 
-class _Run:
+class _Verifying:
     """One verification, on the I/O thread. Any thread may read its progress."""
 
     def __init__(self, router: Router, timeout_s: float, topics: list[TopicMetadata]) -> None:

@@ -20,7 +20,7 @@ from kafkalite.client.consumer.arguments import (
 from kafkalite.client.consumer.core import Core, exclusive
 from kafkalite.client.consumer.decoding import Step, take_batches, take_records, take_table
 from kafkalite.client.consumer.fetcher import recreated
-from kafkalite.client.consumer.group import Callback, Callbacks, Subscription
+from kafkalite.client.consumer.group import Callback, Callbacks, GroupSubscription
 from kafkalite.client.consumer.inbox import CompletedFetch
 from kafkalite.client.consumer.member import GroupMember
 from kafkalite.client.consumer.progress import Polled, PollProgress
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 
 class _Consumer(Core):
+    """The consumer's public methods, written once for the blocking and the asyncio class."""
+
     _is_iterated = False
 
     @exclusive
@@ -85,7 +87,9 @@ class _Consumer(Core):
                 raise InvalidRequestError("This consumer has an assignment: assign([]) before you subscribe")
             member = GroupMember(self._router, self._inbox, self._watch, self._config)
             is_cooperative = all(assignor.is_cooperative for assignor in self._config.assignors)
-            self._group = Subscription(member, self._reading, self._commits, is_cooperative=is_cooperative)
+            self._group = GroupSubscription(
+                member, self._reading, self._commits, is_cooperative=is_cooperative
+            )
         self._group.callbacks = Callbacks(on_assign, on_revoke, on_lost)
         if self._group.member.interest != interest:
             self._group.member.interest, self._group.member.must_join = interest, True

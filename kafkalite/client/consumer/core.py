@@ -16,7 +16,7 @@ from kafkalite.client.consumer.commits import Commits
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.decoding import Step
 from kafkalite.client.consumer.fetcher import Fetcher
-from kafkalite.client.consumer.group import Callback, Subscription
+from kafkalite.client.consumer.group import Callback, GroupSubscription
 from kafkalite.client.consumer.inbox import CompletedFetch, Inbox
 from kafkalite.client.consumer.member import GroupMember
 from kafkalite.client.consumer.offsets import Offsets
@@ -56,6 +56,8 @@ def exclusive(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> 
 
 
 class Core(Client):
+    """Owns a consumer's parts, runs its poll loop, and lets in one caller at a time."""
+
     _wakeup_type: ClassVar[type[Wakeup]]
 
     def __init__(
@@ -74,7 +76,7 @@ class Core(Client):
         self._offsets = Offsets(self._router, config, inbox)
         self._reading = Reading(inbox, config)
         self._commits = Commits(self._router, inbox, self._offsets, config)
-        self._group: Subscription | None = None
+        self._group: GroupSubscription | None = None
         self._is_in_use = False
         self._callback_pass: object = None
         self._progress = _NO_PROGRESS  # with the last poll's records
@@ -192,7 +194,7 @@ class Core(Client):
             await self._sleep(_MAX_SLEEP_S)
         return position
 
-    async def _leave(self, group: Subscription, *, for_good: bool, failed: bool = False) -> None:
+    async def _leave(self, group: GroupSubscription, *, for_good: bool, failed: bool = False) -> None:
         try:
             await (group.abandon(self, group.callbacks.on_lost) if failed else group.give_up(self))
         finally:

@@ -55,6 +55,8 @@ class _Route:
 
 
 class Fetcher:
+    """Fetches ahead of the caller on the I/O thread, with one request in flight to each leader."""
+
     def __init__(self, router: Router, inbox: Inbox, watch: Watch, config: ConsumerConfig) -> None:
         self._router = router
         self._inbox = inbox

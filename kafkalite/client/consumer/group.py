@@ -28,7 +28,7 @@ class PollingCaller(Protocol):
     async def _release(self, partitions: list[TopicPartition]) -> None: ...
 
 
-class Subscription:
+class GroupSubscription:
     """Any step may be interrupted, and is then taken again by the next poll."""
 
     def __init__(

@@ -89,6 +89,8 @@ class CompletedFetch:
 
 
 class Inbox:
+    """Passes fetched records and errors from the I/O thread to the thread that polls."""
+
     def __init__(self, wakeup: Wakeup, capacity_bytes: int, patience_s: float) -> None:
         self.wakeup = wakeup
         self.scans: dict[TopicPartition, Scan] = {}  # the assignment

@@ -68,6 +68,8 @@ class Round:
 
 
 class GroupMember:
+    """A consumer's membership of its group: it joins, assigns if it leads, sends heartbeats and leaves."""
+
     def __init__(self, router: Router, inbox: Inbox, watch: Watch, config: ConsumerConfig) -> None:
         assert config.group_id
         self.interest = Interest()

@@ -24,6 +24,8 @@ from kafkalite.wire.grpc.retry import retry
 
 
 class Offsets:
+    """Sends a consumer's commits and offset look-ups, on the I/O thread."""
+
     def __init__(self, router: Router, config: ConsumerConfig, inbox: Inbox) -> None:
         self._inbox = inbox
         self._router = router

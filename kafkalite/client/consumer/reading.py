@@ -22,6 +22,8 @@ _FROM_COMMIT = {"position": None, "uncommitted_from": None, "leader_epoch": None
 
 
 class Reading:
+    """The partitions that a consumer reads, and its position in each, as its caller sees them."""
+
     def __init__(self, inbox: Inbox, config: ConsumerConfig) -> None:
         self.scans = inbox.scans
         self.has_news = False  # for the I/O thread, which the next poll tells

@@ -69,6 +69,8 @@ class _Link:
 
 
 class Sender:
+    """Sends a producer's batches to their leaders on the I/O thread, and retries them in order."""
+
     def __init__(self, settings: Settings, router: Router, loop: asyncio.AbstractEventLoop) -> None:
         self._settings = settings
         self._router = router

@@ -36,6 +36,8 @@ _PARTING_S = 2.0  # for an abort on the way out. After that the transaction's ti
 
 
 class Transactions:
+    """A transactional producer's state, as its caller sees it: which call may come next."""
+
     def __init__(
         self,
         transactor: Transactor,

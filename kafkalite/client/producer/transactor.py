@@ -66,6 +66,8 @@ def cannot_commit(cause: BaseException) -> TransactionAbortedError:
 
 
 class Transactor:
+    """Sends the requests that begin and end a producer's transactions, on the I/O thread."""
+
     def __init__(self, transactional_id: str, settings: Settings, router: Router, sender: Sender) -> None:
         self._id = transactional_id
         self._settings = settings

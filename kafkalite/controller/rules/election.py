@@ -72,7 +72,9 @@ class Roster:
         }
 
     def is_worth_waiting(self, partition: TopicPartition, state: PartitionState) -> bool:
-        """An eligible replica is away, and all that are here have restarted since they were in sync."""
+        """Whether an eligible replica is away, while all that are here have restarted since they were in
+        sync.
+        """
         candidates = self.candidates(partition, state)
         return len(candidates) < len(state.eligible) and all(
             epoch > state.eligible[replica] for replica, epoch in candidates.items()
@@ -82,7 +84,7 @@ class Roster:
         self.compared[partition, state.offline_epoch] = set(self.candidates(partition, state).values())
 
     def has_uncompared(self, partition: TopicPartition, state: PartitionState) -> bool:
-        """The leader came from the eligible replicas, and another of them has returned since."""
+        """Whether the leader came from the eligible replicas, and another of them has returned since."""
         if state.offline_epoch is None:
             return False
         compared = self.compared.get((partition, state.offline_epoch), ())
@@ -151,7 +153,7 @@ def _elect(
 def alter_isr(
     partition: TopicPartition, state: PartitionState, isr: dict[int, int], config: TopicConfig, roster: Roster
 ) -> PartitionState:
-    """A leader's proposal. It is refused if a member is no longer the one that the leader saw (KIP-903)."""
+    """Applies a leader's proposal, unless a member is no longer the one that the leader saw (KIP-903)."""
     for replica, epoch in isr.items():
         joins_while_stopping = replica not in state.isr and epoch in roster.stopping
         if (
@@ -166,7 +168,10 @@ def alter_isr(
 
 
 def void_progress(state: PartitionState) -> PartitionState:
-    """In a new epoch the leader forgets what its followers had stored, so a damaged one may cut its log."""
+    """Raises the leader epoch.
+
+    In a new epoch the leader forgets what its followers had stored, so a damaged one may cut its log.
+    """
     return replace(state, leader_epoch=state.leader_epoch + 1)
 
 
@@ -226,7 +231,10 @@ def _finish_move(state: PartitionState, config: TopicConfig) -> PartitionState:
 
 
 def _with_isr(state: PartitionState, isr: dict[int, int], config: TopicConfig) -> PartitionState:
-    """Those who leave too small an ISR stay eligible: nothing is committed without them from then on."""
+    """Sets the ISR.
+
+    Those who leave too small an ISR stay eligible: nothing is committed without them from then on.
+    """
     if isr == state.isr:
         return state
     kept = state.eligible if _suffices(isr, state, config) else state.eligible | state.isr

@@ -74,7 +74,7 @@ def internal_topic_config(name: str, config: BrokerConfig) -> dict[str, str]:
 def missing_internal_topics(
     existing: Collection[str], config: BrokerConfig, roster: Roster
 ) -> list[CreateTopicRequest]:
-    """Each still needs an id. None is made before there are brokers for all its replicas."""
+    """Requests, without ids, for the internal topics that are missing and have brokers for all replicas."""
     count = config.offsets_topic_num_partitions
     return [
         CreateTopicRequest(name, "", count, factor, config=internal_topic_config(name, config))

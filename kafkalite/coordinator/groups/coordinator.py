@@ -24,6 +24,8 @@ from kafkalite.replication.partition import Partition
 
 
 class GroupCoordinator:
+    """Takes each group request to the state machine of the `__consumer_offsets` partition that holds it."""
+
     def __init__(
         self, config: BrokerConfig, cache: MetadataCache, replicas: LocalReplicas, participant: Participant
     ) -> None:

@@ -52,7 +52,7 @@ class Journal:
         return error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, self._partition.describe_shortage())
 
     def write(self, store: Store) -> None:
-        """All that is decided in one pass of the event loop shares a batch."""
+        """Queues records. All that is decided in one pass of the event loop shares a batch."""
         if store.records:
             self._unwritten.append(store)
             self._end_offset += len(store.records)
@@ -66,7 +66,7 @@ class Journal:
     def write_marker(
         self, ended: Ended, append: Callable[[], asyncio.Future[Appended]]
     ) -> asyncio.Future[Appended]:
-        """It follows all that has been decided. If that cannot be written yet, neither can the marker."""
+        """Appends a marker after all that has been decided. If that cannot be written yet, this raises."""
         self._append_unwritten()
         if self._partition.leader is not self._leader:
             raise self._partition.offline_error()
@@ -77,7 +77,10 @@ class Journal:
         return written
 
     def on_commit(self) -> None:
-        """The watermark or the ISR has changed."""
+        """Replays and reports the writes that are now committed.
+
+        Call it when the watermark or the ISR changes.
+        """
         high_watermark = self._partition.high_watermark
         while self._uncommitted and self._uncommitted[0][0] <= high_watermark:
             for record in self._uncommitted.popleft()[1]:

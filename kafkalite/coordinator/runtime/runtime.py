@@ -21,6 +21,8 @@ MAX_ID_BYTES = 32767  # what a record's key can hold
 
 
 class Runtime(Generic[M]):
+    """Keeps a shard for each partition of one internal topic that this broker leads."""
+
     def __init__(
         self,
         topic: str,

@@ -34,12 +34,12 @@ _LOAD_PATIENCE_S = 1
 
 class Machine(Protocol):
     def load(self, key: bytes, value: bytes | None, headers: Headers, producer_id: int | None) -> None:
-        """A record of an earlier epoch. One that a later record replaces may be left out."""
+        """Takes a record of an earlier epoch. One that a later record replaces may be left out."""
 
     def load_marker(self, ended: Ended) -> None: ...
 
     def replay(self, record: CoordinatorRecord | Ended) -> None:
-        """A record of its own, or a marker, is committed."""
+        """Takes a record of its own, or a marker, that is now committed."""
 
     def on_loaded(self, now: Now) -> list[Effect]: ...
     def on_request(self, request: Request[Any], caller: Caller, now: Now) -> list[Effect]: ...
@@ -75,7 +75,10 @@ class Shard(Generic[M]):
         self._on_commit()
 
     async def ask(self, request: Request[R], *, writes: bool = False) -> R:
-        """With `writes`, it is refused while the ISR is too small, before it can change anything."""
+        """Has the machine answer a request.
+
+        With `writes`, it is refused while the ISR is too small, before it can change anything.
+        """
         caller: asyncio.Future[R | KafkaliteError] = self._loop.create_future()
         self._callers[caller] = None
         try:
@@ -92,7 +95,10 @@ class Shard(Generic[M]):
         return answer
 
     def tell(self, event: Callable[[M, Now], list[Effect]]) -> None:
-        """A machine that is still loading misses it, and looks at the world when it has loaded."""
+        """Gives the machine an event.
+
+        A machine that is still loading misses it, and looks at the world when it has loaded.
+        """
         if self.is_serving:
             self._perform(event(self.machine, self._now()))
 
@@ -209,6 +215,6 @@ def not_coordinator(topic: str, index: int) -> KafkaliteError:
 
 
 def _answer(caller: asyncio.Future[Any], value: object) -> None:
-    """An error too is a result: an exception that a cancelled caller never took would stop the broker."""
+    """Answers a caller. An error goes as a result: an exception that nobody took would stop the broker."""
     if not caller.done():
         caller.set_result(value)

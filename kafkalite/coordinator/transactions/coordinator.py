@@ -22,6 +22,8 @@ from kafkalite.wire.grpc.retry import retry
 
 
 class TransactionCoordinator:
+    """Takes each request to the state machine that holds its transactional id, and sends the markers."""
+
     def __init__(
         self,
         config: BrokerConfig,

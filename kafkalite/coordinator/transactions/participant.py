@@ -49,6 +49,8 @@ class _Marker(NamedTuple):
 
 
 class Participant:
+    """A leader's part in transactions: it confirms each with its coordinator, and appends its markers."""
+
     def __init__(self, replicas: LocalReplicas, ask: AskBroker, coordinator_of: Callable[[str], int]) -> None:
         # For an internal topic, whose coordinator must put the marker in order among its own writes.
         self.marker_writers: dict[str, Callable[[Partition, Ended, Append], asyncio.Future[Appended]]] = {}

@@ -55,6 +55,8 @@ _SERVER_OPTIONS = [
 
 
 class GrpcListener:
+    """One gRPC endpoint, which serves native clients, other brokers and the gateway."""
+
     def __init__(self, broker: Broker, endpoint: Endpoint) -> None:
         self._broker = broker
         self._endpoint = endpoint

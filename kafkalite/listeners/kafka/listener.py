@@ -17,6 +17,8 @@ _ACCEPT_PAUSE_S = 0.5
 
 
 class KafkaListener:
+    """One endpoint of Kafka's protocol. It accepts connections and owns them."""
+
     def __init__(self, broker: Broker, endpoint: Endpoint, listening: socket.socket) -> None:
         self._broker = broker
         self._name = endpoint.listener

@@ -49,6 +49,8 @@ def load(piece: LogSlice) -> Any:
 
 
 class Outbox:
+    """The replies that one connection has yet to send, in order."""
+
     def __init__(self, peer: socket.socket) -> None:
         self.size_bytes = 0
         self._socket = peer

@@ -21,6 +21,8 @@ _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class MetricsListener:
+    """Serves `/metrics` over HTTP."""
+
     def __init__(self, broker: Broker, listening: socket.socket) -> None:
         self._broker = broker
         self._socket = listening

@@ -17,7 +17,7 @@ class RefusedBatches:
         self._earliest: dict[tuple[TopicPartition, int], tuple[int, int]] = {}  # epoch and sequence
 
     def on_refusal(self, partition: TopicPartition, header: BatchHeader) -> None:
-        """For a batch that its producer will send again."""
+        """Remembers a refused batch that its producer will send again."""
         if header.producer_id >= 0 and self._overtaken(partition, header) is None:
             self._earliest[partition, header.producer_id] = (header.producer_epoch, header.base_sequence)
             if len(self._earliest) > _REMEMBERED:

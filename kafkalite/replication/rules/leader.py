@@ -23,6 +23,8 @@ Effect = Committed | StoreIsr
 
 @dataclass(slots=True)
 class Follower:
+    """What a leader knows of one follower. Within one broker epoch, `stored_offset` never falls."""
+
     # It has owed the records up to `owed_offset` since `owed_since_ms`, and owes nothing when that is None.
     owed_offset: int
     owed_since_ms: int | None
@@ -33,6 +35,11 @@ class Follower:
 
 @dataclass(slots=True, kw_only=True)
 class Leader:
+    """One partition's leader for one leader epoch. It decides the ISR and the high watermark.
+
+    `high_watermark <= stored_offset <= end_offset`, and the watermark never falls.
+    """
+
     state: PartitionState  # as ZooKeeper last confirmed it
     min_isr: int
     max_lag_ms: int
@@ -48,7 +55,10 @@ class Leader:
 
     @property
     def knows_watermark(self) -> bool:
-        """Until then, the last leader may have shown clients a higher one (KIP-207)."""
+        """Whether the watermark has reached this epoch's start.
+
+        Until then, clients may have seen a higher one.
+        """
         return self.high_watermark >= self.epoch_start_offset
 
     @property
@@ -78,7 +88,7 @@ class Leader:
         )
 
     def on_state(self, state: PartitionState, *, min_isr: int, now_ms: int) -> list[Effect]:
-        """Also the first event."""
+        """Applies the controller's partition state. Call it first on a new leader."""
         if state.version > self.state.version and self.proposed is not None:
             if state.isr != self.proposed:
                 self.quiet_until_ms = now_ms + _REFUSAL_PAUSE_MS

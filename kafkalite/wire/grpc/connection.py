@@ -56,7 +56,10 @@ def peer_security(config: "BrokerConfig") -> "Security | None":
 async def dial(
     address: str, method: str, security: "Security | None" = None, metadata: Metadata = ()
 ) -> AsyncIterator[tuple[Stream, Hello]]:
-    """A client is told of a refusal. To a broker, a peer that refuses it is one more that is unavailable."""
+    """Opens a stream to a broker.
+
+    A client is told of a refusal. To a broker, a peer that refuses it is one more that is unavailable.
+    """
     async with AsyncExitStack() as stack:
         try:
             channel = await stack.enter_async_context(_channel(address, security))
@@ -97,7 +100,7 @@ async def _greeting(stream: Stream, security: "Security | None") -> Hello:
 
 @functools.lru_cache(256)
 def _report(refusal: str, interval: float) -> None:
-    """The cache keeps it to once in an interval."""
+    """Logs a refusal. The cache keeps that to once in an interval."""
     logger.error("Cannot authenticate with another broker: %s", refusal)
 
 

@@ -84,7 +84,7 @@ class Security:
         return grpc.ssl_channel_credentials(*[read_file(each) if each else None for each in files])
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        """For each gRPC call."""
+        """The metadata that authenticates each gRPC call."""
         if not self.username:
             return ()
         password = read_secret(self.password_file) if self.password_file else self.password

@@ -19,8 +19,8 @@ from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 from pyspark_kafkalite.ingest.destination import Destination, IngestError, local_path, open_destination
 from pyspark_kafkalite.ingest.job import run_tasks, spark_session
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
-from pyspark_kafkalite.ingest.layout import Layout, check_change
-from pyspark_kafkalite.ingest.tally import Rejection, Tally, TooManyRejectedError
+from pyspark_kafkalite.ingest.layout import FileLayout, check_change
+from pyspark_kafkalite.ingest.tally import Rejection, RunCounts, TooManyRejectedError
 from pyspark_kafkalite.ingest.tasks import Landed, Task
 from pyspark_kafkalite.ingest.times import NANOSECONDS
 from pyspark_kafkalite.ingest.transactions import HeldBack, held_back
@@ -119,7 +119,7 @@ def ingest(
             start = replace(start, is_widening=check_change(last, start))
         landed = []
         if any(each.size for each in backlog.ranges):
-            layout, decoder = Layout.of(start), None
+            layout, decoder = FileLayout.of(start), None
             if start.schema:
                 decoder = JsonDecoder(
                     layout.fields, reject_unknown_fields=reject_unknown_fields, epoch_unit=epoch_unit
@@ -182,8 +182,8 @@ def _explaining_os_errors(root: Path) -> Iterator[None]:
         raise IngestError(f"Cannot ingest to {root}: {error}") from error
 
 
-def _total(landed: list[Landed]) -> Tally:
-    total = Tally()
+def _total(landed: list[Landed]) -> RunCounts:
+    total = RunCounts()
     for each in landed:
         total.add(each.tally)
     return total

@@ -18,7 +18,7 @@ from urllib.parse import unquote
 from kafkalite import ConfigError, KafkaliteError, replace_file, sync_path
 from pyspark_kafkalite.ingest import files
 from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
-from pyspark_kafkalite.ingest.layout import Layout
+from pyspark_kafkalite.ingest.layout import FileLayout
 
 # Spark and pyarrow skip a name that begins with an underscore. DuckDB's glob does not, so no name in there
 # may end in .parquet.
@@ -76,7 +76,7 @@ class Destination:
         """Finishes the last commit. It can be repeated from any point."""
         if not self.checkpoint:
             return
-        layout = Layout.of(self.checkpoint)
+        layout = FileLayout.of(self.checkpoint)
         if self.checkpoint.is_widening:
             files.widen(self.root, self._runs / "widening", layout)
         if self.checkpoint.schema:

@@ -10,12 +10,12 @@ from pyarrow import parquet
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from kafkalite import replace_file, sync_path
-from pyspark_kafkalite.ingest.layout import Layout
+from pyspark_kafkalite.ingest.layout import FileLayout
 
 _SUMMARY = "_common_metadata"  # Parquet's usual name for it. Spark takes the directory's schema from there
 
 
-def create(path: Path, schema: pa.Schema, layout: Layout) -> parquet.ParquetWriter:
+def create(path: Path, schema: pa.Schema, layout: FileLayout) -> parquet.ParquetWriter:
     # Raw bytes seldom repeat and no query prunes by them, so hashing and comparing them is wasted.
     comparable = [field.name for field in schema if field.type != pa.binary()]
     rising = [layout.name_of("offset"), layout.name_of("timestamp")]
@@ -29,7 +29,7 @@ def create(path: Path, schema: pa.Schema, layout: Layout) -> parquet.ParquetWrit
     )
 
 
-def describe(root: Path, layout: Layout) -> None:
+def describe(root: Path, layout: FileLayout) -> None:
     """Stores the newest schema, as a Parquet file with no rows."""
     parquet.write_metadata(_for_spark(layout.whole_schema), stream := pa.BufferOutputStream())
     path, content = root / _SUMMARY, stream.getvalue().to_pybytes()
@@ -37,7 +37,7 @@ def describe(root: Path, layout: Layout) -> None:
         replace_file(path, content, sync=True)
 
 
-def widen(root: Path, scratch: Path, layout: Layout) -> None:
+def widen(root: Path, scratch: Path, layout: FileLayout) -> None:
     """Rewrites each file that has a narrower type. It can be repeated from any point.
 
     A reader takes a column's type from one file. If that were a narrow one, Spark and pyarrow would fail on
@@ -53,7 +53,7 @@ def widen(root: Path, scratch: Path, layout: Layout) -> None:
         list(threads.map(lambda path: _widen(path, scratch / f"{uuid.uuid4().hex}.staged", layout), paths))
 
 
-def _widen(path: Path, staged: Path, layout: Layout) -> None:
+def _widen(path: Path, staged: Path, layout: FileLayout) -> None:
     with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         old, wanted = file.schema_arrow, {field.name: field for field in layout.schema}
         new = pa.schema([wanted.get(field.name, field) for field in old])

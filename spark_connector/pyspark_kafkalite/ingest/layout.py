@@ -20,7 +20,7 @@ _DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}  # of an integer of so many bits
 _ADVICE = "Run it as before, or ingest to a new directory"
 
 
-class Layout:
+class FileLayout:
     def __init__(self, schema: dict[str, Any] | None, *, partition_by_date: bool) -> None:
         self.partition_by_date = partition_by_date
         self.fields = schemas.to_arrow(schema) if schema else pa.schema([])  # as declared
@@ -34,7 +34,7 @@ class Layout:
         self.whole_schema = pa.schema([*self.schema, *folders])  # as a reader of the directory sees it
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Layout":
+    def of(cls, checkpoint: Checkpoint) -> "FileLayout":
         return cls(checkpoint.schema, partition_by_date=checkpoint.partition_by_date)
 
     def name_of(self, own_column: str) -> str:
@@ -51,7 +51,7 @@ def check_change(last: Checkpoint, wanted: Checkpoint) -> bool:
         raise ConfigError(f"The directory was written {was} partitioning by date. {_ADVICE}")
     if wanted.schema == last.schema:
         return False
-    old, new = Layout.of(last), Layout.of(wanted)
+    old, new = FileLayout.of(last), FileLayout.of(wanted)
     try:
         if not (last.schema and wanted.schema):
             raise ConfigError("Its values are either all raw or all typed")

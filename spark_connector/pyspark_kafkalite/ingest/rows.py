@@ -8,8 +8,8 @@ from pyarrow import compute
 
 from pyspark_kafkalite.columns import spark_batches
 from pyspark_kafkalite.ingest.json.decoder import Decoded, JsonDecoder
-from pyspark_kafkalite.ingest.layout import Layout
-from pyspark_kafkalite.ingest.tally import Tally
+from pyspark_kafkalite.ingest.layout import FileLayout
+from pyspark_kafkalite.ingest.tally import RunCounts
 from pyspark_kafkalite.ingest.times import FIRST_US, LAST_US
 
 BAD_TIMESTAMP_HEADER = "kafkalite.timestamp"
@@ -17,11 +17,11 @@ _EXAMPLE_BYTES = 300
 _EXAMPLE_COLUMNS = ["topic", "partition", "offset", "value"]
 
 
-class Rows:
+class FileRecords:
     """Keeps a tally of what it has shaped."""
 
-    def __init__(self, layout: Layout, decoder: JsonDecoder | None) -> None:
-        self.tally = Tally()
+    def __init__(self, layout: FileLayout, decoder: JsonDecoder | None) -> None:
+        self.tally = RunCounts()
         self._schema, self._decoder = layout.schema, decoder
 
     def shape(self, records: pa.Table) -> Iterator[pa.Table]:
@@ -37,7 +37,7 @@ class Rows:
 
     def _typed(self, batch: pa.RecordBatch, decoded: Decoded) -> pa.Table:
         values, reasons = batch["value"], decoded.reasons
-        tally = Tally(
+        tally = RunCounts(
             rejected=len(reasons) - reasons.null_count,
             tombstones=values.null_count,
             unknown_fields=decoded.unknown_counts,

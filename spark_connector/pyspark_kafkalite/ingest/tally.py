@@ -26,7 +26,7 @@ class Rejection:
 
 
 @dataclass(slots=True)
-class Tally:
+class RunCounts:
     records: int = 0
     rejected: int = 0
     tombstones: int = 0
@@ -35,7 +35,7 @@ class Tally:
     reasons: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # by reason
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "RunCounts") -> None:
         self.records += other.records
         self.rejected += other.rejected
         self.tombstones += other.tombstones

@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyspark_kafkalite.ingest.backlog import deleted, refusal
 from pyspark_kafkalite.ingest.destination import NOT_SHARED, IngestError, StagedFile
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
-from pyspark_kafkalite.ingest.layout import Layout
-from pyspark_kafkalite.ingest.rows import Rows
-from pyspark_kafkalite.ingest.tally import Tally
+from pyspark_kafkalite.ingest.layout import FileLayout
+from pyspark_kafkalite.ingest.rows import FileRecords
+from pyspark_kafkalite.ingest.tally import RunCounts
 from pyspark_kafkalite.ingest.writer import Writer
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import consumer_of
@@ -24,7 +24,7 @@ from pyspark_kafkalite.reader import read_range
 @dataclass(frozen=True, slots=True)
 class Landed:
     files: list[StagedFile]
-    tally: Tally
+    tally: RunCounts
     losses: list[str]
 
 
@@ -35,7 +35,7 @@ class Task:
     ranges: list[OffsetRange]
     options: ReadOptions
     staging: Path
-    layout: Layout
+    layout: FileLayout
     decoder: JsonDecoder | None
     accept_loss: bool
 
@@ -63,7 +63,7 @@ class Task:
             raise IngestError(f"A task cannot write to {self.staging}: {error}") from None
 
     def _land(self) -> Landed:
-        rows, done = Rows(self.layout, self.decoder), 0
+        rows, done = FileRecords(self.layout, self.decoder), 0
         losses: list[str] = []
         with (
             Writer(self.staging, self._stem, self.layout) as writer,

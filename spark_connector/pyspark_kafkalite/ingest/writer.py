@@ -12,7 +12,7 @@ from pyarrow import compute, parquet
 from kafkalite import sync_path
 from pyspark_kafkalite.ingest import files
 from pyspark_kafkalite.ingest.destination import StagedFile
-from pyspark_kafkalite.ingest.layout import Layout
+from pyspark_kafkalite.ingest.layout import FileLayout
 
 BUFFER_BYTES = 32 << 20  # of rows, before they are written as row groups
 FILE_BYTES = 256 << 20
@@ -23,7 +23,7 @@ _NO_DATE = date.min  # pandas cannot open a directory that has a folder for null
 class Writer:
     """Names in staging are random, so two attempts at one task never share a file."""
 
-    def __init__(self, staging: Path, stem: str, layout: Layout) -> None:
+    def __init__(self, staging: Path, stem: str, layout: FileLayout) -> None:
         self._staging, self._stem, self._layout = staging, stem, layout
         self._buffer: list[pa.Table] = []
         self._buffered_bytes = 0

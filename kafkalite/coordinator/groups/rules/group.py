@@ -41,6 +41,8 @@ class Timer(Enum):
 
 
 class Group:
+    """One group on the classic protocol: its state, its generation and the rebalance in progress."""
+
     def __init__(self, id: str, config: BrokerConfig, turn: Turn) -> None:
         self.id = id
         self.config = config
@@ -100,7 +102,7 @@ class Group:
         )
 
     def subscribed_topics(self) -> set[str] | None:
-        """None if any topic may be in use."""
+        """The topics that its members read, or None if any topic may be in use."""
         is_known = self.state is State.EMPTY or self.protocol_type == PROTOCOL_TYPE
         return self.members.subscribed_topics() if is_known else None
 

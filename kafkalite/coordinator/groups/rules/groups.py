@@ -48,6 +48,8 @@ class Join(Request[model.Joined]):
 
 
 class Groups:
+    """The state machine of one `__consumer_offsets` partition: its groups and their offsets."""
+
     def __init__(self, config: BrokerConfig, topics: Mapping[str, Topic]) -> None:
         """`topics` is the broker's own, which changes. `on_topics_gone` follows each removal."""
         self.groups: dict[str, Group] = {}

@@ -46,6 +46,8 @@ class Member:
 
 
 class Members:
+    """The members of one group, with its leader and the protocols that they share."""
+
     def __init__(self) -> None:
         self.by_id: dict[str, Member] = {}  # in the order of joining
         self.by_instance: dict[str, Member] = {}

@@ -58,6 +58,8 @@ class _Table:
 
 
 class GroupOffsets:
+    """The committed offsets of one partition's groups, and those that are pending in transactions."""
+
     def __init__(self, topics: Mapping[str, Topic]) -> None:
         self._topics = topics
         # Decisions read `_decided`, so that a deletion covers a commit in flight. Clients read `_committed`.
@@ -106,7 +108,7 @@ class GroupOffsets:
         )
 
     def delete_orphans(self) -> list[OffsetRecord]:
-        """Those of topics that are gone. Ids tell, so it does not matter who led when the topic went."""
+        """Deletes the offsets of topics that are gone. It goes by topic id, so any coordinator can."""
         orphans = [
             (group_id, partition)
             for group_id, offsets in self.latest.items()

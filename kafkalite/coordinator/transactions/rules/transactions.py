@@ -67,6 +67,8 @@ class _Entry:
 
 
 class TransactionalIds:
+    """The state machine of one `__transaction_state` partition: its ids and their transactions."""
+
     def __init__(self, config: BrokerConfig, topics: Mapping[str, Topic], coordinator_epoch: int) -> None:
         self._config = config
         self._topics = topics

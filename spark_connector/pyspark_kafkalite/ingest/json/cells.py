@@ -17,7 +17,7 @@ class MisfitError(ValueError):
     """Why a value cannot go in its column. The text follows "The field x", and never quotes the value."""
 
 
-class Batch:
+class JsonBatch:
     """The bytes of some values, one after another, and the first reason to reject each."""
 
     def __init__(self, data: bytes, size: int) -> None:
@@ -45,7 +45,7 @@ class Batch:
 class Cells:
     """The values of one field, in the order in which they lie in the batch."""
 
-    batch: Batch
+    batch: JsonBatch
     path: str  # the field's name in messages
     tokens: Tokens
     places: Vector  # of each in `tokens`, and so 0 for one that is missing

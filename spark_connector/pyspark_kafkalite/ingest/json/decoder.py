@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import compute, types
 
 from pyspark_kafkalite.ingest.json import scalars
-from pyspark_kafkalite.ingest.json.cells import Batch, Cells, Vector, spread
+from pyspark_kafkalite.ingest.json.cells import Cells, JsonBatch, Vector, spread
 from pyspark_kafkalite.ingest.json.scanner import MAX_DEPTH, Kind, Tokens, scan
 from pyspark_kafkalite.ingest.schemas import is_variant, stored_type
 
@@ -56,7 +56,7 @@ class JsonDecoder:
 
     def _decode(self, values: pa.BinaryArray) -> Decoded:
         size, bounds = len(values), _bounds(values)
-        batch = Batch(values.buffers()[2][bounds[0] : bounds[-1]].to_pybytes(), size)
+        batch = JsonBatch(values.buffers()[2][bounds[0] : bounds[-1]].to_pybytes(), size)
         # One more row, which is missing, stands in for each that is rejected.
         is_read = np.append(values.is_valid().to_numpy(zero_copy_only=False), False)
         if len(garbled := _not_utf8(values, batch.data)):
@@ -241,7 +241,7 @@ def _shown(name: str) -> str:
     return name[:_MAX_NAME_LENGTH].encode(errors="backslashreplace").decode()
 
 
-def _unknown_counts(batch: Batch) -> Counter[str]:
+def _unknown_counts(batch: JsonBatch) -> Counter[str]:
     counts: Counter[str] = Counter()
     for paths, name_ids, rows in batch.unknown:
         for name_id, count in enumerate(np.bincount(name_ids[batch.verdicts[rows] == 0]).tolist()):

@@ -57,6 +57,7 @@ class Divergence:
     offset: int  # where that epoch ends; or with None, where the leader's log starts
     end_offset: int  # of the leader's log
     is_purged: bool = False  # the logs matched, but the follower has missed tombstones that are now gone
+    producers: bytes = b""  # with no epoch: what the leader remembers of producers below its start
 
 
 @dataclass(frozen=True, slots=True)

@@ -302,11 +302,15 @@ class Log:
             self.folder.set_aside(segment, reason)
         self.commit()
 
-    def reset(self, offset: int, reason: str | None = None) -> None:
-        """Like `truncate`, but of everything, epochs and producers too. The log continues from `offset`."""
+    def reset(self, offset: int, reason: str | None = None, producers: bytes = b"") -> None:
+        """Like `truncate`, but of everything, epochs and producers too. The log continues from `offset`.
+
+        `producers` is what another replica remembers of those that wrote below it.
+        """
         self._check_writable()
         self.state.epochs.rewind(0)
         self.state.forget_producers(0)
+        self.producers.adopt(producers)
         self.state.purged_offset = 0
         if self.state.segments or offset:
             self._restart(offset, offset, reason)

@@ -1,6 +1,7 @@
 """What a partition remembers of each producer: its last batches, so that a retry is stored once (KIP-98,
 360), its epoch, and its open transaction."""
 
+import json
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -206,6 +207,19 @@ class Producers:
     def _set_open(self, first_offsets: Iterable[tuple[int, int]]) -> None:
         self._open = OrderedDict(sorted(first_offsets, key=lambda pair: pair[1]))
         self.first_open_offset = next(iter(self._open.values()), None)
+
+    def encode_below(self, offset: int) -> bytes:
+        """What a replica whose log starts at `offset` cannot learn from that log. It is for `adopt`."""
+        rows = [
+            (id_, each.epoch, each.appended_ms, batches)
+            for id_, each in self._by_id.items()
+            if (batches := [batch for batch in each.batches if batch.end_offset <= offset])
+        ]
+        return json.dumps(rows, separators=(",", ":")).encode() if rows else b""
+
+    def adopt(self, encoded: bytes) -> None:
+        for id_, epoch, appended_ms, batches in json.loads(encoded) if encoded else ():
+            self._by_id[id_] = _Producer(epoch, appended_ms, [StoredBatch(*batch) for batch in batches])
 
     def to_rows(self) -> list[Any]:
         return [

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 
+from kafkalite.log.files import is_full
 from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_topic_id
 from kafkalite.log.scan import FlawError, is_torn
 from kafkalite.log.segment import Segment
@@ -34,6 +35,7 @@ class Recovery:
     _listed: set[int] = field(default_factory=set)  # the segments that the checkpoint vouches for
     _suspects: set[int] = field(default_factory=set)
     _sizes: dict[int, int] = field(default_factory=dict)
+    _torn: str | None = None  # where a torn tail begins, and why
     _known_offset: int = 0  # the epochs and producers cover the batches below it
     _replaying: bool = False  # except that the producers and markers are being learned again
 
@@ -53,8 +55,19 @@ class Recovery:
         self.state.rewind(candidates[len(self.state.segments) :])
         if not self.damage and self.state.end_offset < self.promised_offset:
             self._stop(self.state.segments[-1], "the file ends there", torn=False)
+        if self._torn and self.rebooted:
+            self._keep_torn_tail()
         if folder.sync and self.scanned_bytes:
             folder.disk.sync(folder.path, folder=True)
+
+    def _keep_torn_tail(self) -> None:
+        """It may hold committed records: behind a hole in an unsynced log, or with a flipped bit."""
+        try:
+            self.folder.set_aside(self.state.segments[-1], f"a power cut seems to have torn {self._torn}")
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.folder.failure = None  # only the copy failed, and a full disk must not prevent a start
 
     def _load(self) -> None:
         folder = self.folder
@@ -185,7 +198,7 @@ class Recovery:
             torn, place = False, f"{place}, although the log had reached offset {self.promised_offset}"
         if torn:
             logger.warning("Cutting a torn tail at offset %d: %s", segment.end_offset, place)
-            self.changed = True
+            self._torn, self.changed = place, True
         else:
             self.damage = place
             self.folder.suspect(segment)

@@ -42,7 +42,7 @@ class SavedWatermarks:
         """
         risen = {key: mark for key, mark in marks.items() if mark > self.get(key)}
         self._marks.update(risen)
-        if risen or (self._marks and abs(time_ms - (self.time_ms or 0)) > _TIME_STEP_MS):
+        if risen or abs(time_ms - (self.time_ms or 0)) > _TIME_STEP_MS:
             self.time_ms, self.is_saved = time_ms, False
 
     def lower(self, key: Key, offset: int) -> None:

@@ -117,6 +117,9 @@ class LogMaintenance:
             await self.compact()
 
     async def _checkpoint(self) -> None:
+        await (
+            self.save_high_watermarks()
+        )  # for the time in that file, by which the next start judges its clock
         while True:
             await asyncio.sleep(_CHECKPOINT_INTERVAL_S)
             await self.save_high_watermarks()

@@ -147,7 +147,7 @@ class ReplicaFetcher:
         with partition.touching_disk():
             reason = self._reason_to_keep(partition, divergence)
             if (offset := offset_to_keep(log, divergence)) is None:
-                log.reset(divergence.offset if divergence.epoch is None else 0, reason)
+                log.reset(divergence.offset if divergence.epoch is None else 0, reason, divergence.producers)
             else:
                 log.truncate(offset, reason)
         logger.info(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.ids import Records, TopicPartition
@@ -142,7 +142,7 @@ class ReplicaSender:
                 continue
             del self._early[slot]
             if divergence := find_divergence(partition.log, follow):
-                self._divergences.append(divergence)
+                self._diverge(partition, divergence)
                 self._flush_soon()
             else:
                 cursor = self._cursors[slot] = FollowerCursor(self, follow, partition, leader)
@@ -158,6 +158,14 @@ class ReplicaSender:
             self._flush_soon()
         elif not self._later:
             self._later = self._loop.call_later(_WATERMARK_DELAY_S, self._flush_news)
+
+    def _diverge(self, partition: Partition, divergence: Divergence) -> None:
+        """A follower that starts over must still know the retry of a batch that retention has removed."""
+        if divergence.epoch is None and divergence.offset:
+            divergence = replace(
+                divergence, producers=partition.log.producers.encode_below(divergence.offset)
+            )
+        self._divergences.append(divergence)
 
     def _on_progress(self, cursor: FollowerCursor, stored_offset: int) -> None:
         cursor.partition.on_progress(self.follower.broker_id, self.follower.broker_epoch, stored_offset)
@@ -195,7 +203,7 @@ class ReplicaSender:
                 self._drop(cursor.slot)
             elif divergence := cursor.must_start_over():
                 self._drop(cursor.slot)
-                self._divergences.append(divergence)
+                self._diverge(cursor.partition, divergence)
             elif self._credit and room > 0 and (chunk := self._next_chunk(cursor, room)):
                 chunks.append(chunk)
                 room -= len(chunk.records)

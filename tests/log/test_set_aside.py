@@ -66,3 +66,14 @@ def test_the_oldest_go_while_the_disk_is_nearly_full(disk, monkeypatch):
     monkeypatch.setattr(disk.directory.disk, "space", lambda _: (1000 - len(disk.set_aside()), 10**9))
     kept = sweep(disk, 10, min_free_bytes=1000 - BATCH_BYTES)
     assert [each.reason for each in kept] == ["cut to 5"]
+
+
+def test_whole_batches_behind_a_hole_that_a_power_cut_left_are_kept(disk):
+    first, *later = disk.contents("*.log").items()
+    disk.kill()
+    disk.boots += 1
+    first[0].write_bytes(b"")
+
+    assert (disk.open().damage, disk.offsets()) == (None, [])
+    kept = [path.read_bytes() for path in sorted(disk.path.glob("set-aside/*/*.log"))]
+    assert kept == [content for _, content in later]

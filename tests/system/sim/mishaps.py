@@ -95,7 +95,7 @@ class Mishaps(Faults):
             return self.clean_stop(host, functools.partial(self._cut, host, id, is_silent=False))
         if not self._may_lose_silently(host, [id]):
             return False
-        self.kill(host)
+        self._kill_perhaps_with_the_rest(host)
         self._cut(host, id, is_silent=True)
         return True
 
@@ -106,7 +106,7 @@ class Mishaps(Faults):
             return self.clean_stop(host, functools.partial(self._back_up, host))
         if not (self._may_lose_silently(host, ids) and self._may_harm(host)):
             return False
-        self.kill(host)
+        self._kill_perhaps_with_the_rest(host)
         host.disk.restore(self._random.choice(backups))
         self._world.checker.on_silent_loss(host, ids, is_restored=True)
         return True
@@ -146,6 +146,11 @@ class Mishaps(Faults):
 
         self._later(move_back, after_s=3)
         return True
+
+    def _kill_perhaps_with_the_rest(self, host):
+        """A silent loss matters most when no leader is left to outrank it."""
+        for each in self._world.hosts.values() if self._random.random() < 0.5 else [host]:
+            self.kill(each)
 
     def _back_up(self, host):
         if host.disk.paths():

@@ -74,8 +74,13 @@ class Term:
     writes: int  # how many transactions it has made
 
 
+@dataclass(frozen=True, slots=True)
+class UpdateTaken:
+    undeleted_topic_ids: tuple[str, ...] = ()  # deleted topics whose files its disk has not yet let go of
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ClusterUpdate(Request[Done]):
+class ClusterUpdate(Request[UpdateTaken]):
     """From the controller. The first on a stream is full; later ones list only changed partitions."""
 
     cluster_id: str

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from kafkalite.api import data
-from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest
+from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest, UpdateTaken
 from kafkalite.api.errors import (
     ErrorCode,
     InvalidRequestError,
@@ -23,7 +23,6 @@ from kafkalite.api.replication import ReplicaHello, ReplicaReply
 from kafkalite.api.request import (
     FROM_PEER,
     ApiCall,
-    Done,
     Identity,
     ListenerRequest,
     Origin,
@@ -243,7 +242,7 @@ class Broker:
         ):
             raise error_for(ErrorCode.STALE_BROKER_EPOCH, "The update is for another life of this broker")
 
-    async def take_update(self, update: ClusterUpdate) -> Done:
+    async def take_update(self, update: ClusterUpdate) -> UpdateTaken:
         await self.lifecycle.settled()
         self._check_is_mine(update)
         await self._memory.remember(update)
@@ -263,4 +262,4 @@ class Broker:
                 self.replicas.clock.settle_jumps(wait_ms, self.metadata_cache.broker_epochs, self.ask_broker)
             )
             self.ready.set()
-        return Done()
+        return UpdateTaken(tuple(sorted(self.replicas.undeleted_topic_ids)))

@@ -20,7 +20,9 @@ class _Channel:
     peer: Peer
     needs_full: bool = True
     changed: dict[str, set[int]] = field(default_factory=dict)  # partitions, by topic
-    deleted: set[str] = field(default_factory=set)  # the topic ids that the broker has been told of
+    deleted: set[str] = field(
+        default_factory=set
+    )  # the ids of deleted topics of which the broker has no files
     is_due: asyncio.Event = field(default_factory=asyncio.Event)
     # Set when the next update has been taken, or has failed.
     tried: asyncio.Event = field(default_factory=asyncio.Event)
@@ -93,7 +95,7 @@ class Publisher:
                     connection = await channel.peer.connection()
                     channel.tried = asyncio.Event()
                     update = self._next_update(channel)
-                    await channel.peer.answer(connection, update)
+                    taken = await channel.peer.answer(connection, update)
                 except UnavailableError:
                     channel.needs_full = True
                     channel.is_due.set()
@@ -104,7 +106,7 @@ class Publisher:
                 else:
                     working_ms = self._world.steady_ms()
                     tried.set()
-                    channel.deleted.update(update.deleted_topic_ids)
+                    channel.deleted.update(set(update.deleted_topic_ids) - set(taken.undeleted_topic_ids))
                     channel.deleted &= self._store.deleted_ids
                     if update.deleted_topic_ids:
                         self._on_deletions_taken()

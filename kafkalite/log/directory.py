@@ -164,10 +164,12 @@ class LogDirectory:
         rebooted: bool = False,
         trusted: bool = True,
     ) -> Log:
-        promised_offset = max(stored_offset, self.watermarks.get(folder.key))
+        watermark = self.watermarks.get(folder.key)
+        promised_offset = max(stored_offset, watermark.offset)
         with self.reserve.lending():
             return Log(
-                Recovery(folder, config.index_interval_bytes, rebooted, trusted, promised_offset), config
+                Recovery(folder, config.index_interval_bytes, rebooted, trusted, promised_offset, watermark),
+                config,
             )
 
     def bind_cluster(self, cluster_id: str) -> None:

@@ -358,6 +358,15 @@ class Log:
 
     # Damage
 
+    def check_epochs(self, leader_epoch: int) -> None:
+        """No leader has had an epoch past this one, so a batch that has is damaged."""
+        epochs = self.state.epochs
+        for offset in epochs.start_offsets[bisect_right(epochs.epochs, leader_epoch) :]:
+            for segment in self.segments_from(offset):
+                position, header = self.search(segment, Segment.locate, offset)
+                cause = f"the batch has leader epoch {header.leader_epoch}, but the latest is {leader_epoch}"
+                self.report_damage(segment, FlawError(position, cause))
+
     def report_damage(self, segment: Segment, flaw: FlawError) -> NoReturn:
         """End the log before the flaw, as a recovery would, and raise. The log files are untouched."""
         self.damage = f"{segment.path}, {flaw}"

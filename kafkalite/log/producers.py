@@ -219,7 +219,7 @@ class Producers:
 
     def adopt(self, encoded: bytes) -> None:
         for id_, epoch, appended_ms, batches in json.loads(encoded) if encoded else ():
-            self._by_id[id_] = _Producer(epoch, appended_ms, [StoredBatch(*batch) for batch in batches])
+            self._by_id[id_] = _ProducerState(epoch, appended_ms, [StoredBatch(*batch) for batch in batches])
 
     def to_rows(self) -> list[Any]:
         return [

@@ -8,7 +8,8 @@ from kafkalite.log.folder import CHECKPOINT, CLEANED, METADATA, Folder, read_top
 from kafkalite.log.scan import FlawError, is_torn
 from kafkalite.log.segment import Segment
 from kafkalite.log.state import LogState
-from kafkalite.records.batch import CONTROL
+from kafkalite.log.watermarks import Watermark
+from kafkalite.records.batch import CONTROL, BatchHeader
 from kafkalite.records.checker import INCOMPLETE
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Recovery:
     rebooted: bool = False  # unsynced bytes may be missing, or present in part
     trusted: bool = True  # False if the checkpoint itself may describe such bytes
     promised_offset: int = 0  # the log has reached it before, so anything less is damage
+    watermark: Watermark = field(default_factory=Watermark)
 
     state: LogState = field(default_factory=LogState)
     damage: str | None = None
@@ -168,7 +170,7 @@ class Recovery:
         try:
             for header, batch in segment.scan(size_bytes):
                 epoch, known = header.leader_epoch, header.base_offset < self._known_offset
-                if epoch != epochs.at(header.base_offset) if known else epoch < (epochs.last or -1):
+                if epoch != epochs.at(header.base_offset) if known else not self._may_follow(header):
                     raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
                 if not known:
                     epochs.record(epoch, header.base_offset)
@@ -183,6 +185,12 @@ class Recovery:
         finally:
             segment.forget_recent()
             segment.synced_bytes = segment.size_bytes
+
+    def _may_follow(self, header: BatchHeader) -> bool:
+        """Whether the epoch of a batch that no checkpoint covers is plausible."""
+        offset, epoch = self.watermark
+        is_raised = epoch is not None and header.base_offset < offset and header.leader_epoch > epoch
+        return not is_raised and header.leader_epoch >= (self.state.epochs.last or -1)
 
     def _nothing_stored_after(self, segment: Segment) -> bool:
         if segment.base_offset in self._suspects or any(base > segment.base_offset for base in self._listed):

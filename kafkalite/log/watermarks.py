@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from crc32c import crc32c
 
@@ -17,6 +18,11 @@ Key = tuple[str, int]  # a topic's id and a partition's index
 _TIME_STEP_MS = 30_000  # an idle broker rewrites the file only this often
 
 
+class Watermark(NamedTuple):
+    offset: int = 0
+    epoch: int | None = None  # of the record before it. No CRC covers a batch's epoch, so this vouches for it
+
+
 class SavedWatermarks:
     """Change it on the broker's loop. Any thread may `save`."""
 
@@ -24,7 +30,7 @@ class SavedWatermarks:
         self.time_ms: int | None = None  # a time that the broker trusted, to judge its clock by at a start
         self.is_saved = True
         self._path, self._disk, self._reserve, self._sync = path, disk, reserve, sync
-        self._marks: dict[Key, int] = {}
+        self._marks: dict[Key, Watermark] = {}
         self._lock = threading.Lock()
         try:
             if path.exists():
@@ -32,23 +38,23 @@ class SavedWatermarks:
         except ValueError as error:
             logger.warning("Ignoring the damaged %s: %s", path, error)
 
-    def get(self, key: Key) -> int:
-        return self._marks.get(key, 0)
+    def get(self, key: Key) -> Watermark:
+        return self._marks.get(key, Watermark())
 
-    def advance(self, marks: Mapping[Key, int], time_ms: int) -> None:
+    def advance(self, marks: Mapping[Key, Watermark], time_ms: int) -> None:
         """Raises the marks in memory.
 
         None of them falls: a log that has just been found short must still be short after a restart.
         """
-        risen = {key: mark for key, mark in marks.items() if mark > self.get(key)}
+        risen = {key: mark for key, mark in marks.items() if mark.offset > self.get(key).offset}
         self._marks.update(risen)
         if risen or abs(time_ms - (self.time_ms or 0)) > _TIME_STEP_MS:
             self.time_ms, self.is_saved = time_ms, False
 
     def lower(self, key: Key, offset: int) -> None:
         """Durably. It comes before a log is cut on purpose, so that the cut is not taken for damage."""
-        if offset < self.get(key):
-            self._marks[key] = offset
+        if offset < self.get(key).offset:
+            self._marks[key] = Watermark(offset)
             self.save()
 
     def forget(self, key: Key) -> None:
@@ -62,7 +68,10 @@ class SavedWatermarks:
     def save(self) -> None:
         with self._lock:
             self.is_saved = True
-            lines = [f"{topic} {index} {mark}\n" for (topic, index), mark in self._marks.copy().items()]
+            lines = [
+                f"{topic} {index} {offset}{'' if epoch is None else f' {epoch}'}\n"
+                for (topic, index), (offset, epoch) in self._marks.copy().items()
+            ]
             body = f"{self.time_ms or 0}\n{''.join(lines)}".encode()
             content = b"1\n%08x\n%b" % (crc32c(body), body)
             try:
@@ -79,5 +88,8 @@ class SavedWatermarks:
         if check != (b"%d" % len(lines) if version == b"0" else b"%08x" % crc32c(body)):
             raise ValueError("it fails its check")
         time_ms = 0 if version == b"0" else int(lines.pop(0))
-        self._marks = {(topic, int(index)): int(mark) for topic, index, mark in map(str.split, lines)}
+        self._marks = {
+            (topic, int(index)): Watermark(int(offset), *map(int, epoch[:1]))
+            for topic, index, offset, *epoch in map(str.split, lines)
+        }
         self.time_ms = time_ms or None

@@ -1,6 +1,7 @@
 """The replicas that this broker holds, each in the role that the controller gave it."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 
@@ -54,6 +55,7 @@ class LocalReplicas:
         self.counters = Counters()
         self.partitions: dict[TopicPartition, Partition] = {}
         self.unopened: dict[TopicPartition, str] = {}  # why the disk would not give their logs
+        self.undeleted_topic_ids: set[str] = set()  # of deleted topics whose files the disk would not remove
         self.broker_epoch: int | None = None  # roles are held under it, and end with it
         self.senders: dict[ReplicaSender, None] = {}
         self.on_leadership: list[Callable[[Partition], None]] = []  # when one begins and when it ends
@@ -132,7 +134,11 @@ class LocalReplicas:
             self.has_reports.set()
 
     def recover(self) -> None:
-        """Lets each replica whose disk failed it try again."""
+        """Lets each replica whose disk failed it try again, and likewise each deletion."""
+        undeleted, self.undeleted_topic_ids = self.undeleted_topic_ids, set()
+        for id, topic_id in self._directory.stored().items() if undeleted else ():
+            if topic_id in undeleted:
+                self._delete_of_topic(id, topic_id)
         for partition in [each for each in self.partitions.values() if each.failure]:
             self._reopen(partition)
         for id in list(self.unopened) if self.broker_epoch is not None else ():
@@ -192,12 +198,15 @@ class LocalReplicas:
                 self.unopened[id] = str(error)
                 return
             self._forget_unopened(id)
-            high_watermark = self._directory.watermarks.get(log.folder.key)
+            high_watermark = self._directory.watermarks.get(log.folder.key).offset
             partition = self.partitions[id] = Partition(
                 id, topic.id, state, log, high_watermark, self._around
             )
             if log.damage:
                 logger.error("%s is offline: %s", id, log.damage)
+            if (log.last_epoch or 0) > state.leader_epoch:
+                with contextlib.suppress(UnavailableError), partition.touching_disk():
+                    log.check_epochs(state.leader_epoch)
         partition.state, partition.log.config = state, config
         self._take_role(partition)
 
@@ -307,6 +316,7 @@ class LocalReplicas:
     def _delete_unwanted(self, update: ClusterUpdate) -> None:
         """Removes the logs that the controller says are deleted or moved. One of an unknown topic stays."""
         self.set_aside.on_topics_deleted(update.deleted_topic_ids)
+        self.undeleted_topic_ids.difference_update(update.deleted_topic_ids)
         for id, topic_id in self._directory.stored().items():
             topic = self._cache.topics.get(id.topic)
             is_moved = (
@@ -315,20 +325,27 @@ class LocalReplicas:
                 and id.partition < len(topic.partitions)
                 and self._config.broker_id not in topic.partitions[id.partition].replicas
             )
-            if topic_id in update.deleted_topic_ids:
-                self._delete(id, None)
-            elif is_moved and id not in self.partitions:  # else `_apply_state` is about to see to it
+            if is_moved and id not in self.partitions:  # else `_apply_state` is about to see to it
                 self._delete(id, _MOVED)
+            elif topic_id in update.deleted_topic_ids:
+                self._delete_of_topic(id, topic_id)
 
-    def _delete(self, id: TopicPartition, reason: str | None) -> None:
-        """Removes a replica. With a reason, its records are set aside."""
+    def _delete_of_topic(self, id: TopicPartition, topic_id: str) -> None:
+        """The controller remembers a deletion for as long as this broker says that it has failed."""
+        if not self._delete(id, None):
+            self.undeleted_topic_ids.add(topic_id)
+
+    def _delete(self, id: TopicPartition, reason: str | None) -> bool:
+        """Removes a replica. With a reason, its records are set aside. False if the disk fails."""
         if id in self.partitions:
             self._forget(self.partitions[id])
         try:
             self._directory.delete(id, reason)
         except OSError as error:
             logger.error("Could not delete %s, whose files stay on the disk: %s", id, error)
+            return False
         self.has_deletions.set()
+        return True
 
     def _needs_ticks(self, partition: Partition) -> None:
         self.ticking[partition] = None

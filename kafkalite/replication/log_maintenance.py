@@ -11,6 +11,7 @@ from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.files import is_full
 from kafkalite.log.retention import age, apply_retention
+from kafkalite.log.watermarks import Watermark
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.replication.partition import Partition, notify
 from kafkalite.world.tasks import Tasks
@@ -49,7 +50,7 @@ class LogMaintenance:
         watermarks = self._directory.watermarks
         watermarks.advance(
             {
-                each.log.folder.key: min(each.high_watermark, each.log.stored_offset)
+                each.log.folder.key: _watermark(each)
                 for each in self._replicas.partitions.values()
                 if each.high_watermark and not each.problem
             },
@@ -162,6 +163,11 @@ class LogMaintenance:
                 and partitions.get(partition.id) is partition
             ):
                 yield partition
+
+
+def _watermark(partition: Partition) -> Watermark:
+    offset = min(partition.high_watermark, partition.log.stored_offset)
+    return Watermark(offset, partition.log.epoch_at(offset - 1))
 
 
 async def _clean(partition: Partition, force: bool) -> None:

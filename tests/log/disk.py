@@ -5,6 +5,7 @@ from kafkalite.config.topic_config import TopicConfig
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.log import LogSlice
+from kafkalite.log.watermarks import Watermark
 from kafkalite.records.batch import read_header
 from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
@@ -102,7 +103,7 @@ class Disk:
             self.log.finish_sync(job)
 
     def save_watermark(self, offset):
-        self.directory.watermarks.advance({self.log.folder.key: offset}, 1)
+        self.directory.watermarks.advance({self.log.folder.key: Watermark(offset)}, 1)
         self.directory.watermarks.save()
 
     def set_aside(self):

@@ -9,6 +9,7 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.log import files
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.retention import apply_retention
+from kafkalite.log.watermarks import Watermark
 from kafkalite.records.batch import read_header
 from tests.log.disk import ORDERS, TOPIC_ID, batch_of, flip
 
@@ -118,15 +119,18 @@ def test_a_deleted_partition_is_gone_at_once_even_with_a_sync_in_flight(new_disk
 
 def test_high_watermarks_are_kept_and_a_file_with_any_byte_changed_counts_as_none(new_disk):
     disk = new_disk()
-    disk.directory.watermarks.advance({(TOPIC_ID, 1): 12}, 5000)
+    disk.directory.watermarks.advance({(TOPIC_ID, 1): Watermark(12, 3)}, 5000)
     disk.directory.watermarks.save()
     disk.restart()
-    assert (disk.directory.watermarks.get((TOPIC_ID, 1)), disk.directory.watermarks.time_ms) == (12, 5000)
+    assert (disk.directory.watermarks.get((TOPIC_ID, 1)), disk.directory.watermarks.time_ms) == (
+        (12, 3),
+        5000,
+    )
     path = disk.path / "high-watermarks"
     for position in range(path.stat().st_size):
         flip(path, position)
         disk.restart()
-        assert disk.directory.watermarks.get((TOPIC_ID, 1)) == 0
+        assert disk.directory.watermarks.get((TOPIC_ID, 1)).offset == 0
         flip(path, position)
 
 

@@ -196,7 +196,8 @@ class Checker:
         for broker_id in self.replicas(id) if self._world.shape.retention_ms else ():
             batches = self.copy(self._world.hosts[broker_id], id).batches
             lead_ms = [batch.header.max_timestamp - self._world.clock.wall_ms for batch in batches]
-            if batches and not any(0 < each <= _YEAR_MS for each in lead_ms):
+            allowed_ms = batches and min(self.history(id).config.message_timestamp_after_max_ms, _YEAR_MS)
+            if batches and not any(0 < each <= allowed_ms for each in lead_ms):
                 return f"broker {broker_id} keeps records of {id} past their time"
         return None
 

@@ -16,6 +16,7 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.api.request import Identity, RequestContext
+from kafkalite.records.batch import batches, crc_matches
 from kafkalite.records.builder import build_batch, stamp_producer
 from kafkalite.records.reader import read_records
 from kafkalite.records.transactions import drop_aborted
@@ -418,6 +419,11 @@ class Consumer(Client):
             )
             self._high_watermark = shown
         checker, id = self.world.checker, self._partition
+        require(
+            all(crc_matches(batch, header) for header, batch in batches(fetched.records)),
+            "A consumer of %s was given a damaged batch",
+            id,
+        )
         for record in read_records(drop_aborted(fetched.records, fetched.aborted), "", 0, self._offset):
             require(record.offset >= self._offset, "A consumer was given offset %d again", record.offset)
             checker.on_skipped(id, range(self._offset, record.offset))

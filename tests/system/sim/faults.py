@@ -139,7 +139,7 @@ class Faults:
         self._later(host.start)
 
     def clean_stop(self, host, then=None):
-        """`then` is called once it has stopped, if all its logs were closed."""
+        """`then` is called once it has stopped, if it had opened all its logs and could close them."""
         process, broker = host.process, host.broker
 
         async def stop():
@@ -147,7 +147,10 @@ class Faults:
             is_closed = False
             with contextlib.suppress(OSError):
                 host.directory.close()
-                is_closed = not any(each.problem for each in broker.replicas.partitions.values())
+                replicas = broker.replicas
+                is_closed = broker.ready.is_set() and not (
+                    replicas.unopened or any(each.problem for each in replicas.partitions.values())
+                )
             process.after_step, process.is_dead = None, True
             self._world.outside.call_later(0, end, is_closed)
 

@@ -30,6 +30,7 @@ class Mishaps(Faults):
         # The promise covers the disks of a minority. Each of them may be harmed again and again.
         self._minority = math.inf if world.shape.unclean else max(1, (world.shape.replicas - 1) // 2)
         self._unlucky = []
+        self._is_away = False
         self._backups = {id: [] for id in world.hosts}
 
     def inject(self):
@@ -41,9 +42,16 @@ class Mishaps(Faults):
     def power_cut(self, host):
         """Of one machine, or of all. Where logs are not synced, it counts as the loss of a disk."""
         world = self._world
-        if not world.shape.sync and not self._may_harm(host):
+        if not world.shape.sync and (host.skew_ms or not self._may_harm(host)):
             return False
-        for each in world.hosts.values() if world.shape.sync and self._random.random() < 0.25 else [host]:
+        hosts = world.hosts.values() if world.shape.sync and self._random.random() < 0.25 else [host]
+        # After a power cut, a flipped bit in the last batch looks like a torn write.
+        flipped = {each: ids for each in hosts if (ids := self._flipped(each))}
+        if not all(self._may_lose_silently(each, ids) for each, ids in flipped.items()):
+            return False
+        for each, ids in flipped.items():
+            world.checker.on_silent_loss(each, ids)
+        for each in hosts:
             each.cut_power()
             self._later(each.start)
         if not world.shape.sync:
@@ -51,7 +59,7 @@ class Mishaps(Faults):
         return True
 
     def wiped_disk(self, host):
-        if not self._may_harm(host):
+        if not (_is_well(host) and self._may_harm(host)):
             return False
         self.kill(host)
         host.disk.restore({})
@@ -64,7 +72,12 @@ class Mishaps(Faults):
 
     def full_disk(self, host):
         """Something else takes all the room that is left, and later gives it back."""
-        if host.disk.capacity_bytes is not None:
+        reserve = host.disk.path / "reserve"  # which a broker makes once it has first served
+        if (
+            host.disk.capacity_bytes
+            or not reserve.exists()
+            or reserve.stat().st_size < host.disk.reserve_bytes
+        ):
             return False
         host.disk.capacity_bytes = host.disk.used_bytes() + self._random.choice(
             [0, self._random.randrange(300)]
@@ -77,8 +90,9 @@ class Mishaps(Faults):
         segments = [path for id in self._world.checker.states for path in self._segments(host, id)]
         if not segments or not self._may_harm(host):
             return False
-        path = self._random.choice(segments)
-        position, bit = self._random.randrange(os.path.getsize(path)), self._random.randrange(8)
+        path, bit = self._random.choice(segments), self._random.randrange(8)
+        # Often in the first batch's offset, length or epoch, which no CRC covers.
+        position = self._random.randrange(min(os.path.getsize(path), self._random.choice([17, 1 << 30])))
         self._world.clock.note("flips bit %d at position %d of %s", bit, position, path)
         host.disk.flip(path, position, bit)
         self._world.checker.on_harm(host)
@@ -104,7 +118,7 @@ class Mishaps(Faults):
         backups, ids = self._backups[host.id], list(self._world.checker.states)
         if not backups:
             return self.clean_stop(host, functools.partial(self._back_up, host))
-        if not (self._may_lose_silently(host, ids) and self._may_harm(host)):
+        if not (_is_well(host) and self._may_lose_silently(host, ids) and self._may_harm(host)):
             return False
         self._kill_perhaps_with_the_rest(host)
         host.disk.restore(self._random.choice(backups))
@@ -112,7 +126,9 @@ class Mishaps(Faults):
         return True
 
     def clock_jump(self, host):
-        if any(each.skew_ms for each in self._world.hosts.values()):
+        """Of one machine that has noted the right time before: a new directory has nothing to go by."""
+        saved = host.directory.watermarks
+        if any(each.skew_ms for each in self._world.hosts.values()) or not (saved.time_ms and saved.is_saved):
             return False
         host.skew_ms = self._random.choice([8 * DAY_MS, 8 * DAY_MS, 600_000, -600_000, -8 * DAY_MS])
         self._world.clock.note("its clock is %d ms ahead", host.skew_ms)
@@ -133,14 +149,18 @@ class Mishaps(Faults):
         others = [each for each in world.hosts.values() if each is not host]
         if host.id not in replicas or len(others) < len(replicas):
             return False
+        if self._is_away or not world.checker.copy(host, id).batches:
+            return False
         away = Replicas(tuple(each.id for each in others[: len(replicas)]))
         if not self._move(others[0], Reassignment(id, away)):
             return False
         host.kill()
+        self._is_away = True
         for round in range(1, 5):
             world.outside.call_later(0.4 * round, self._poke)
 
         def move_back():
+            self._is_away = False
             self._move(others[0], Reassignment(id, Replicas(replicas)))
             world.outside.call_later(0.05, host.start)
 
@@ -155,6 +175,14 @@ class Mishaps(Faults):
     def _back_up(self, host):
         if host.disk.paths():
             self._backups[host.id].append(host.disk.image())
+
+    def _flipped(self, host):
+        return [
+            id
+            for id in self._world.checker.states
+            if host in self._unlucky
+            and any(host.disk.read(path)[0].flips for path in self._segments(host, id))
+        ]
 
     def _segments(self, host, id):
         return [str(path) for path in sorted((host.disk.path / str(id)).glob("*.log")) if path.stat().st_size]
@@ -195,3 +223,8 @@ class Mishaps(Faults):
             if len(lacking) > len(copies) // 2:
                 return False
         return not self._has_moved
+
+
+def _is_well(host):
+    """A new or older directory is not combined with a wrong clock or a full disk: it cannot know either."""
+    return not host.skew_ms and host.disk.capacity_bytes is None

@@ -1,15 +1,23 @@
 """Ways to break the real code, which the simulation must notice. Each takes a `monkeypatch`."""
 
+import contextlib
+import os
 from dataclasses import replace
 
-from kafkalite.controller.rules import election
+from kafkalite.controller.rules import election, log_election
 from kafkalite.coordinator.transactions.rules.transactions import TransactionalIds
+from kafkalite.log import retention
+from kafkalite.log.folder import Folder
+from kafkalite.log.log import Log
 from kafkalite.log.producers import Producers
+from kafkalite.log.recovery import Recovery
+from kafkalite.log.reserve import Reserve
 from kafkalite.metadata.rules import known_cluster
-from kafkalite.replication import replica_sender
+from kafkalite.replication import replica_fetcher, replica_sender
 from kafkalite.replication.partition import Partition
 from kafkalite.replication.replica_fetcher import ReplicaFetcher
 from kafkalite.replication.rules.leader import Leader
+from kafkalite.world.trusted_clock import TrustedClock
 from kafkalite_zk.election import Fence
 
 
@@ -105,6 +113,61 @@ def zookeeper_is_judged_by_its_numbers_alone(patch):
         )
 
     patch.setattr(known_cluster, "includes", has_counted_as_far)
+
+
+def a_short_file_is_taken_for_a_torn_tail(patch):
+    stop = Recovery._stop
+
+    def stop_as_if_torn(recovery, segment, cause, **_):
+        recovery.promised_offset = 0
+        stop(recovery, segment, cause, torn=True)
+
+    patch.setattr(Recovery, "_stop", stop_as_if_torn)
+
+
+def the_first_restarted_replica_is_elected_and_not_the_most_complete(patch):
+    elect = log_election.elect_most_complete
+
+    def elect_as_if_equal(partition, state, ends, roster):
+        return elect(partition, state, dict.fromkeys(ends, next(iter(ends.values()), None)), roster)
+
+    patch.setattr(log_election, "elect_most_complete", elect_as_if_equal)
+
+
+def a_follower_cuts_what_it_knows_to_be_committed(patch):
+    patch.setattr(replica_fetcher, "lacks_committed", lambda *_, **__: False)
+
+
+def what_follows_damage_is_unlinked(patch):
+    patch.setattr(Folder, "set_aside", lambda *_: None)
+
+
+def a_broker_serves_batches_unchecked(patch):
+    patch.setattr(
+        Log, "read", lambda _, piece, load: os.pread(piece.fileno(), piece.size_bytes, piece.position)
+    )
+
+
+def a_jump_of_the_clock_is_believed_at_once(patch):
+    patch.setattr(TrustedClock, "_read", lambda clock: (clock._world.wall_ms(),) * 2)
+
+
+def any_timestamp_holds_its_segment(patch):
+    patch.setattr(
+        retention, "newest_ms", lambda segment, _: max(segment.max_timestamp, segment.last_append_ms)
+    )
+
+
+def a_replica_that_was_away_goes_on_from_where_it_was(patch):
+    patch.setattr(replica_sender, "has_missed_purge", lambda *_: False)
+
+
+def a_full_disk_gets_nothing_from_the_reserve(patch):
+    patch.setattr(Reserve, "lending", lambda *_: contextlib.nullcontext())
+
+
+def a_follower_that_starts_over_knows_no_earlier_producer(patch):
+    patch.setattr(Producers, "adopt", lambda *_: None)
 
 
 def _advance_watermark_with(patch, changes):

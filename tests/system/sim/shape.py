@@ -18,6 +18,7 @@ class Shape:
     segment_bytes: int = 300  # a batch takes about 85
     compacts: bool = False
     tombstone_ms: int = 100
+    takes_any_timestamp: bool = False
     retention_ms: int | None = None
     retention_bytes: int | None = None
 
@@ -44,6 +45,7 @@ class Shape:
             segment_bytes=random.choice([200, 400] if compacts or by_time or by_size else [300, 1 << 20]),
             compacts=bool(compacts),
             tombstone_ms=random.choice([100, 1500]),
+            takes_any_timestamp=random.random() < 0.5,
             retention_ms=random.choice([700, 3000]) if by_time else None,
             retention_bytes=random.choice([100, 600]) if by_size else None,
         )
@@ -68,7 +70,7 @@ class Shape:
             "unclean.leader.election.enable": self.unclean,
             "log.flush.before.ack": self.sync,
             "log.set.aside.min.free.bytes": 0,  # so not even a full disk excuses the loss of those
-            "log.message.timestamp.after.max.ms": 2**63 - 1,
+            "clock.jump.wait.ms": 15_000,  # longer than any fault
             "log.segment.bytes": self.segment_bytes,
             "log.index.interval.bytes": 100,
             "log.cleanup.policy": ",".join(["compact"] * self.compacts + ["delete"] * bool(deletes)),
@@ -78,6 +80,8 @@ class Shape:
             "log.cleaner.min.cleanable.ratio": 0.2,
             "log.cleaner.delete.retention.ms": self.tombstone_ms,
         }
+        if self.takes_any_timestamp:
+            settings["log.message.timestamp.after.max.ms"] = 2**63 - 1
         if self.retention_ms:  # otherwise it is a week, which only a wrong clock reaches
             settings["log.retention.ms"] = self.retention_ms
         return tuple(settings.items())

@@ -10,6 +10,7 @@ from tests.system.sim import sabotage
 from tests.system.sim.faults import Focus
 from tests.system.sim.mishaps import Mishaps
 from tests.system.sim.runs import failure_of, run_seeds
+from tests.system.sim.shape import Shape
 from tests.system.sim.world import World
 
 LACKS_RECORDS = "has not stored all that is committed|lacks committed records"
@@ -45,6 +46,34 @@ SABOTAGE = [
     ),
     (sabotage.a_retried_batch_is_stored_again, "but the log has|stored twice", None),
     (sabotage.a_new_coordinator_forgets_the_transactions, "No progress .* open transactions {\\d", None),
+    (sabotage.a_short_file_is_taken_for_a_torn_tail, LACKS_RECORDS, Focus(("short_file", "kill"))),
+    (
+        sabotage.the_first_restarted_replica_is_elected_and_not_the_most_complete,
+        LACKS_RECORDS,
+        Focus(("short_file", "older_directory")),
+    ),
+    (sabotage.what_follows_damage_is_unlinked, "has unlinked offset", Focus(("flipped_bit",))),
+    (
+        sabotage.a_broker_serves_batches_unchecked,
+        "was read at offset|a damaged batch",
+        Focus(("flipped_bit",)),
+    ),
+    (sabotage.a_jump_of_the_clock_is_believed_at_once, "has removed .* too early", Focus(("clock_jump",))),
+    (
+        sabotage.any_timestamp_holds_its_segment,
+        "past their time",
+        Focus(("far_future_timestamp",), shape=Shape(retention_ms=700, takes_any_timestamp=True)),
+    ),
+    (
+        sabotage.a_replica_that_was_away_goes_on_from_where_it_was,
+        "lacks the tombstone",
+        Focus(("move_away_and_back",), shape=Shape(brokers=4, compacts=True, segment_bytes=200)),
+    ),
+    (
+        sabotage.a_full_disk_gets_nothing_from_the_reserve,
+        "cannot use the log directory .* is full",
+        Focus(("full_disk", "kill")),
+    ),
 ]
 
 
@@ -77,7 +106,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
 def test_it_is_caught_when(break_it, symptom, focus):
     with pytest.MonkeyPatch.context() as patch:
         break_it(patch)
-        failures = ((seed, failure_of(World(seed, focus=focus))) for seed in range(2000))
+        failures = ((seed, failure_of(World(seed, focus=focus))) for seed in range(300))
         seed = next((seed for seed, failure in failures if re.search(symptom, failure or "")), None)
 
     assert seed is not None

@@ -4,16 +4,19 @@ import asyncio
 
 import pytest
 
+from kafkalite.api.admin import DeleteTopicRequest
+from kafkalite.api.data import DeleteRecordsRequest, PartitionOffset, ProducerId
 from kafkalite.controller.rules.election import Roster
 from tests.system.sim import clients, sabotage
 from tests.system.sim.faults import Focus
-from tests.system.sim.loop import Violation
+from tests.system.sim.loop import Violation, require
+from tests.system.sim.shape import Shape
 from tests.system.sim.world import World
 
 
-def tell(story):
+def tell(story, **shape):
     """The checkers watch throughout, and the cluster must then recover in full."""
-    World(0, focus=Focus()).run(story)
+    World(0, focus=Focus(shape=Shape(**shape))).run(story)
 
 
 async def with_a_dead_follower(world):
@@ -113,6 +116,124 @@ def test_a_failed_leader_is_replaced_though_its_first_reports_went_unheeded(monk
             await asyncio.sleep(2)
             assert leader.broker.replicas.partitions[world.partitions[0]].failure
         leader.disk.fails_after = None
+        return [producer]
+
+    tell(story)
+
+
+def test_an_older_copy_that_starts_alone_makes_no_follower_cut_what_is_committed(monkeypatch):
+    async def story(world):
+        restored, witness, last = world.hosts.values()
+        await clients.create_topic(world, *world.hosts)
+        producer = clients.Producer(world)
+        await producer.work()
+        backup = restored.disk.image()
+        await producer.work()
+        await asyncio.sleep(6)  # the watermark is saved
+        witness.kill()  # so it is not eligible, and has only its objection
+        await asyncio.sleep(1)
+        restored.kill()
+        last.kill()
+        restored.disk.restore(backup)
+        world.checker.on_silent_loss(restored, world.partitions, is_restored=True)
+
+        for host in (restored, witness, last):
+            host.start()
+            await asyncio.sleep(5)
+        return [producer]
+
+    tell(story)
+    sabotage.a_follower_cuts_what_it_knows_to_be_committed(monkeypatch)
+    with pytest.raises(Violation, match="has not stored all that is committed"):
+        tell(story)
+
+
+def test_a_replica_that_began_after_a_batch_was_deleted_knows_its_retry(monkeypatch):
+    async def story(world):
+        _, leader, follower = await with_a_dead_follower(world)
+        [id], producer = world.partitions, clients.Client(world)
+        request = clients.produce(id, [(b"key", b"once")], world.clock.wall_ms, ProducerId(7, 0))
+        stored = await producer.insist(id, lambda: request)
+        world.checker.history(id).deleted_offset = end_offset = stored.offset + 1
+        await producer.insist(id, lambda: DeleteRecordsRequest((PartitionOffset(id, end_offset),), 1000))
+        follower.start()
+        await asyncio.sleep(1)
+        leader.kill()
+        await asyncio.sleep(1)
+        leader.start()
+
+        assert world.checker.states[id].leader == follower.id
+        retried = await producer.insist(id, lambda: request)
+        require(retried.offset == stored.offset, "The batch is stored twice")
+
+    tell(story)
+    sabotage.a_follower_that_starts_over_knows_no_earlier_producer(monkeypatch)
+    with pytest.raises(Violation, match="stored twice"):
+        tell(story)
+
+
+@pytest.mark.parametrize("remedy", ["retention", "DeleteRecords", "DeleteTopic"])
+def test_space_is_freed_on_disks_that_are_full_to_the_last_byte(remedy):
+    async def story(world):
+        await clients.create_topic(world, *world.hosts)
+        [id], producer = world.partitions, clients.Producer(world)
+        for _ in range(10):
+            await producer.work()
+        for host in world.hosts.values():
+            host.disk.capacity_bytes = host.disk.used_bytes()
+
+        history = world.checker.history(id)
+        if remedy == "DeleteRecords":
+            history.deleted_offset = history.end_offset
+            await producer.ask(1, DeleteRecordsRequest((PartitionOffset(id, history.end_offset),), 1000))
+        elif remedy == "DeleteTopic":
+            await producer.ask(1, DeleteTopicRequest("id"))
+        await asyncio.sleep(3)
+        assert all(host.disk.room_bytes() > 1000 for host in world.hosts.values())
+
+    tell(story, retention_ms=1500 if remedy == "retention" else None)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_deletion_that_a_failing_disk_refused_is_finished_later(monkeypatch, restarts):
+    def refuse(*_):
+        raise OSError("the disk fails")
+
+    async def story(world):
+        await clients.create_topic(world, *world.hosts)
+        producer, host = clients.Producer(world), world.hosts[2]
+        await producer.work()
+        with monkeypatch.context() as patch:
+            patch.setattr(host.directory, "delete", refuse)
+            await producer.ask(1, DeleteTopicRequest("id"))
+            await asyncio.sleep(1)
+        assert host.directory.stored()
+        if restarts:
+            host.kill()
+            host.start()
+
+    tell(story)
+
+
+@pytest.mark.parametrize(("bit", "is_promised"), [(0, True), (7, False)], ids=["plausible", "never given"])
+def test_a_raised_epoch_in_a_last_batch_is_that_replicas_damage_and_deposes_nobody(bit, is_promised):
+    async def story(world):
+        await clients.create_topic(world, *world.hosts)
+        [id], producer, host = world.partitions, clients.Producer(world), world.hosts[1]
+        for value in (b"first", b"second"):
+            await producer.send([(b"key", value)])
+        await asyncio.sleep(6 if is_promised else 0.1)
+        host.kill()
+        first, _ = world.checker.copy(host, id).batches
+        host.disk.flip(host.disk.path / str(id) / f"{0:020d}.log", len(first.data) + 15, bit)
+        world.checker.on_harm(host)
+        await asyncio.sleep(1)
+        await producer.send([(b"key", b"third")])
+        host.start()
+        await asyncio.sleep(1)
+        [aside] = host.disk.path.glob("set-aside/*/about.json")
+        assert "follow damage" in aside.read_text()
+        assert world.checker.states[id].leader == 2
         return [producer]
 
     tell(story)

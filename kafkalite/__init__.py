@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from kafkalite.log.files import replace_file as replace_file
     from kafkalite.log.files import sync_path as sync_path
     from kafkalite.records.reader import Record as Record
+    from kafkalite.registry.client import RegistryClient as RegistryClient
+    from kafkalite.registry.codec import SchemaCodec as SchemaCodec
+    from kafkalite.registry.errors import RegistryError as RegistryError
     from kafkalite.wire.grpc.security import Security as Security
 
 _NAMES_IN = {
@@ -57,6 +60,7 @@ _NAMES_IN = {
     "api.data": ["ProducerId"],
     "api.transactions": ["JointTransaction"],
     "records.reader": ["Record"],
+    "registry": ["RegistryClient", "RegistryError", "SchemaCodec"],
     "wire.grpc.security": ["Security"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}

@@ -9,6 +9,7 @@ from kafkalite.api.errors import ErrorCode, error_for
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
 INTERNAL_TOPICS = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)
+SCHEMAS_TOPIC = "_schemas"  # the schema registry's, and to the brokers an ordinary topic
 
 Records: TypeAlias = bytes | bytearray | memoryview
 """Whole v2 record batches, end to end."""

@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
@@ -19,11 +21,13 @@ from kafkalite.api.errors import (
     TimedOutError,
     UnavailableError,
 )
+from kafkalite.api.ids import SCHEMAS_TOPIC
+from kafkalite.api.metadata import MetadataRequest
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
-from kafkalite.cluster.waiting import wait_for
+from kafkalite.cluster.waiting import insist, wait_for
 from kafkalite.config.broker_config import BrokerConfig, ensemble
 from kafkalite.config.settings import parse_value, to_text
 from kafkalite.faults.kinds import LinkCut
@@ -32,6 +36,7 @@ from kafkalite_zk.local import NotInstalled, server_command
 
 if TYPE_CHECKING:
     from kafkalite.cluster.security import Access, Secrets
+    from kafkalite.registry.server import RegistryServer
     from kafkalite.wire.grpc.security import Security
 
 HOST = "127.0.0.1"
@@ -54,7 +59,7 @@ class Cluster(Disruptions):
     Without `data_dir` it is deleted when it closes, and so does not sync. `config` has broker settings.
     With `kafka_port`, `grpc_port` or `metrics_port`, broker N listens on that plus N; otherwise on free ones.
     `broker_config` gives the settings of the broker with an id, such as its `advertised.listeners`. Its
-    `listeners` are added to the two on `host`.
+    `listeners` are added to the two on `host`. The schema registry listens on `registry_port`, or a free one.
     """
 
     def __init__(
@@ -67,6 +72,7 @@ class Cluster(Disruptions):
         kafka_port: int | None = None,
         grpc_port: int | None = None,
         metrics_port: int | None = None,
+        registry_port: int | None = None,
         host: str = HOST,
         broker_config: Callable[[int], Mapping[str, object]] = lambda id: {},
         security: str | None = None,
@@ -81,6 +87,8 @@ class Cluster(Disruptions):
         self._host, self._broker_config = host, broker_config
         self._first_ports = kafka_port, grpc_port, metrics_port
         self._secrets: Secrets | None = None
+        self._registry: RegistryServer | None = None
+        self._registry_port, self._registry_lock = registry_port, threading.Lock()
         self._properties = _shared_properties(brokers, config or {}, sync=not self._is_temporary)
         self._resources = contextlib.ExitStack()
         try:
@@ -108,6 +116,11 @@ class Cluster(Disruptions):
     def grpc_servers(self) -> str:
         """The addresses for Producer, Consumer, Admin, Spark and other gRPC clients."""
         return ",".join(broker.grpc_address for broker in self.brokers)
+
+    @property
+    def schema_registry_url(self) -> str:
+        """For Confluent's serializers. The registry starts when this is first read."""
+        return self._started_registry().url
 
     def access(self, user: str | None = None) -> "Access":
         """Ready settings for each kind of client, as the first user unless one is named."""
@@ -157,6 +170,9 @@ class Cluster(Disruptions):
     def close(self) -> None:
         self.is_closed = True
         with self._resources:
+            with self._registry_lock:
+                if self._registry:
+                    self._registry.close()
             if not self._is_temporary:
                 with contextlib.suppress(UnavailableError):
                     self._stop_brokers()
@@ -166,6 +182,37 @@ class Cluster(Disruptions):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _started_registry(self) -> "RegistryServer":
+        from kafkalite.cluster.schema_registry import suffer_faults
+        from kafkalite.registry.server import RegistryServer
+
+        with self._registry_lock:
+            if self._registry is None:
+                if self.is_closed:
+                    raise UnavailableError("The cluster is closed")
+                is_open = self._properties.get("allow.unauthenticated.network", "").lower() == "true"
+                self._registry = RegistryServer(
+                    self.grpc_servers,
+                    security=self.security,
+                    host=self._host,
+                    port=self._registry_port or 0,
+                    key_store=self._properties["ssl.keystore.location"] if self.security.uses_tls else None,
+                    allow_unauthenticated_network=is_open,
+                    interceptor=functools.partial(suffer_faults, self._injector),
+                )
+            return self._registry
+
+    def _empty_registry(self, timeout: float) -> list[str]:
+        """No id is given twice. The highest stays in memory, and with a data_dir in the registry's topic."""
+        if self._is_temporary and self._registry is None:
+            return []
+        everything = insist(
+            lambda: self._ask_controller(MetadataRequest(all_topics=True)), timeout, "a live controller"
+        )
+        if any(topic.name == SCHEMAS_TOPIC for topic in everything.topics):
+            self._started_registry().empty()
+        return [] if self._is_temporary else [SCHEMAS_TOPIC]
 
     def _claim_directory(self, data_dir: str | os.PathLike[str] | None, brokers: int) -> Path:
         if data_dir is None:

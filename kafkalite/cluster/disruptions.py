@@ -3,11 +3,20 @@
 from typing import Any, TypedDict, Unpack
 
 from kafkalite.api.errors import InvalidRequestError, StartError
-from kafkalite.cluster.injection import InjectedFault, Injector, Placement, request_table
+from kafkalite.cluster.injection import REGISTRY, InjectedFault, Injector, Placement, request_table
 from kafkalite.cluster.operations import Operations
 from kafkalite.cluster.processes import LocalBroker
-from kafkalite.faults.checks import checked_request_fault, error_code
-from kafkalite.faults.kinds import DelayReply, Fail, Fault, LinkCut, LoseReply, RequestFault, ZooKeeperCut
+from kafkalite.faults.checks import checked_request_fault, failure
+from kafkalite.faults.kinds import (
+    REGISTRY_API,
+    DelayReply,
+    Effect,
+    Fault,
+    LinkCut,
+    LoseReply,
+    RequestFault,
+    ZooKeeperCut,
+)
 
 
 class Scope(TypedDict, total=False):
@@ -62,9 +71,12 @@ class Disruptions(Operations):
         return self._injector.inject(description, [(self.broker(id).id, Fault("ReplicaReply"))])
 
     def fail_requests(self, api: str, error: str | int, **scope: Unpack[Scope]) -> InjectedFault:
-        """Answers with this error of Kafka's, and applies nothing. The rest of a request is served."""
-        code = error_code(error)
-        return self._inject_at(api, Fail(code), f"{code.name} for", scope)
+        """Answers with this error of Kafka's, and applies nothing. The rest of a request is served.
+
+        For the API "SchemaRegistry", the error is an HTTP status or one of Confluent's codes.
+        """
+        effect, name = failure(api, error)
+        return self._inject_at(api, effect, f"{name} for", scope)
 
     def delay_replies(self, api: str, seconds: float, **scope: Unpack[Scope]) -> InjectedFault:
         """Applies a request at once, and answers it late."""
@@ -83,9 +95,7 @@ class Disruptions(Operations):
             if epoch is not None and id in cut - {broker.id}:
                 raise StartError(f"Broker {broker.id} cannot start while it is cut off from the controller")
 
-    def _inject_at(
-        self, api: str, effect: Fail | DelayReply | LoseReply, description: str, scope: Scope
-    ) -> InjectedFault:
+    def _inject_at(self, api: str, effect: Effect, description: str, scope: Scope) -> InjectedFault:
         for name in scope.keys() - Scope.__annotations__.keys():
             raise TypeError(f"A fault takes {', '.join(Scope.__annotations__)}, and not {name}")
         limits: dict[str, Any] = {name: value for name, value in scope.items() if value is not None}
@@ -93,4 +103,8 @@ class Disruptions(Operations):
         if (id := limits.pop("broker", None)) is not None:
             self.broker(id)
         fault = checked_request_fault(RequestFault(api, effect, **limits), request_table())
+        if fault.api == REGISTRY_API:
+            if id is not None:
+                raise InvalidRequestError(f"A fault of {REGISTRY_API} cannot be limited to a broker")
+            id = REGISTRY
         return self._injector.inject(f"{description} {fault.api}{limits_text}", [(id, fault)])

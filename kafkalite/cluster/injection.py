@@ -11,6 +11,7 @@ from kafkalite.faults.kinds import AnyFault
 from kafkalite.faults.tally import Tally
 
 Placement = tuple[int | None, AnyFault]  # in one broker, or with None in all that there are or will be
+REGISTRY = -1  # in place of a broker's id: the schema registry
 
 
 def request_table() -> Sequence[RequestSpec[Any]]:
@@ -100,6 +101,10 @@ class Injector:
 
     def everywhere(self) -> list[AnyFault]:
         return [fault for id in self.brokers for fault in self.within(id)]
+
+    def fire(self, injected: InjectedFault, most: int | None) -> bool:
+        """Counts a firing in this process, unless the fault is lifted or spent."""
+        return injected in self.in_force and self._tally.add(injected.number, most)
 
     def fired(self, number: int) -> int:
         return self._tally.read(number) if self._final_counts is None else self._final_counts[number]

@@ -176,7 +176,8 @@ class Operations:
         self._run_everywhere("run_compaction", topic, timeout)
 
     def empty(self, timeout: float = 30) -> None:
-        """Aborts open transactions, and deletes every group and topic. All brokers must be up."""
+        """Aborts open transactions, and deletes every group, topic and schema. All brokers must be up."""
+        kept = {*INTERNAL_TOPICS, *self._empty_registry(timeout)}
 
         def attempt() -> None:
             for broker in self.brokers:
@@ -184,12 +185,16 @@ class Operations:
             for broker in self.brokers:
                 _delete_groups(broker)
             for topic in self._ask_controller(MetadataRequest(all_topics=True)).topics:
-                if topic.name not in INTERNAL_TOPICS:
+                if topic.name not in kept:
                     self._ask_controller(admin.DeleteTopicRequest(topic.id))
             # Or the controller would move these coordinators later, unasked.
             self._ask_controller(admin.ElectLeadersRequest(all_partitions=True))
 
         insist(attempt, timeout, "the cluster to be emptied")
+
+    def _empty_registry(self, timeout: float) -> list[str]:
+        """Gives the topics that must stay."""
+        raise NotImplementedError
 
     def _answering(self) -> list[LocalBroker]:
         """The brokers worth asking. One that is cut off from ZooKeeper is left out, unless all are."""

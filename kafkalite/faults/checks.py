@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, get_args
@@ -11,8 +12,11 @@ from kafkalite.api.ids import check_topic_name
 from kafkalite.api.request import ListenerRequest
 from kafkalite.api.request_spec import RequestSpec
 from kafkalite.faults.kinds import (
+    REGISTRY_API,
     Action,
     DelayReply,
+    Fail,
+    FailWithStatus,
     Fault,
     Point,
     ReplicationPoint,
@@ -45,9 +49,12 @@ def checked_fault(fault: Fault, table: Collection[RequestSpec[Any]]) -> Fault:
 
 
 def checked_request_fault(fault: RequestFault, table: Collection[RequestSpec[Any]]) -> RequestFault:
-    api = _known(fault.api, {name for spec in table for name in spec.apis}, "an API that the brokers serve")
-    possible = {limit for spec in table if api in spec.apis for limit in spec.limits}
-    for name in ("topic", "partition", "group"):
+    apis = {REGISTRY_API, *(name for spec in table for name in spec.apis)}
+    api = _known(fault.api, apis, "an API that the brokers serve")
+    possible = {"client_id", *(limit for spec in table if api in spec.apis for limit in spec.limits)}
+    if api == REGISTRY_API:
+        possible = {"topic"}
+    for name in ("topic", "partition", "group", "client_id"):
         if getattr(fault, name) is not None and name not in possible:
             raise InvalidRequestError(f"A fault of {api} cannot be limited to a {name}")
     for name in ("topic", "group", "client_id", "user"):
@@ -70,6 +77,18 @@ def error_code(error: str | int) -> ErrorCode:
     if isinstance(error, int) and error in _ERRORS.values():
         return ErrorCode(error)
     return _ERRORS[_known(error, _ERRORS, "one of Kafka's errors in kafkalite.ErrorCode")]
+
+
+def failure(api: str, error: str | int) -> tuple[Fail | FailWithStatus, str]:
+    """The effect of failing a request to `api` with this error, and the error's name."""
+    if str(api).lower() != REGISTRY_API.lower():
+        code = error_code(error)
+        return Fail(code), code.name
+    if not re.fullmatch(r"[45][0-9]{2}([0-9]{2})?", str(error)):
+        raise InvalidRequestError(
+            f"The registry fails with an HTTP status such as 503, or a code such as 50001, not {error!r:.100}"
+        )
+    return FailWithStatus(int(error)), str(error)
 
 
 def _check_whole(name: str, value: object, least: int) -> None:

@@ -10,6 +10,8 @@ ReplicationPoint = Literal["ReplicaFetch", "ReplicaReply"]  # as such a message 
 WritePoint = Literal["ZooKeeperWrite", "Eviction"]  # before the controller's write, or with ".reply" after
 Point = Literal[ReplicationPoint, WritePoint, "Sync"]
 
+REGISTRY_API = "SchemaRegistry"  # stands for every call of its REST API
+
 Action = Literal["hold", "drop", "fail"]
 
 
@@ -44,6 +46,13 @@ class Fail:
 
 
 @dataclass(frozen=True, slots=True)
+class FailWithStatus:
+    """The schema registry's `Fail`."""
+
+    error_code: int  # an HTTP status, or one of Confluent's codes, which begin with theirs
+
+
+@dataclass(frozen=True, slots=True)
 class DelayReply:
     delay_s: float
 
@@ -53,12 +62,15 @@ class LoseReply:
     pass
 
 
+Effect = Fail | FailWithStatus | DelayReply | LoseReply
+
+
 @dataclass(frozen=True, slots=True)
 class RequestFault:
     """Acts once on each request that a client sends to one API. A limit that is None limits nothing."""
 
     api: str
-    effect: Fail | DelayReply | LoseReply
+    effect: Effect
     topic: str | None = None
     partition: int | None = None
     group: str | None = None

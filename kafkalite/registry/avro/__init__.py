@@ -1,0 +1,1 @@
+"""Avro, through Apache's library."""

@@ -1,0 +1,91 @@
+"""Who is calling the registry, and what they may do. The cluster is asked about both."""
+
+import asyncio
+import hashlib
+import ipaddress
+import time
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from aiohttp import BasicAuth, web
+
+from kafkalite import aio
+from kafkalite.api.errors import AuthenticationError, ConfigError, TimedOutError
+from kafkalite.registry.errors import Code, RegistryError
+from kafkalite.wire.grpc.security import Security
+
+Operation = Literal["READ", "WRITE", "DELETE", "DESCRIBE_CONFIGS", "ALTER_CONFIGS"]
+
+_TRUSTED_S = 5  # how long the cluster's word on a password holds
+_TIMEOUT_S = 5
+_MAX_CHECKS = 16  # at a time, each with a connection of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    user: str | None
+
+    async def require(self, operation: Operation, subject: str | None) -> None:
+        pass
+
+    async def readable(self, subjects: list[str]) -> list[str]:
+        return subjects
+
+    def refusal(self, operation: Operation, what: str) -> RegistryError:
+        return RegistryError(f"{self.user} is denied {operation} on {what}", Code.FORBIDDEN)
+
+
+class Guard:
+    """It demands a password if the registry needed one itself."""
+
+    def __init__(self, servers: str | list[str], security: Security, is_local_only: bool) -> None:
+        self._servers = servers
+        self._security = security
+        self._is_local_only = is_local_only
+        self._accepted: dict[str, tuple[bytes, float]] = {}  # by user: a password's digest, and until when
+        self._checks = asyncio.Semaphore(_MAX_CHECKS)
+
+    async def admit(self, request: web.Request) -> Caller:
+        # A browser sends these for any page that asks it to, and would add a password that it has cached.
+        if "Origin" in request.headers:
+            raise RegistryError("Requests from web pages are refused", Code.FORBIDDEN)
+        if self._is_local_only and not _is_local_name(request.url.host or ""):
+            raise RegistryError("The registry is served only as localhost or by its address", Code.FORBIDDEN)
+        return Caller(await self._user(request) if self._security.username else None)
+
+    async def _user(self, request: web.Request) -> str:
+        refused = RegistryError(
+            "Unauthorized: give the name and password of a user of the cluster", Code.UNAUTHORIZED
+        )
+        try:
+            user, password, _ = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
+            security = replace(self._security, username=user, password=password, password_file=None)
+        except (ValueError, ConfigError):
+            raise refused from None
+        if not (user := str(user)):
+            raise refused
+        digest = hashlib.sha256(password.encode()).digest()
+        known, until = self._accepted.get(user, (b"", 0))
+        if known == digest and time.monotonic() < until:
+            return user
+        try:
+            async with self._checks, aio.Admin(self._servers, security=security, timeout=_TIMEOUT_S) as admin:
+                await admin.describe_cluster()
+        except AuthenticationError:
+            if known == digest:
+                self._accepted.pop(user, None)
+            raise refused from None
+        except TimedOutError:
+            if known != digest:  # otherwise its last word stands, so that look-ups outlast an outage
+                raise
+        self._accepted[user] = digest, time.monotonic() + _TRUSTED_S
+        return user
+
+
+def _is_local_name(host: str) -> bool:
+    """Not one that a web page's owner could point at this machine."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".internal"))
+    return True

@@ -1,0 +1,1 @@
+"""JSON Schema, through the jsonschema library."""

@@ -1,0 +1,1 @@
+"""Protobuf, through protoc and Google's library."""

@@ -8,6 +8,9 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.api.metadata import BrokerMetadata
 from kafkalite.api.request import Done, Request
 
+# A group's type: whether a member assigns the partitions, or the coordinator does (KIP-848).
+CLASSIC, CONSUMER = "classic", "consumer"
+
 
 @dataclass(frozen=True, slots=True)
 class FindCoordinatorRequest(Request[BrokerMetadata]):
@@ -110,6 +113,7 @@ class CommitOffsetsRequest(Request[PartitionOutcomes]):
     group_id: str
     member: Membership | None  # None is allowed only while the group has no members
     offsets: tuple[CommittedOffset, ...]
+    knows_member_epochs: bool = False  # the client understands the errors of KIP-848
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +127,7 @@ class FetchOffsetsRequest(Request[CommittedOffsets]):
     partitions: tuple[TopicPartition, ...] = ()
     all_partitions: bool = False
     require_stable: bool = False  # refuse while a transaction's commit of any of them is pending (KIP-447)
+    member: Membership | None = None  # checked only in a group of the consumer protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +154,7 @@ class DescribedGroup:
     protocol: str
     generation: int
     members: tuple[DescribedMember, ...]
+    type: str = CLASSIC
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +167,7 @@ class ListedGroup:
     group_id: str
     state: str
     protocol_type: str
+    type: str = CLASSIC
 
 
 @dataclass(frozen=True, slots=True)

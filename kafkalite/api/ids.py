@@ -1,7 +1,9 @@
 """The names of topics and partitions, and where a group's state lives."""
 
+import base64
 import re
 import struct
+import uuid
 from typing import NamedTuple, TypeAlias
 
 from kafkalite.api.errors import ErrorCode, error_for
@@ -30,6 +32,13 @@ def check_topic_name(name: str) -> None:
             f"{name[:300]!r} is not a legal topic name: "
             "use 1 to 249 ASCII letters, digits, '.', '_' and '-', and not '.' or '..' alone",
         )
+
+
+def topic_uuid(topic_id: str) -> bytes:
+    """The id as Kafka's protocol has it. A gRPC client draws its own, and need not write it as Kafka does."""
+    if re.fullmatch(r"[\w-]{22}", topic_id, re.ASCII):
+        return base64.urlsafe_b64decode(topic_id + "==")
+    return uuid.uuid5(uuid.NAMESPACE_OID, topic_id).bytes
 
 
 def coordinator_partition(group_id: str, partition_count: int) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kafkalite.api.control import ClusterUpdate, PartitionState, Registration, Topic
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
-from kafkalite.api.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import BrokerMetadata, PartitionMetadata, TopicMetadata
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.world.world import World
@@ -19,6 +19,7 @@ class MetadataCache:
         self.brokers: dict[int, Registration] = {}
         self.broker_epochs: dict[int, int] = {}  # every Leader reads this very dict
         self.topics: dict[str, Topic] = {}
+        self.names_by_uuid: dict[bytes, str] = {}  # of the topics, by their ids in Kafka's protocol
         self.configs: dict[str, TopicConfig] = {}
         self._topic_defaults = topic_defaults
         self._world = world
@@ -51,11 +52,13 @@ class MetadataCache:
             or ids.get(name, "" if update.full else topic.id) != topic.id
         ]
         for name in gone:
+            self.names_by_uuid.pop(topic_uuid(self.topics[name].id), None)
             del self.topics[name], self.configs[name]
         for topic in update.topics:
             known = self.topics[topic.name].partitions if topic.name in self.topics else ()
             states = {state.index: state for state in (*known, *topic.partitions)}
             self.topics[topic.name] = replace(topic, partitions=tuple(states[i] for i in range(len(states))))
+            self.names_by_uuid[topic_uuid(topic.id)] = topic.name
             self.configs[topic.name] = self._topic_defaults.overridden(topic.config)
         return gone
 

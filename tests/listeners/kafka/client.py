@@ -11,6 +11,8 @@ from kafkalite.wire.kafka.codec.schema import Struct
 from kafkalite.wire.kafka.messages import APIS
 
 CALLS = {api.name: api for api in APIS.values()}
+# Later versions take lists of keys, or name topics by their ids.
+USUAL_VERSIONS = {"FindCoordinator": 3, "OffsetFetch": 7, "OffsetCommit": 9}
 SOFTWARE = {"client_software_name": "test", "client_software_version": "1.0"}
 TOPIC, BROKER = 2, 4  # what has settings
 SET, DELETE, APPEND, SUBTRACT = range(4)
@@ -61,9 +63,9 @@ class Client:
         self._input = self.socket.makefile("rb")
 
     def frame(self, call, version=None, /, **fields):
-        """A request's bytes, at the highest version unless another is given. Its id is then `last_id`."""
+        """A request's bytes, by default at the usual or highest version. Its id is then `last_id`."""
         api = CALLS[call]
-        version = api.versions[-1] if version is None else version
+        version = USUAL_VERSIONS.get(call, api.versions[-1]) if version is None else version
         self.last_id = next(self._ids)
         self._sent[self.last_id] = api, version
         request = build(api.request, SOFTWARE | fields if call == "ApiVersions" else fields)

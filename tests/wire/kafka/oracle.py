@@ -13,13 +13,14 @@ from kio.serial import entity_writer
 
 from kafkalite.wire.kafka.codec.api import read_request_header
 from kafkalite.wire.kafka.messages import APIS
-from kafkalite.wire.kafka.messages.offsets import OFFSET_COMMIT
 
 CORRELATION_ID = 0x01020304
 CLIENT_ID = "clïent"
 
 # Kafka 4 dropped OffsetCommit v1, so kio has none. It has a test of its own.
-CALLS = [(api, v) for api in APIS.values() for v in api.versions if (api, v) != (OFFSET_COMMIT, 1)]
+# DeleteGroups v3 is newer than kio, and the differential test checks it against Kafka itself.
+UNKNOWN_TO_KIO = {("OffsetCommit", 1), ("DeleteGroups", 3)}
+CALLS = [(api, v) for api in APIS.values() for v in api.versions if (api.name, v) not in UNKNOWN_TO_KIO]
 SCHEMA_OF = {"request": load_request_schema, "response": load_response_schema}
 
 

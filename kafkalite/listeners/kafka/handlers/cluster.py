@@ -1,14 +1,12 @@
 """ApiVersions, SASL out of its turn, Metadata, DescribeCluster and DescribeLogDirs."""
 
-import base64
 import re
-import uuid
 from collections.abc import Collection
 from typing import Any
 
 from kafkalite.api.admin import DescribeLogsRequest
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError
-from kafkalite.api.ids import INTERNAL_TOPICS
+from kafkalite.api.ids import INTERNAL_TOPICS, topic_uuid
 from kafkalite.api.metadata import (
     DescribeClusterRequest,
     Endpoint,
@@ -67,13 +65,6 @@ async def sasl_authenticate(
         error_code=ErrorCode.ILLEGAL_SASL_STATE,
         error_message="This listener does not use SASL, or this connection has authenticated already",
     )
-
-
-def topic_uuid(topic_id: str) -> bytes:
-    """A gRPC client draws its topic's id itself, and need not write it as Kafka does."""
-    if re.fullmatch(r"[\w-]{22}", topic_id):
-        return base64.urlsafe_b64decode(topic_id + "==")
-    return uuid.uuid5(uuid.NAMESPACE_OID, topic_id).bytes
 
 
 def _reachable(call: Call, cluster: Metadata) -> tuple[dict[int, Endpoint], int]:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from kafkalite.api import groups
-from kafkalite.api.errors import KafkaliteError
-from kafkalite.listeners.kafka.handlers.call import Call, code_of
+from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.listeners.kafka.handlers.call import Call, code_of, message_of
 from kafkalite.wire.kafka.messages import groups as wire
 from kafkalite.wire.kafka.messages.cluster import OPERATIONS_OMITTED
 
@@ -21,7 +21,14 @@ async def describe_groups(call: Call, request: wire.DescribeGroupsRequest) -> wi
 async def _describe(call: Call, group_id: str, operations: int) -> wire.DescribedGroup:
     group = await call.ask(groups.DescribeGroupRequest(group_id))
     if isinstance(group, KafkaliteError):
-        return wire.DescribedGroup(error_code=group.code, group_id=group_id)
+        return wire.DescribedGroup(error_code=group.code, error_message=message_of(group), group_id=group_id)
+    if group.state == "Dead" and call.version >= 6:
+        return wire.DescribedGroup(
+            error_code=ErrorCode.GROUP_ID_NOT_FOUND,
+            error_message=f"There is no classic group {group_id!r:.300}",
+            group_id=group_id,
+            group_state=group.state,
+        )
     return wire.DescribedGroup(
         group_id=group_id,
         group_state=group.state,
@@ -47,23 +54,30 @@ async def list_groups(call: Call, request: wire.ListGroupsRequest) -> wire.ListG
     if isinstance(listed, KafkaliteError):
         return wire.ListGroupsResponse(error_code=listed.code)
     states = {state.strip().lower() for state in request.states_filter}
+    types = {kind.strip().lower() for kind in request.types_filter}
     return wire.ListGroupsResponse(
         error_code=code_of(listed.error),
         groups=[
-            wire.ListedGroup(group_id=each.group_id, protocol_type=each.protocol_type, group_state=each.state)
+            wire.ListedGroup(
+                group_id=each.group_id,
+                protocol_type=each.protocol_type,
+                group_state=each.state,
+                group_type=each.type,
+            )
             for each in listed.groups
-            if not states or each.state.lower() in states
+            if (not states or each.state.lower() in states) and (not types or each.type in types)
         ],
     )
 
 
 async def delete_groups(call: Call, request: wire.DeleteGroupsRequest) -> wire.DeleteGroupsResponse:
+    outcomes = {
+        id: await call.ask(groups.DeleteGroupRequest(id)) for id in dict.fromkeys(request.groups_names)
+    }
     return wire.DeleteGroupsResponse(
         results=[
-            wire.DeletableGroupResult(
-                group_id=group_id, error_code=code_of(await call.ask(groups.DeleteGroupRequest(group_id)))
-            )
-            for group_id in dict.fromkeys(request.groups_names)
+            wire.DeletableGroupResult(group_id=id, error_code=code_of(each), error_message=message_of(each))
+            for id, each in outcomes.items()
         ]
     )
 

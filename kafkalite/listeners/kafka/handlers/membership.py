@@ -22,23 +22,40 @@ _ERRORS_OF_A_MEMBER = (ErrorCode.NONE, ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FE
 
 
 async def find_coordinator(call: Call, request: wire.FindCoordinatorRequest) -> wire.FindCoordinatorResponse:
+    await call.broker.await_failover()
+    if call.version >= 4:
+        return wire.FindCoordinatorResponse(
+            coordinators=[await _find(call, request.key_type, key) for key in request.coordinator_keys]
+        )
+    one = await _find(call, request.key_type, request.key)
+    return wire.FindCoordinatorResponse(
+        error_code=one.error_code,
+        error_message=one.error_message,
+        node_id=one.node_id,
+        host=one.host,
+        port=one.port,
+    )
+
+
+async def _find(call: Call, key_type: int, key: str) -> wire.Coordinator:
     found: BrokerMetadata | KafkaliteError
-    if request.key_type in _FINDERS:
-        await call.broker.await_failover()
-        found = await call.ask(_FINDERS[request.key_type](request.key))
+    if key_type in _FINDERS:
+        found = await call.ask(_FINDERS[key_type](key))
     else:
-        found = InvalidRequestError(f"There is no coordinator for keys of type {request.key_type}")
+        found = InvalidRequestError(
+            f"There is no coordinator for keys of type {key_type}: only for groups (0) and transactions (1)"
+        )
     if not isinstance(found, KafkaliteError):
         if endpoint := found.endpoint(call.caller.listener):
-            return wire.FindCoordinatorResponse(
-                error_message=None, node_id=found.id, host=endpoint.host, port=endpoint.port
+            return wire.Coordinator(
+                key=key, node_id=found.id, host=endpoint.host, port=endpoint.port, error_message=None
             )
         found = error_for(
             ErrorCode.COORDINATOR_NOT_AVAILABLE,
             f"Broker {found.id} has no listener named {call.caller.listener}",
         )
-    return wire.FindCoordinatorResponse(
-        error_code=found.code, error_message=message_of(found), node_id=-1, host="", port=-1
+    return wire.Coordinator(
+        key=key, node_id=-1, host="", port=-1, error_code=found.code, error_message=message_of(found)
     )
 
 

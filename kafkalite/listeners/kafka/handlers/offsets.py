@@ -1,24 +1,31 @@
 """OffsetCommit, OffsetFetch and OffsetDelete."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from kafkalite.api import groups
 from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError
-from kafkalite.api.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
 from kafkalite.wire.kafka.messages import offsets as wire
 from kafkalite.wire.kafka.messages.transactions import TxnOffsetCommitRequest
 
 _Commit = wire.OffsetCommitRequest | TxnOffsetCommitRequest
+_Topic = wire.OffsetCommitRequestTopic | wire.OffsetFetchRequestTopic
 _COORDINATOR_HAS_MOVED = ErrorCode.NOT_COORDINATOR, ErrorCode.COORDINATOR_NOT_AVAILABLE
 
 
 def member_of(member_id: str, generation: int, instance_id: str | None) -> groups.Membership | None:
     is_member = generation >= 0 or member_id or instance_id is not None
     return groups.Membership(member_id, generation, instance_id) if is_member else None
+
+
+def name_topics(call: Call, topics: Iterable[_Topic]) -> None:
+    """For a version that has only ids. An id that no topic has leaves the name empty."""
+    for topic in topics:
+        topic.name = call.broker.metadata_cache.names_by_uuid.get(topic.topic_id, "")
 
 
 def offsets_of(request: _Commit) -> tuple[groups.CommittedOffset, ...]:
@@ -55,8 +62,24 @@ def commit_outcomes(
 
 async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
     member = member_of(request.member_id, request.generation_id_or_member_epoch, request.group_instance_id)
-    outcome = await call.ask(groups.CommitOffsetsRequest(request.group_id, member, offsets_of(request)))
-    return wire.OffsetCommitResponse(topics=commit_outcomes(request, outcome))
+    if by_id := call.version >= 10:
+        name_topics(call, request.topics)
+    offsets = offsets_of(request)
+    if by_id:  # the name may be another topic's by the time that the coordinator decides
+        known = call.broker.metadata_cache.topics
+        offsets = tuple(
+            replace(each, topic_id=known[each.partition.topic].id) for each in offsets if each.partition.topic
+        )
+    outcome = await call.ask(
+        groups.CommitOffsetsRequest(request.group_id, member, offsets, call.version >= 9)
+    )
+    topics = commit_outcomes(request, outcome)
+    for asked, topic in zip(request.topics, topics, strict=True) if by_id else ():
+        topic.topic_id = asked.topic_id
+        for each in topic.partitions:
+            if not topic.name or each.error_code == ErrorCode.INCONSISTENT_TOPIC_ID:
+                each.error_code = ErrorCode.UNKNOWN_TOPIC_ID
+    return wire.OffsetCommitResponse(topics=topics)
 
 
 def _offset_of(partition: TopicPartition, found: object) -> groups.CommittedOffset:
@@ -65,13 +88,54 @@ def _offset_of(partition: TopicPartition, found: object) -> groups.CommittedOffs
 
 
 async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.OffsetFetchResponse:
+    if call.version < 8:
+        asked = wire.OffsetFetchRequestGroup(group_id=request.group_id, topics=request.topics)
+        one = await _fetch_group(call, asked, request.require_stable)
+        return wire.OffsetFetchResponse(topics=one.topics, error_code=one.error_code)
+    fetch = _fetch_by_ids if call.version >= 10 else _fetch_group
+    distinct = {each.group_id: each for each in request.groups}.values()
+    return wire.OffsetFetchResponse(
+        groups=[await fetch(call, each, request.require_stable) for each in distinct]
+    )
+
+
+async def _fetch_by_ids(
+    call: Call, request: wire.OffsetFetchRequestGroup, require_stable: bool
+) -> wire.OffsetFetchResponseGroup:
+    name_topics(call, asked := request.topics or [])
+    request.topics = request.topics and [topic for topic in asked if topic.name]
+    response = await _fetch_group(call, request, require_stable)
+    ids, known = {topic.name: topic.topic_id for topic in asked}, call.broker.metadata_cache.topics
+    response.topics = [topic for topic in response.topics if topic.name in ids or topic.name in known]
+    for topic in response.topics:
+        topic.topic_id = ids.get(topic.name) or topic_uuid(known[topic.name].id)
+    response.topics += [
+        wire.OffsetFetchResponseTopic(
+            topic_id=topic.topic_id,
+            partitions=[
+                wire.OffsetFetchResponsePartition(
+                    partition_index=index, committed_offset=-1, error_code=ErrorCode.UNKNOWN_TOPIC_ID
+                )
+                for index in topic.partition_indexes
+            ],
+        )
+        for topic in asked
+        if not topic.name and not response.error_code
+    ]
+    return response
+
+
+async def _fetch_group(
+    call: Call, request: wire.OffsetFetchRequestGroup, require_stable: bool
+) -> wire.OffsetFetchResponseGroup:
     asked = dict.fromkeys(
         TopicPartition(topic.name, index)
         for topic in request.topics or ()
         for index in topic.partition_indexes
     )
+    member = member_of(request.member_id or "", request.member_epoch, None)
     whole = groups.FetchOffsetsRequest(
-        request.group_id, tuple(asked), request.topics is None, request.require_stable
+        request.group_id, tuple(asked), request.topics is None, require_stable, member
     )
     found = await call.ask(whole)
     is_unstable = code_of(found) == ErrorCode.UNSTABLE_OFFSET_COMMIT
@@ -79,9 +143,10 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
         found = await call.ask(replace(whole, require_stable=False))
     # librdkafka never asks again after these errors, and leaves its partitions unread until a rebalance.
     # It does if the partitions are also pending. Other clients look no further than the group's error.
-    has_moved = request.require_stable and code_of(found) in _COORDINATOR_HAS_MOVED
+    has_moved = require_stable and code_of(found) in _COORDINATOR_HAS_MOVED
     if isinstance(found, KafkaliteError) and call.version >= 2 and not has_moved:
-        return wire.OffsetFetchResponse(error_code=found.code)  # v1 has only its partitions' errors
+        # v1 has only its partitions' errors.
+        return wire.OffsetFetchResponseGroup(group_id=request.group_id, error_code=found.code)
     offsets = {partition: _offset_of(partition, None) for partition in asked}
     if not isinstance(found, KafkaliteError):
         offsets |= {each.partition: each for each in found.offsets}
@@ -89,7 +154,8 @@ async def offset_fetch(call: Call, request: wire.OffsetFetchRequest) -> wire.Off
     for partition in offsets if is_unstable else ():  # clients expect to hear which are pending
         one = await call.ask(replace(whole, partitions=(partition,), all_partitions=False))
         offsets[partition], codes[partition] = _offset_of(partition, one), code_of(one)
-    return wire.OffsetFetchResponse(
+    return wire.OffsetFetchResponseGroup(
+        group_id=request.group_id,
         error_code=code_of(found) if has_moved else 0,
         topics=[
             wire.OffsetFetchResponseTopic(

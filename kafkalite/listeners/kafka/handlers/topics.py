@@ -13,11 +13,10 @@ from kafkalite.api.errors import (
     UnknownTopicError,
     error_for,
 )
-from kafkalite.api.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import MetadataRequest
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
-from kafkalite.listeners.kafka.handlers.cluster import topic_uuid
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
 from kafkalite.listeners.kafka.handlers.fetch import each_found
 from kafkalite.random_id import random_id

@@ -21,6 +21,7 @@ class DescribedGroupMember(Struct):
 
 class DescribedGroup(Struct):
     error_code: Int16 = 0
+    error_message: str | None = field(None, since=6)
     group_id: str
     group_state: str = ""
     protocol_type: str = ""
@@ -34,17 +35,19 @@ class DescribeGroupsResponse(Struct):
     groups: list[DescribedGroup]
 
 
-DESCRIBE_GROUPS = Api(15, DescribeGroupsRequest, DescribeGroupsResponse, versions=(0, 5), flexible_since=5)
+DESCRIBE_GROUPS = Api(15, DescribeGroupsRequest, DescribeGroupsResponse, versions=(0, 6), flexible_since=5)
 
 
 class ListGroupsRequest(Struct):
     states_filter: list[str] = field([], since=4)
+    types_filter: list[str] = field([], since=5)
 
 
 class ListedGroup(Struct):
     group_id: str
     protocol_type: str
     group_state: str = field("", since=4)
+    group_type: str = field("", since=5)
 
 
 class ListGroupsResponse(Struct):
@@ -53,7 +56,7 @@ class ListGroupsResponse(Struct):
     groups: list[ListedGroup] = field([])
 
 
-LIST_GROUPS = Api(16, ListGroupsRequest, ListGroupsResponse, versions=(0, 4), flexible_since=3)
+LIST_GROUPS = Api(16, ListGroupsRequest, ListGroupsResponse, versions=(0, 5), flexible_since=3)
 
 
 class DeleteGroupsRequest(Struct):
@@ -63,6 +66,7 @@ class DeleteGroupsRequest(Struct):
 class DeletableGroupResult(Struct):
     group_id: str
     error_code: Int16 = 0
+    error_message: str | None = field(None, since=3)
 
 
 class DeleteGroupsResponse(Struct):
@@ -70,4 +74,4 @@ class DeleteGroupsResponse(Struct):
     results: list[DeletableGroupResult]
 
 
-DELETE_GROUPS = Api(42, DeleteGroupsRequest, DeleteGroupsResponse, versions=(0, 2), flexible_since=2)
+DELETE_GROUPS = Api(42, DeleteGroupsRequest, DeleteGroupsResponse, versions=(0, 3), flexible_since=2)

@@ -5,20 +5,31 @@ from kafkalite.wire.kafka.codec.schema import Int8, Int16, Int32, Struct, field
 
 
 class FindCoordinatorRequest(Struct):
-    key: str
+    key: str = field("", until=3)
     key_type: Int8 = field(0, since=1)
+    coordinator_keys: list[str] = field([], since=4)
+
+
+class Coordinator(Struct):
+    key: str
+    node_id: Int32
+    host: str
+    port: Int32
+    error_code: Int16 = 0
+    error_message: str | None = ""
 
 
 class FindCoordinatorResponse(Struct):
     throttle_time_ms: Int32 = field(0, since=1)
-    error_code: Int16 = 0
-    error_message: str | None = field("", since=1)
-    node_id: Int32
-    host: str
-    port: Int32
+    error_code: Int16 = field(0, until=3)
+    error_message: str | None = field("", since=1, until=3)
+    node_id: Int32 = field(0, until=3)
+    host: str = field("", until=3)
+    port: Int32 = field(0, until=3)
+    coordinators: list[Coordinator] = field([], since=4)
 
 
-FIND_COORDINATOR = Api(10, FindCoordinatorRequest, FindCoordinatorResponse, versions=(0, 3), flexible_since=3)
+FIND_COORDINATOR = Api(10, FindCoordinatorRequest, FindCoordinatorResponse, versions=(0, 6), flexible_since=3)
 
 
 class JoinGroupRequestProtocol(Struct):

@@ -1,7 +1,7 @@
 """OffsetCommit, OffsetFetch and OffsetDelete: a group's committed offsets."""
 
 from kafkalite.wire.kafka.codec.api import Api
-from kafkalite.wire.kafka.codec.schema import Int16, Int32, Int64, Struct, field
+from kafkalite.wire.kafka.codec.schema import NO_UUID, Int16, Int32, Int64, Struct, Uuid, field
 
 
 class OffsetCommitRequestPartition(Struct):
@@ -13,7 +13,8 @@ class OffsetCommitRequestPartition(Struct):
 
 
 class OffsetCommitRequestTopic(Struct):
-    name: str
+    name: str = field("", until=9)
+    topic_id: Uuid = field(NO_UUID, since=10)
     partitions: list[OffsetCommitRequestPartition]
 
 
@@ -32,7 +33,8 @@ class OffsetCommitResponsePartition(Struct):
 
 
 class OffsetCommitResponseTopic(Struct):
-    name: str
+    name: str = field("", until=9)
+    topic_id: Uuid = field(NO_UUID, since=10)
     partitions: list[OffsetCommitResponsePartition]
 
 
@@ -41,17 +43,26 @@ class OffsetCommitResponse(Struct):
     topics: list[OffsetCommitResponseTopic]
 
 
-OFFSET_COMMIT = Api(8, OffsetCommitRequest, OffsetCommitResponse, versions=(1, 8), flexible_since=8)
+OFFSET_COMMIT = Api(8, OffsetCommitRequest, OffsetCommitResponse, versions=(1, 10), flexible_since=8)
 
 
 class OffsetFetchRequestTopic(Struct):
-    name: str
+    name: str = field("", until=9)
+    topic_id: Uuid = field(NO_UUID, since=10)
     partition_indexes: list[Int32]
 
 
-class OffsetFetchRequest(Struct):
+class OffsetFetchRequestGroup(Struct):
     group_id: str
-    topics: list[OffsetFetchRequestTopic] | None = field([], nullable_since=2)
+    member_id: str | None = field(None, since=9)
+    member_epoch: Int32 = field(-1, since=9)
+    topics: list[OffsetFetchRequestTopic] | None = field([])
+
+
+class OffsetFetchRequest(Struct):
+    group_id: str = field("", until=7)
+    topics: list[OffsetFetchRequestTopic] | None = field([], until=7, nullable_since=2)
+    groups: list[OffsetFetchRequestGroup] = field([], since=8)
     require_stable: bool = field(False, since=7)
 
 
@@ -64,17 +75,25 @@ class OffsetFetchResponsePartition(Struct):
 
 
 class OffsetFetchResponseTopic(Struct):
-    name: str
+    name: str = field("", until=9)
+    topic_id: Uuid = field(NO_UUID, since=10)
     partitions: list[OffsetFetchResponsePartition]
+
+
+class OffsetFetchResponseGroup(Struct):
+    group_id: str
+    topics: list[OffsetFetchResponseTopic] = field([])
+    error_code: Int16 = 0
 
 
 class OffsetFetchResponse(Struct):
     throttle_time_ms: Int32 = field(0, since=3)
-    topics: list[OffsetFetchResponseTopic] = field([])
-    error_code: Int16 = field(0, since=2)
+    topics: list[OffsetFetchResponseTopic] = field([], until=7)
+    error_code: Int16 = field(0, since=2, until=7)
+    groups: list[OffsetFetchResponseGroup] = field([], since=8)
 
 
-OFFSET_FETCH = Api(9, OffsetFetchRequest, OffsetFetchResponse, versions=(1, 7), flexible_since=6)
+OFFSET_FETCH = Api(9, OffsetFetchRequest, OffsetFetchResponse, versions=(1, 10), flexible_since=6)
 
 
 class OffsetDeleteRequestPartition(Struct):

@@ -19,12 +19,39 @@ def committed(s, topic):
     return group
 
 
+def topic_id(s, name):
+    """One that no topic has, if there is no such topic."""
+    [found] = s.ask("Metadata", topics=[{"name": name}], allow_auto_topic_creation=False).topics
+    return b"unknown topic id" if found.error_code else found.topic_id
+
+
+def with_ids(s, topics):
+    return topics and [topic | {"topic_id": topic_id(s, topic["name"])} for topic in topics]
+
+
+def note_commit(s, label, *where, **fields):
+    request = committing(*where, **fields)
+    s.note(label, **request | {"topics": with_ids(s, request["topics"])})
+
+
+def note_fetch(s, label, group, topics, require_stable=False, **member):
+    """In the form of every version at once."""
+    asked = {"group_id": group, "topics": with_ids(s, topics)}
+    s.note(label, **asked, groups=[asked | member], require_stable=require_stable)
+
+
 @script("FindCoordinator")
 def find_coordinator(s):
-    s.note("group", key=s.name())
-    s.note("empty id", key="")
+    def note(label, *keys, **fields):
+        s.note(label, key=keys[0], coordinator_keys=list(keys), **fields)
+
+    note("group", s.name())
+    note("empty id", "")
     if s.version >= 1:
-        s.note("transactional", key=s.name(), key_type=1)
+        note("transactional", s.name(), key_type=1)
+    if s.version >= 4:
+        note("several", s.name(), s.name())
+        s.note("none", coordinator_keys=[])
 
 
 @script("JoinGroup")
@@ -99,18 +126,16 @@ def leave_group(s):
 def offset_commit(s):
     topic, (group, member), alone = s.topic(), stable(s), s.name()
     as_member = {"member_id": member["member_id"], "generation_id_or_member_epoch": 1}
-    s.note("member", **committing(group, topic, 1, **as_member))
-    s.note(
-        "old generation", **committing(group, topic, 1, **as_member | {"generation_id_or_member_epoch": 0})
-    )
-    s.note("stranger", **committing(group, topic, 1, **as_member | {"member_id": "stranger"}))
-    s.note("outsider", **committing(group, topic, 1))
-    s.note("member of an unknown group", **committing(s.name(), topic, 1, **as_member))
-    s.note("no group", **committing(alone, topic, 7, metadata=None, leader_epoch=3))
-    s.note("long metadata", **committing(alone, topic, 8, metadata="x" * 5000))
-    s.note("unknown topic", **committing(alone, s.name(), 1))
-    s.note("unknown partition", **committing(alone, topic, 1, partition=5))
-    s.note("empty id", **committing("", topic, 1))
+    note_commit(s, "member", group, topic, 1, **as_member)
+    note_commit(s, "old generation", group, topic, 1, **as_member | {"generation_id_or_member_epoch": 0})
+    note_commit(s, "stranger", group, topic, 1, **as_member | {"member_id": "stranger"})
+    note_commit(s, "outsider", group, topic, 1)
+    note_commit(s, "member of an unknown group", s.name(), topic, 1, **as_member)
+    note_commit(s, "no group", alone, topic, 7, metadata=None, leader_epoch=3)
+    note_commit(s, "long metadata", alone, topic, 8, metadata="x" * 5000)
+    note_commit(s, "unknown topic", alone, s.name(), 1)
+    note_commit(s, "unknown partition", alone, topic, 1, partition=5)
+    note_commit(s, "empty id", "", topic, 1)
     s.note("then a fetch", "OffsetFetch", group_id=alone, topics=None)
 
 
@@ -118,12 +143,16 @@ def offset_commit(s):
 def offset_fetch(s):
     topic = s.topic(partitions=2)
     group, topics = committed(s, topic), [{"name": topic, "partition_indexes": [0, 1, 9]}]
-    s.note("some", group_id=group, topics=topics, require_stable=True)
-    s.note("unknown group", group_id=s.name(), topics=topics)
-    s.note("unknown topic", group_id=group, topics=[{"name": s.name(), "partition_indexes": [0]}])
-    s.note("none", group_id=group, topics=[])
+    note_fetch(s, "some", group, topics, require_stable=True)
+    note_fetch(s, "unknown group", s.name(), topics)
+    note_fetch(s, "unknown topic", group, [{"name": s.name(), "partition_indexes": [0]}])
+    note_fetch(s, "none", group, [])
     if s.version >= 2:
-        s.note("all", group_id=group, topics=None)
+        note_fetch(s, "all", group, None)
+    if s.version >= 8:
+        s.note("several", groups=[{"group_id": id, "topics": None} for id in (group, committed(s, topic))])
+    if s.version >= 9:
+        note_fetch(s, "stranger in a classic group", group, topics, member_id="stranger", member_epoch=4)
 
 
 @script("OffsetDelete")
@@ -156,6 +185,8 @@ def list_groups(s):
     s.note("all")
     for state in ("Stable", "empty", "Nonsense"):
         s.note(state, states_filter=[state])
+    for kind in ("Classic", "consumer", "Nonsense"):
+        s.note(f"type {kind}", types_filter=[kind])
 
 
 @script("DeleteGroups")

@@ -6,7 +6,7 @@ from kafkalite.api.errors import ErrorCode
 from tests.listeners.kafka.client import batch, committing, fetching, listing, producing
 from tests.listeners.kafka.transacting import Holder
 from tests.support.waiting import eventually
-from tests.system.interop.differential.groups import stable
+from tests.system.interop.differential.groups import note_fetch, stable
 from tests.system.interop.differential.registry import script
 
 
@@ -181,7 +181,7 @@ def offset_fetch(s):
 
     def note(label, partitions, require_stable=True):
         topics = partitions and [{"name": topic, "partition_indexes": partitions}]
-        s.note(label, group_id=group, topics=topics, require_stable=require_stable)
+        note_fetch(s, label, group, topics, require_stable)
 
     for partition in (0, 1):
         s.ask("OffsetCommit", **committing(group, topic, 1, partition))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from kafkalite.api.entities import EntityConfig
 from kafkalite.api.errors import UnknownTopicError
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.metadata import Endpoint
@@ -92,6 +93,7 @@ class ClusterUpdate(Request[UpdateTaken]):
     topics: tuple[Topic, ...]
     deleted_topic_ids: tuple[str, ...]  # the only thing that makes a broker delete a whole topic
     history: tuple[Term, ...] = ()  # the latest terms if it is full, and else only this controller's
+    entities: tuple[EntityConfig, ...] = ()  # all if it is full, and else those that changed
 
 
 @dataclass(frozen=True, slots=True)

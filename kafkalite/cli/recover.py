@@ -5,12 +5,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kafkalite.api.control import Topic
+from kafkalite.api.entities import entity_type
 from kafkalite.api.errors import ConfigError, InvalidRequestError, StartError, UnavailableError
 from kafkalite.cli.terminal import counted, report, say, show_table
 from kafkalite.cluster.cluster import HOST, lock_data_dir
@@ -36,6 +38,9 @@ def export(config: BrokerConfig, target: Path) -> None:
     with inspecting(Path(config.log_dirs)) as found:
         if found is None:
             raise InvalidRequestError(f"{config.log_dirs} is not the directory of a broker that has run")
+        target.touch(0o600)
+        if target.is_file():
+            target.chmod(0o600)  # it holds users' salted credentials
         target.write_bytes(encode_report(found))
     say(f"Wrote the report of broker {found.broker_id}, with {counted(len(found.logs), 'log')}, to {target}.")
 
@@ -208,6 +213,9 @@ def _show(
     print()
     if gone := sorted(before.topics.keys() - {topic.name for topic in plan.topics}):
         say(f"Deleted since the backup: {', '.join(gone)}")
+    changed = Counter(map(entity_type, before.entities.news(plan.entities, full=True)))
+    for type, count in sorted(changed.items()):
+        say(f"Settings of {type} that change: {count}")
     warnings = list(plan.warnings)
     if plan.missing:
         warnings.insert(0, f"There is no report of {_brokers(plan.missing)}. What no other knows is left out")

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kafkalite.api.control import ClusterUpdate, PartitionState, Registration, Term, Topic
+from kafkalite.api.entities import EntityConfig
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.config.broker_config import BrokerConfig
@@ -141,6 +142,10 @@ class Controller:
         if changes:
             self.publisher.publish(changes)
         log_changes(zip(before, changes, strict=True))
+
+    async def save_entities(self, entities: Iterable[EntityConfig]) -> None:
+        """Replaces all the settings of each. What they are now is in `store.entities.configs`."""
+        self.publisher.publish(entities=await self.store.entities.save(entities))
 
     async def save_states(self, states: States) -> None:
         by_topic: dict[str, dict[int, PartitionState]] = defaultdict(dict)

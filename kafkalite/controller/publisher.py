@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from kafkalite.api.control import ClusterUpdate, Registration, Topic
+from kafkalite.api.entities import EntityPath
 from kafkalite.api.errors import UnavailableError
 from kafkalite.controller.store import TopicStore
 from kafkalite.world.peers import Peer, Peers
@@ -20,6 +21,7 @@ class _Channel:
     peer: Peer
     needs_full: bool = True
     changed: dict[str, set[int]] = field(default_factory=dict)  # partitions, by topic
+    entities: set[EntityPath] = field(default_factory=set)  # those that changed
     deleted: set[str] = field(
         default_factory=set
     )  # the ids of deleted topics of which the broker has no files
@@ -63,11 +65,12 @@ class Publisher:
                 self._channels[id] = (channel, self._tasks.start(self._serve(channel)))
         self.publish()
 
-    def publish(self, changes: Iterable[Topic] = ()) -> None:
+    def publish(self, changes: Iterable[Topic] = (), entities: Collection[EntityPath] = ()) -> None:
         indexes = {topic.name: [state.index for state in topic.partitions] for topic in changes}
         for channel, _ in self._channels.values():
             for name, changed in indexes.items():
                 channel.changed.setdefault(name, set()).update(changed)
+            channel.entities.update(entities)
             channel.is_due.set()
 
     async def delivered(self) -> None:
@@ -121,7 +124,8 @@ class Publisher:
             for name, indexes in channel.changed.items()
             if name in topics
         ]
-        channel.needs_full, channel.changed = False, {}
+        entities = self._store.entities.configs.listed(None if full else sorted(channel.entities))
+        channel.needs_full, channel.changed, channel.entities = False, {}, set()
         channel.is_due.clear()
         return replace(
             self._blank,
@@ -131,4 +135,5 @@ class Publisher:
             topics=tuple(topics.values() if full else changed),
             deleted_topic_ids=tuple(sorted(self._store.deleted_ids - channel.deleted)),
             history=self._store.history if full else self._store.history[-1:],
+            entities=entities,
         )

@@ -9,6 +9,7 @@ from typing import Any
 from kafkalite.api.control import PartitionState, Term, Topic
 from kafkalite.api.errors import InvalidRequestError, UnavailableError
 from kafkalite.config.topic_config import TopicConfig
+from kafkalite.controller.entity_store import EntityStore
 from kafkalite.controller.rules.election import Roster, first_state
 from kafkalite.faults.armed import Faults
 from kafkalite.faults.kinds import WritePoint
@@ -27,12 +28,14 @@ class TopicStore:
         self.topics: dict[str, Topic] = {}
         self.deleted_ids: set[str] = set()
         self.ignored: set[str] = set()  # the names of topics whose nodes cannot be read
+        self.entities = EntityStore(fence.session, self.write)
         self._fence = fence
         self._history = history
         self._session = fence.session
         self._faults = faults
 
     async def load(self, roster: Roster) -> None:
+        await self.entities.load()
         self.deleted_ids = set(await self._session.children(znodes.DELETED_TOPIC_IDS))
         found, problems = await _read_topics(self._session, await self._session.children(znodes.TOPICS))
         for name, problem in problems.items():
@@ -130,7 +133,7 @@ class TopicStore:
             for state in changed
         ]
         if old is None:
-            assignment, config = znodes.encode_assignment(new), znodes.encode_config(new)
+            assignment, config = znodes.encode_assignment(new), znodes.encode_config(new.config)
             steps.append(
                 [Create(path, assignment), Create(f"{path}/partitions"), Create(config_path, config)]
             )
@@ -140,7 +143,7 @@ class TopicStore:
             ):
                 steps.append([Set(path, znodes.encode_assignment(new))])
             if new.config != old.config:
-                steps.append([Set(config_path, znodes.encode_config(new))])
+                steps.append([Set(config_path, znodes.encode_config(new.config))])
         for state in added:
             parent = znodes.partition_path(name, state.index)
             steps.append([Create(parent), Create(f"{parent}/state", znodes.encode_state(state, epoch))])

@@ -7,6 +7,7 @@ from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, e
 from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import BrokerMetadata, PartitionMetadata, TopicMetadata
 from kafkalite.config.topic_config import TopicConfig
+from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from kafkalite.world.world import World
 
 
@@ -21,6 +22,7 @@ class MetadataCache:
         self.topics: dict[str, Topic] = {}
         self.names_by_uuid: dict[bytes, str] = {}  # of the topics, by their ids in Kafka's protocol
         self.configs: dict[str, TopicConfig] = {}
+        self.entities = EntityConfigs()
         self._topic_defaults = topic_defaults
         self._world = world
         self._described: dict[str, TopicMetadata] = {}
@@ -43,6 +45,7 @@ class MetadataCache:
         self.broker_epochs.clear()
         self.broker_epochs.update({broker.id: broker.epoch for broker in update.brokers})
         self._described.clear()
+        self.entities.apply(self.entities.news(update.entities, full=update.full))
 
         ids = {topic.name: topic.id for topic in update.topics}
         gone = [

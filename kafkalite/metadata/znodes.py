@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,8 @@ BROKER_IDS = "/brokers/ids"
 GUARDS = "/brokers/guards"  # each is bumped by its broker's every registration, and never deleted
 DIRECTORIES = "/brokers/directories"  # each is rewritten when its broker may have lost data
 TOPICS = "/brokers/topics"
+CONFIGS = "/config"
+NOT_ENTITY_TYPES = ("topics", "changes")  # of its children; classic Kafka's tools announce in the second
 TOPIC_CONFIGS = "/config/topics"
 DELETE_TOPICS = "/admin/delete_topics"
 DELETED_TOPIC_IDS = "/admin/deleted_topic_ids"  # each stays until every broker has deleted its logs
@@ -187,8 +189,20 @@ def encode_assignment(topic: Topic) -> bytes:
     )
 
 
-def encode_config(topic: Topic) -> bytes:
-    return encode(version=1, config=topic.config)
+def encode_config(config: Mapping[str, str]) -> bytes:
+    return encode(version=1, config=config)
+
+
+def entity_node(path: str) -> str:
+    return f"{CONFIGS}/{path}"
+
+
+def decode_entity_config(node: Node) -> dict[str, str]:
+    """A node that only leads to others holds nothing."""
+    config: dict[str, str] = json.loads(node.data)["config"] if node.data else {}
+    for text in (*config.keys(), *config.values()):
+        text.encode()  # a lone surrogate could not be sent to the brokers
+    return config
 
 
 def encode_state(state: PartitionState, controller_epoch: int) -> bytes:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kafkalite.api.control import LogEnd, StoredLog
+from kafkalite.api.entities import entity_parts, entity_type
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.ids import TopicPartition, check_topic_name
 from kafkalite.log.directory import lock_directory, read_meta
@@ -63,6 +64,9 @@ def read_report(path: Path) -> DirectoryReport:
         }
         for name in (*known.topics, *known.deleted_topic_ids, *(id.topic for id in logs)):
             check_topic_name(name)  # each becomes part of a path
+        for entity in known.entities.listed():
+            if entity_type(entity.path) in znodes.NOT_ENTITY_TYPES or not entity_parts(entity.path):
+                raise ValueError(f"{entity.path} is not an entity")
         ids = int(fields["broker_id"]), str(fields["cluster_id"]), str(fields["directory_id"])
         return DirectoryReport(*ids, int(fields["life"]), known, logs)
     except znodes.UNREADABLE as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kafkalite.api.control import Term, Topic
+from kafkalite.controller.entity_store import entity_steps, read_entities
 from kafkalite.controller.store import read_known
 from kafkalite.metadata import znodes
 from kafkalite.metadata.rules.known_cluster import MAX_TERMS, KnownCluster
@@ -26,6 +27,7 @@ class Remains:
 
 async def read_remains(session: Session) -> Remains:
     known, _ = await read_known(session, await session.children(znodes.TOPICS))
+    known.entities.apply(await read_entities(session))
     cluster, block = await session.read([znodes.CLUSTER_ID, znodes.PRODUCER_ID_BLOCK])
     cluster_id, settled_lives, is_readable = None, {}, False
     with contextlib.suppress(ForeignData):
@@ -73,6 +75,8 @@ class Rewrite:
         )
         broker_epoch = await self._write_brokers()
         await self._write_topics(remains.known, broker_epoch)
+        steps = await entity_steps(session, remains.known.entities.news(plan.entities, full=True))
+        await self._write([operation for step in steps for operation in step])
 
         term = Term(plan.controller_epoch, RECOVERY_TERM + term_id, 0)
         last = {
@@ -121,7 +125,7 @@ class Rewrite:
         """Each comes after its parent."""
         path = f"{znodes.TOPICS}/{topic.name}"
         wanted = {
-            f"{znodes.TOPIC_CONFIGS}/{topic.name}": znodes.encode_config(topic),
+            f"{znodes.TOPIC_CONFIGS}/{topic.name}": znodes.encode_config(topic.config),
             path: znodes.encode_assignment(topic),
             f"{path}/partitions": b"",
         }

@@ -47,6 +47,7 @@ class Node:
     created: int  # the zxid, which never repeats
     modified: int
     owner: int | None  # the session, if the node is ephemeral
+    child_count: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +172,8 @@ class Session:
                 if watcher and self._client.exists(path, watcher):  # only `exists` can watch for a creation
                     return node(path, self._client.get_async(path, watcher))
                 return None
-            return Node(data or b"", stat.version, stat.czxid, stat.mzxid, stat.ephemeralOwner or None)
+            owner = stat.ephemeralOwner or None
+            return Node(data or b"", stat.version, stat.czxid, stat.mzxid, owner, stat.numChildren)
 
         return await self._call(
             lambda: list(map(node, rooted, [self._client.get_async(path, watcher) for path in rooted]))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from kafkalite.api.control import ClusterUpdate, PartitionState, StoredLog, Term, Topic
 from kafkalite.api.ids import TopicPartition
+from kafkalite.metadata.rules.entity_configs import EntityConfigs
 
 MAX_TERMS = 256  # that ZooKeeper lists
 _MAX_DELETED_IDS = 2000
@@ -77,6 +78,7 @@ class KnownCluster:
     # Oldest first. They are kept after ZooKeeper has dropped them, since a backup may still have the topics.
     deleted_topic_ids: dict[str, None] = field(default_factory=dict)
     last_producer_id: int = -1  # of the blocks that this broker has reserved
+    entities: EntityConfigs = field(default_factory=EntityConfigs)
 
     @property
     def term(self) -> Term | None:
@@ -96,6 +98,7 @@ class KnownCluster:
             "gone": [name for name in self.topics if name not in names] if update.full else [],
             "topics": {topic.name: row for topic in update.topics if (row := self._row_if_new(topic))},
             "deleted": [id for id in update.deleted_topic_ids if id not in self.deleted_topic_ids],
+            "entities": self.entities.news(update.entities, full=update.full),
         }
         change: Change = {key: value for key, value in news.items() if value}
         return change and change | {"update": [update.controller_epoch, update.sequence]}
@@ -116,6 +119,7 @@ class KnownCluster:
             "topics": {name: _row(topic) for name, topic in self.topics.items()},
             "deleted": list(self.deleted_topic_ids),
             "last_producer_id": self.last_producer_id,
+            "entities": {entity.path: entity.config for entity in self.entities.listed()},
         }
 
     def apply(self, change: Change) -> None:
@@ -124,6 +128,7 @@ class KnownCluster:
             self.history = (*self.history[:-1], terms[-1]) if is_same_term else terms
         self.controller_epoch, self.sequence = change.get("update", (self.controller_epoch, self.sequence))
         self.last_producer_id = change.get("last_producer_id", self.last_producer_id)
+        self.entities.apply(change.get("entities", {}))
         for name in change.get("gone", ()):
             del self.topics[name]
         for name, (id, config, rows) in change.get("topics", {}).items():

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kafkalite.api.control import LogEnd, PartitionState, StoredLog, Term, Topic
+from kafkalite.api.entities import EntityConfig
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.topic_config import TopicConfig
@@ -60,6 +61,7 @@ class RecoveryPlan:
     # No state has a leader. The broker epochs in `eligible` are for whoever writes them to fill in.
     topics: list[Topic] = field(default_factory=list)
     deleted_topic_ids: list[str] = field(default_factory=list)
+    entities: tuple[EntityConfig, ...] = ()
     set_aside: dict[int, list[TopicPartition]] = field(default_factory=dict)  # by broker
     missing: list[int] = field(default_factory=list)  # brokers that have replicas, and no report
     warnings: list[str] = field(default_factory=list)
@@ -139,10 +141,18 @@ class _Planner:
                     self._set_aside(
                         TopicPartition(name, index), broker_ids, "their topic is gone or replaced"
                     )
+        plan.entities = self._choose_entities()
         replicas = {id for topic in plan.topics for state in topic.partitions for id in state.replicas}
         plan.missing = sorted(replicas - self._reports.keys())
         plan.warnings += [f"{text}: {', '.join(map(str, ids))}" for text, ids in self._troubled.items()]
         return plan
+
+    def _choose_entities(self) -> tuple[EntityConfig, ...]:
+        """One branch's alone: a mixture could bring back a user or a permission that was taken away."""
+        chosen, *others = (branch.known.entities for branch in self._branches)
+        if disputed := sorted({path for other in others for path in chosen.news(other.listed(), full=True)}):
+            self._plan.warnings.append(f"Brokers disagree on these, so check them: {', '.join(disputed)}")
+        return chosen.listed()
 
     def _choose_topics(self, deleted: set[str]) -> dict[str, KnownTopic]:
         chosen: dict[str, KnownTopic] = {}

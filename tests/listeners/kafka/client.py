@@ -11,8 +11,18 @@ from kafkalite.wire.kafka.codec.schema import Struct
 from kafkalite.wire.kafka.messages import APIS
 
 CALLS = {api.name: api for api in APIS.values()}
-# Later versions take lists of keys, or name topics by their ids.
-USUAL_VERSIONS = {"FindCoordinator": 3, "OffsetFetch": 7, "OffsetCommit": 9}
+# Later versions take lists of keys, name topics by their ids, or belong to transactions v2.
+USUAL_VERSIONS = {
+    "FindCoordinator": 3,
+    "OffsetFetch": 7,
+    "OffsetCommit": 9,
+    "AddPartitionsToTxn": 3,
+    "DeleteTopics": 5,
+    "EndTxn": 3,
+    "Fetch": 12,
+    "Produce": 9,
+    "TxnOffsetCommit": 3,
+}
 SOFTWARE = {"client_software_name": "test", "client_software_version": "1.0"}
 TOPIC, BROKER = 2, 4  # what has settings
 SET, DELETE, APPEND, SUBTRACT = range(4)

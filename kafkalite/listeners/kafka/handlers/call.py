@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from kafkalite.api.admin import PartitionOutcomes
-from kafkalite.api.errors import KafkaliteError, TimedOutError
+from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.request import ANONYMOUS, Identity, Request, RequestContext
 from kafkalite.broker.broker import Broker
@@ -52,6 +52,9 @@ class Call:
     def handle(self, request: Request[R]) -> Awaitable[R]:
         return self.broker.handle(self.context, request)
 
+    def topic_name(self, topic_id: bytes) -> str | None:
+        return self.broker.metadata_cache.names_by_uuid.get(topic_id)
+
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:
             return await self.handle(request)
@@ -81,6 +84,10 @@ class Forwarding:
             )
         except KafkaliteError as error:
             return error
+
+
+def unknown_topic_id() -> KafkaliteError:
+    return error_for(ErrorCode.UNKNOWN_TOPIC_ID, "No topic has this id")
 
 
 def code_of(outcome: object) -> int:

@@ -16,10 +16,19 @@ from kafkalite.api.errors import (
 from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import MetadataRequest
 from kafkalite.faults.kinds import InjectedError
-from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of, optional, or_unset
+from kafkalite.listeners.kafka.handlers.call import (
+    Call,
+    Forwarding,
+    code_of,
+    message_of,
+    optional,
+    or_unset,
+    unknown_topic_id,
+)
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
 from kafkalite.listeners.kafka.handlers.fetch import each_found
 from kafkalite.random_id import random_id
+from kafkalite.wire.kafka.codec.schema import NO_UUID
 from kafkalite.wire.kafka.messages import topics as wire
 
 T = TypeVar("T")
@@ -94,26 +103,39 @@ def _creation(topic: wire.CreatableTopic, *, validate_only: bool) -> admin.Creat
 
 async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.DeleteTopicsResponse:
     controller = Forwarding(call, request.timeout_ms)
+    counts: Counter[tuple[str | None, bytes]] = Counter((name, NO_UUID) for name in request.topic_names)
+    counts.update((each.name, each.topic_id) for each in request.topics)
+    names = {id: call.topic_name(id) for _, id in counts}
 
-    async def delete(name: str) -> object:
-        [topic] = (await call.handle(MetadataRequest((name,)))).topics
+    async def delete(given: str | None, id: bytes, result: wire.DeletableTopicResult) -> object:
+        if (given is None) == (id == NO_UUID):
+            return InvalidRequestError("Give either a topic's name or its id")
+        name = names[id] if given is None else given
+        if counts[given, id] > 1:
+            return InvalidRequestError("The request names this topic more than once")
+        if name is None:
+            return unknown_topic_id()
+        described = await call.ask(MetadataRequest((name,)))
+        if isinstance(described, KafkaliteError):
+            return described
+        [topic] = described.topics
         if isinstance(topic.error, InjectedError):
             return topic.error
         if topic.error:
             return UnknownTopicError(str(topic.error))
+        if id not in (NO_UUID, topic_uuid(topic.id)):  # it has just been deleted and made again
+            return unknown_topic_id()
+        result.name, result.topic_id = name, topic_uuid(topic.id)
         return await controller.ask(admin.DeleteTopicRequest(topic.id))
 
-    def code(outcome: object) -> int:
+    results = []
+    for name, id in counts:
+        results.append(result := wire.DeletableTopicResult(name=name, topic_id=id))
+        outcome = await delete(name, id, result)
         is_too_new = code_of(outcome) == ErrorCode.TOPIC_DELETION_DISABLED and call.version < 3
-        return ErrorCode.INVALID_REQUEST if is_too_new else code_of(outcome)
-
-    outcomes = await _once_each(request.topic_names, request.topic_names, delete)
-    return wire.DeleteTopicsResponse(
-        responses=[
-            wire.DeletableTopicResult(name=name, error_code=code(outcome), error_message=message_of(outcome))
-            for name, outcome in outcomes.items()
-        ]
-    )
+        result.error_code = ErrorCode.INVALID_REQUEST if is_too_new else code_of(outcome)
+        result.error_message = message_of(outcome)
+    return wire.DeleteTopicsResponse(responses=results)
 
 
 async def create_partitions(

@@ -113,6 +113,11 @@ class _ReaderSource(GeneratedSource):
     def _value(self, wire_type: WireType, target: str, name: str) -> None:
         if wire_type.kind in FIXED_WIDTH:
             self._fixed([target], wire_type.kind)
+        elif wire_type.kind == "struct" and wire_type.nullable:
+            self._fixed(["n"], "b")
+            self.emit(f"if n < 0: {target} = None")
+            with self.block("else:"):
+                self.emit(f"{target} = {self.struct(wire_type.of)}")
         elif wire_type.kind == "struct":
             self.emit(f"{target} = {self.struct(wire_type.of)}")
         else:

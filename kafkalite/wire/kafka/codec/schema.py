@@ -17,6 +17,7 @@ Int8 = Annotated[int, "b"]
 Int16 = Annotated[int, "h"]
 Int32 = Annotated[int, "i"]
 Int64 = Annotated[int, "q"]
+Float64 = Annotated[float, "d"]
 Uuid = Annotated[bytes, "16s"]
 # Record batches are never copied: they are read as a view of the frame and written as a buffer of their
 # own. The writer asks only for their length in bytes, so a Payload may be, say, a slice of a file.
@@ -96,6 +97,8 @@ def layout(struct: type[Struct], version: int) -> Layout:
     for declared in _complete(struct):
         presence = declared.metadata.get("presence", _Presence())
         wire_type = _wire_type(declared.type, may_be_null=version >= presence.nullable_since)
+        if presence.tag is not None and wire_type.kind == "struct":  # None only means that it is left out
+            wire_type = wire_type._replace(nullable=False)
         default = [] if declared.default_factory is list else declared.default
         member = StructField(declared.name, wire_type, default, presence.tag)
         if not presence.since <= version <= presence.until:

@@ -11,7 +11,7 @@ from typing import Any
 from kafkalite.wire.kafka.codec.schema import StructField
 
 MAX_STRING_BYTES = 0x7FFF  # Kafka's limit, for compact strings too
-FIXED_WIDTH = frozenset({"?", "b", "h", "i", "q", "16s"})
+FIXED_WIDTH = frozenset({"?", "b", "h", "i", "q", "d", "16s"})
 
 
 def runs(members: list[StructField]) -> Iterator[list[StructField]]:

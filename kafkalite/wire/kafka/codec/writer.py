@@ -87,6 +87,10 @@ class _WriterSource(GeneratedSource):
         kind = wire_type.kind
         if kind in FIXED_WIDTH:
             self._fixed([(value, kind)])
+        elif kind == "struct" and wire_type.nullable:
+            self.emit(f"out.append(255 if {value} is None else 1)")
+            with self.block(f"if {value} is not None:"):
+                self.struct(wire_type.of, value)
         elif kind == "struct":
             self.struct(wire_type.of, value)
         else:

@@ -55,13 +55,20 @@ class CreateTopicsResponse(Struct):
 CREATE_TOPICS = Api(19, CreateTopicsRequest, CreateTopicsResponse, versions=(2, 7), flexible_since=5)
 
 
+class DeleteTopicState(Struct):
+    name: str | None = None
+    topic_id: Uuid = NO_UUID
+
+
 class DeleteTopicsRequest(Struct):
-    topic_names: list[str]
+    topics: list[DeleteTopicState] = field([], since=6)
+    topic_names: list[str] = field([], until=5)
     timeout_ms: Int32
 
 
 class DeletableTopicResult(Struct):
-    name: str
+    name: str | None = field("", nullable_since=6)
+    topic_id: Uuid = field(NO_UUID, since=6)
     error_code: Int16 = 0
     error_message: str | None = field(None, since=5)
 
@@ -71,7 +78,7 @@ class DeleteTopicsResponse(Struct):
     responses: list[DeletableTopicResult]
 
 
-DELETE_TOPICS = Api(20, DeleteTopicsRequest, DeleteTopicsResponse, versions=(1, 5), flexible_since=4)
+DELETE_TOPICS = Api(20, DeleteTopicsRequest, DeleteTopicsResponse, versions=(1, 6), flexible_since=4)
 
 
 class CreatePartitionsAssignment(Struct):

@@ -40,7 +40,18 @@ def delete_topics(s):
         "unknown": [s.name()],
         "illegal name": ["no spaces"],
     }.items():
-        s.note(label, topic_names=names, timeout_ms=20_000)
+        s.note(label, topic_names=names, topics=[{"name": name} for name in names], timeout_ms=20_000)
+    if s.version >= 6:
+        topic = s.topic()
+        by_id = {"topic_id": s.ask("Metadata", topics=[{"name": topic}]).topics[0].topic_id}
+        for label, topics in {
+            "neither name nor id": [{}],
+            "both name and id": [by_id | {"name": topic}],
+            "id twice": [by_id] * 2,
+            "by id": [by_id],
+            "unknown id": [{"topic_id": b"x" * 16}],
+        }.items():
+            s.note(label, topics=topics, timeout_ms=20_000)
 
 
 @script("CreatePartitions")

@@ -14,6 +14,8 @@ from kafkalite.records.checker import INCOMPLETE
 
 logger = logging.getLogger(__name__)
 
+_CLOCK_SLACK_MS = 60_000  # more than the saved time trails a broker's last moment
+
 
 @dataclass(slots=True)
 class Recovery:
@@ -162,8 +164,9 @@ class Recovery:
             return
         self.scanned_bytes += size_bytes - segment.size_bytes
         epochs, producers = self.state.epochs, self.state.producers
+        last_run_ms = (self.folder.shared.watermarks.time_ms or 0) + _CLOCK_SLACK_MS
         if size_bytes > promised:
-            segment.last_append_ms = self.folder.disk.modified_ms(segment.path)
+            segment.last_append_ms = max(segment.last_append_ms, self.folder.disk.modified_ms(segment.path))
             segment.first_append_ms = segment.first_append_ms if promised else segment.last_append_ms
         if self.folder.sync:  # a killed process leaves bytes that only the page cache holds
             self.folder.disk.sync(segment.path)
@@ -174,6 +177,9 @@ class Recovery:
                     raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
                 if not known:
                     epochs.record(epoch, header.base_offset)
+                    if header.max_timestamp - segment.last_append_ms > _CLOCK_SLACK_MS:
+                        # The file's time may come from a clock that had jumped back, and make it look old.
+                        segment.last_append_ms = max(segment.last_append_ms, last_run_ms)
                 if header.producer_id < 0 or (known and not self._replaying):
                     continue
                 if header.attributes & CONTROL:

@@ -118,7 +118,7 @@ class Participant:
                 producer.epoch,
                 commit=request.commit,
                 coordinator_epoch=request.coordinator_epoch,
-                timestamp_ms=self._world.wall_ms(),
+                timestamp_ms=partition.clock.latest_ms(),
             )
             append = functools.partial(partition.append, batch, read_header(batch), ACKS_ALL)
             writer = self.marker_writers.get(target.partition.topic)

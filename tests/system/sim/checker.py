@@ -310,7 +310,7 @@ class Checker:
             history.leader_epoch = max(history.leader_epoch, partition.state.leader_epoch)
             self._world.clock.note("commits %s up to %d", id, high_watermark)
             self._check_candidates(id)
-        if self._unaware.get(copy, copy.log) is not copy.log and copy.holds(history.end_offset):
+        if self._unaware.get(copy, copy.log) is not copy.log and self._has_stored(copy):
             del self._unaware[copy]
 
     def _on_leader(self, copy, partition):
@@ -324,6 +324,10 @@ class Checker:
             *(host.id, id, epoch),
         )
 
+    def _has_stored(self, copy):
+        end_offset = copy.history.end_offset
+        return copy.holds(end_offset) and (not self._world.shape.sync or copy.has_synced(end_offset))
+
     def _check_candidates(self, id):
         """Whoever could be elected has stored all that is committed, unless a fault has taken it since."""
         state = self.states.get(id)
@@ -332,7 +336,7 @@ class Checker:
             copy = self.copy(self._world.hosts[broker_id], id)
             if epoch > self._lost_at.get(broker_id, -1) and not copy.is_damaged and copy not in self._unaware:
                 require(
-                    copy.holds(end_offset) and (not self._world.shape.sync or copy.has_synced(end_offset)),
+                    self._has_stored(copy),
                     "Broker %d could be elected for %s, but has not stored all that is committed: %s",
                     *(broker_id, id, state),
                 )

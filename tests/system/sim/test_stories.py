@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from kafkalite.api.admin import DeleteTopicRequest
+from kafkalite.api.admin import DeleteTopicRequest, ElectLeadersRequest
 from kafkalite.api.data import DeleteRecordsRequest, PartitionOffset, ProducerId
+from kafkalite.config.topic_config import DAY_MS
 from kafkalite.controller.rules.election import Roster
 from tests.system.sim import clients, sabotage
 from tests.system.sim.faults import Focus
@@ -237,3 +238,22 @@ def test_a_raised_epoch_in_a_last_batch_is_that_replicas_damage_and_deposes_nobo
         return [producer]
 
     tell(story)
+
+
+def test_records_written_while_the_clock_was_behind_do_not_expire_after_a_kill():
+    async def story(world):
+        await clients.create_topic(world, *world.hosts)
+        [id], producer, host = world.partitions, clients.Producer(world), world.hosts[1]
+        await producer.work()
+        host.skew_ms = -8 * DAY_MS
+        await producer.work()
+        host.kill()
+        host.skew_ms = 0
+        host.start()
+        await asyncio.sleep(2)
+        await producer.ask(2, ElectLeadersRequest(all_partitions=True))
+        await asyncio.sleep(2)
+        assert world.checker.states[id].leader == host.id
+        assert world.checker.copy(host, id).start_offset == 0
+
+    tell(story, segment_bytes=1 << 20)

@@ -1,4 +1,4 @@
-# ZooKeeper, three brokers and a Spark ingest job. See docs/containers.md.
+# ZooKeeper, three brokers, a schema registry and a Spark ingest job. See docs/containers.md.
 #
 #   docker compose -f compose/compose.yaml up --build --wait
 #   docker compose -f compose/compose.yaml run --rm --build ingest
@@ -87,6 +87,23 @@ services:
       - 127.0.0.1:${KAFKA_PORT_2:-9094}:9094
       - 127.0.0.1:${GRPC_PORT_2:-50053}:9194
     volumes: ["broker-2:/data"]
+
+  # It keeps nothing itself: the schemas are in the topic _schemas.
+  schema-registry:
+    <<: *image
+    command: [registry, --host=0.0.0.0, --allow-unauthenticated-network]
+    restart: unless-stopped
+    environment:
+      KAFKALITE_SERVERS: broker-0:19192,broker-1:19193,broker-2:19194
+      KAFKALITE_SCHEMA_REGISTRY: http://127.0.0.1:8081 # for the health check, and for commands run with exec
+    healthcheck:
+      test: [CMD, kafkalite, schemas, list, --timeout=5]
+    depends_on:
+      broker-0: {condition: service_healthy}
+      broker-1: {condition: service_healthy}
+      broker-2: {condition: service_healthy}
+    ports:
+      - 127.0.0.1:${SCHEMA_REGISTRY_PORT:-8081}:8081
 
   # A job: each run lands what is new in the topic, and exits.
   ingest:

@@ -1,6 +1,7 @@
 """`kafkalite consume`: writes fetched batches out as lines."""
 
 import contextlib
+import functools
 import os
 import select
 import sys
@@ -9,11 +10,12 @@ from collections.abc import Callable, Iterable
 from kafkalite.api.errors import RebalanceError
 from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.cli.commands.arguments import Position
+from kafkalite.cli.framed_records import FramedRecords
 from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, printable, printable_json, report
 from kafkalite.client.consumer import Consumer
-from kafkalite.records.reader import read_records
+from kafkalite.records.reader import Record, read_records
 from kafkalite.records.to_lines import LineWriter
 
 _POLL_S = 0.25
@@ -22,7 +24,16 @@ _POLL_S = 0.25
 class Output:
     """Standard output. A pipe or a file gets the records' own bytes, and a terminal their printable text."""
 
-    def __init__(self, *, separator: bytes, ending: bytes, as_json: bool, limit: int | None) -> None:
+    def __init__(
+        self,
+        *,
+        separator: bytes,
+        ending: bytes,
+        as_json: bool,
+        limit: int | None,
+        framed: FramedRecords | None = None,
+    ) -> None:
+        self._framed = framed
         self.is_terminal = sys.stdout.isatty()
         self._separator = separator
         self._as_json = as_json
@@ -38,22 +49,43 @@ class Output:
         """Gives the offset to go on from."""
         try:
             end_offset = self._writer.add(*partition, records, start_offset, end_offset)
-        finally:
-            lines = self._writer.take()
-            while lines and not self.is_terminal:  # past Python's buffer, which an exit would wait to flush
-                lines = lines[os.write(sys.stdout.fileno(), lines) :]
-        if self.is_terminal and self._as_json:
+        except BaseException:
+            if not self.is_terminal:
+                _write_out(self._writer.take())
+            raise
+        lines: bytes | memoryview = self._writer.take()
+        framed = (
+            self._framed if self._framed and self._framed.may_be_among(bytes(lines), self._as_json) else None
+        )
+        each_record = functools.partial(read_records, records, *partition, start_offset, end_offset)
+        if framed and self._as_json:
+            lines = b"".join(map(framed.in_object, bytes(lines).splitlines(), each_record()))
+        elif framed and not self.is_terminal:
+            lines = b"".join(self._line(record, framed) + b"\n" for record in each_record())
+        if not self.is_terminal:
+            _write_out(lines)
+        elif self._as_json:
             print(printable_json(str(lines, "utf-8")), end="")
-        elif self.is_terminal:
-            for record in read_records(records, *partition, start_offset, end_offset):
-                key = (record.key or b"") + self._separator if self._separator else b""
-                print(printable(key + (record.value or b"")))
+        else:
+            for record in each_record():
+                print(printable(self._line(record, framed)))
         return end_offset
+
+    def _line(self, record: Record, framed: FramedRecords | None) -> bytes:
+        fields = (record.key, record.value) if self._separator else (record.value,)
+        return self._separator.join(framed.shown(each) if framed else each or b"" for each in fields)
 
     def check_is_read(self) -> None:
         """Or `consume --follow | head` would outlive head until the next record."""
         if any(events & (select.POLLERR | select.POLLHUP) for _, events in self._hang_up.poll(0)):
             raise BrokenPipeError
+
+
+def _write_out(lines: bytes | memoryview) -> None:
+    """Past Python's buffer, which an exit would wait to flush."""
+    left = memoryview(lines)
+    while left:
+        left = left[os.write(sys.stdout.fileno(), left) :]
 
 
 def print_partitions(

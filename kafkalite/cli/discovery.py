@@ -19,6 +19,7 @@ _ADVICE = "Give --servers, or set KAFKALITE_SERVERS"
 class Up(NamedTuple):
     servers: str
     folder: Path  # that only its user can enter
+    schema_registry_url: str = ""
 
 
 @contextlib.contextmanager
@@ -32,7 +33,7 @@ def private_folder() -> Iterator[Path]:
 def announced(up: Up) -> Iterator[None]:
     with (up.folder / "servers").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        print(up.servers, file=file, flush=True)
+        print(up.servers, up.schema_registry_url, file=file, flush=True)
         yield
 
 
@@ -63,11 +64,12 @@ def _running() -> list[Up]:
             if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
                 continue
             with (folder / "servers").open() as file:
-                if not (servers := file.read().strip()):  # it is about to be locked
+                servers, _, registry_url = file.read().strip().partition(" ")
+                if not servers:  # it is about to be locked
                     continue
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
                 except BlockingIOError:
-                    found.append(Up(servers, folder))
+                    found.append(Up(servers, folder, registry_url))
     return found

@@ -85,6 +85,7 @@ def start_cluster(
         host=host,
         kafka_port=ports.KAFKA_FOR_NETWORK,
         grpc_port=ports.GRPC_FOR_NETWORK,
+        registry_port=ports.SCHEMA_REGISTRY,
         broker_config=listeners,
     )
 

@@ -3,14 +3,16 @@
 import contextlib
 import shlex
 import signal
+import socket
 import time
 
 from kafkalite.api.errors import UnavailableError
 from kafkalite.cli.control import controlled
 from kafkalite.cli.discovery import Up, announced, private_folder
 from kafkalite.cli.terminal import counted, printable, report
-from kafkalite.cluster.cluster import Cluster
+from kafkalite.cluster.cluster import HOST, Cluster
 from kafkalite.cluster.processes import Process
+from kafkalite.config.container_ports import SCHEMA_REGISTRY
 from kafkalite.ui import serving
 
 _CHECK_INTERVAL_S = 0.25
@@ -21,12 +23,13 @@ def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(private_folder())
         stack.enter_context(controlled(cluster, folder))
-        stack.enter_context(announced(Up(cluster.grpc_servers, folder)))
+        stack.enter_context(announced(Up(cluster.grpc_servers, folder, cluster.schema_registry_url)))
         signals = stop_signals()
         metrics = " ".join(broker.metrics_url for broker in cluster.brokers if broker.metrics_url)
         print(
             f"Kafka clients  {cluster.bootstrap_servers}",
             f"gRPC clients   {cluster.grpc_servers}",
+            f"Schemas        {cluster.schema_registry_url}",
             f"ZooKeeper      {cluster.zookeeper}",
             *([f"Metrics        {metrics}"] if metrics else ()),
             f"Data and logs  {printable(str(cluster.data_dir))}{' (deleted on exit)' * is_temporary}",
@@ -39,6 +42,16 @@ def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port:
             link = stack.enter_context(serving(cluster.grpc_servers, cluster=cluster, port=page_port or None))
             print(f"Watch it at {link}", flush=True)
         _watch(cluster, signals)
+
+
+def default_registry_port() -> int:
+    """Many programs use 8081, and a cluster that is never asked for a schema must start all the same."""
+    try:
+        socket.create_server((HOST, SCHEMA_REGISTRY)).close()
+    except OSError:
+        report(f"Port {SCHEMA_REGISTRY} is in use, so the schema registry takes a free one")
+        return 0
+    return SCHEMA_REGISTRY
 
 
 def stop_signals() -> list[int]:

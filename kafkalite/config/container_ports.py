@@ -7,3 +7,4 @@ KAFKA_FOR_HOST = 9092
 GRPC_FOR_HOST = 9192
 KAFKA_FOR_NETWORK = 19092
 GRPC_FOR_NETWORK = 19192
+SCHEMA_REGISTRY = 8081  # one for the cluster. It is Confluent's port, and the default outside a container too

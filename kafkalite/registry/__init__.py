@@ -4,7 +4,7 @@ The server is in `kafkalite.registry.server`, so that a program that only decode
 """
 
 from kafkalite.registry.client import RegistryClient
-from kafkalite.registry.codec import SchemaCodec, is_framed, unframe
+from kafkalite.registry.codec import SchemaCodec
 from kafkalite.registry.errors import RegistryError
 from kafkalite.registry.schemas import Reference, Schema, Version
 
@@ -15,6 +15,4 @@ __all__ = [
     "Schema",
     "SchemaCodec",
     "Version",
-    "is_framed",
-    "unframe",
 ]

@@ -48,6 +48,12 @@ class RegistryClient:
     def version(self, subject: str, version: int | str = "latest", **query: str) -> Version:
         return Version.from_json(self.request("GET", "subjects", subject, "versions", version, **query))
 
+    def latest_versions(self) -> list[Version]:
+        return list(map(Version.from_json, self.request("GET", "schemas", latestOnly="true")))
+
+    def look_up(self, subject: str, schema: Schema) -> Version:
+        return Version.from_json(self.request("POST", "subjects", subject, body=schema.to_json()))
+
     def schema(self, id: int, **query: str) -> Schema:
         return Schema.from_json(self.request("GET", "schemas", "ids", id, **query))
 

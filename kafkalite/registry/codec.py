@@ -14,17 +14,6 @@ _FRAME = struct.Struct(">Bi")
 _MAX_CACHED_SCHEMAS = 1000
 
 
-def is_framed(value: bytes | None) -> bool:
-    return value is not None and len(value) >= _FRAME.size and value[0] == 0
-
-
-def unframe(value: bytes) -> tuple[int, bytes]:
-    """The schema's id, and the payload."""
-    if not is_framed(value):
-        raise InvalidRecordError("The value does not begin with a zero byte and a schema's id")
-    return _FRAME.unpack_from(value)[1], value[_FRAME.size :]
-
-
 class SchemaCodec:
     """Fetches each schema once.
 
@@ -39,7 +28,16 @@ class SchemaCodec:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.client,)
 
-    unframe = staticmethod(unframe)
+    @staticmethod
+    def is_framed(value: bytes) -> bool:
+        return len(value) >= _FRAME.size and value[0] == 0
+
+    @classmethod
+    def unframe(cls, value: bytes) -> tuple[int, bytes]:
+        """The schema's id, and the payload."""
+        if not cls.is_framed(value):
+            raise InvalidRecordError("The value does not begin with a zero byte and a schema's id")
+        return _FRAME.unpack_from(value)[1], value[_FRAME.size :]
 
     def schema(self, id: int) -> Parsed:
         """An `AvroSchema`, `ProtobufSchema` or `JsonSchema`, for a caller that has a decoder of its own."""
@@ -67,7 +65,7 @@ class SchemaCodec:
 
     def to_json(self, value: bytes) -> bytes:
         """One line of JSON, in UTF-8."""
-        id, payload = unframe(value)
+        id, payload = self.unframe(value)
         schema = self.schema(id)
         try:
             return schema.to_json(payload)

@@ -121,7 +121,11 @@ def resolve(schema: Schema, fetch: Callable[[Reference], Schema]) -> Source:
 
 def check_size(schema: Schema) -> None:
     if len(compact(schema.to_json()).encode()) > MAX_SCHEMA_BYTES:
-        raise RegistryError(f"A schema may have {MAX_SCHEMA_BYTES:,} bytes at most", Code.SCHEMA_TOO_LARGE)
+        raise too_large()
+
+
+def too_large() -> RegistryError:
+    return RegistryError(f"A schema may have {MAX_SCHEMA_BYTES:,} bytes at most", Code.SCHEMA_TOO_LARGE)
 
 
 def load_json(text: str) -> Any:

@@ -30,7 +30,6 @@ T = TypeVar("T")
 # Raising ConnectionAbortedError breaks the connection.
 Interceptor = Callable[[str | None, str | None, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
-DEFAULT_PORT = 8081
 _MAX_REQUEST_BYTES = 4 * MAX_SCHEMA_BYTES  # a schema grows as JSON escapes it
 
 

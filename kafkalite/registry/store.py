@@ -36,6 +36,7 @@ _PARTITION = (TOPIC, 0)
 _TIMEOUT_S = 20  # for the cluster to answer, which outlasts a failover
 _PATIENCE_S = 2  # for the cluster to confirm that the state is current, before a read makes do with it
 _STALE_S = 1
+_COMPACTED = {"cleanup.policy": "compact"}
 
 
 class Store:
@@ -43,7 +44,7 @@ class Store:
         self.state = State()
         self._servers = servers
         self._security = security
-        self._consumer: aio.Consumer | None = None
+        self._consumer: aio.Consumer | None = None  # while the topic is known to exist
         self._producer: aio.Producer | None = None  # while this registry believes that it holds the id
         self._position = 0  # of the next record to replay
         self._reading = asyncio.Lock()
@@ -76,7 +77,7 @@ class Store:
                 await self._catch_up()
                 result, records = await decide()
                 try:
-                    if records and self._producer is None:
+                    if records and not (self._producer and self._consumer):
                         await self._take_over()
                         continue
                     if records:
@@ -104,6 +105,11 @@ class Store:
                 self._current_at = self._behind_since = None
 
     async def _take_over(self) -> None:
+        await self._let_go()
+        if self._consumer is None:  # there is no topic: only a write creates it
+            async with self._admin() as admin:
+                with contextlib.suppress(TopicExistsError):
+                    await admin.create_topic(TOPIC, partitions=1, config=_COMPACTED)
         self._producer = aio.Producer(
             self._servers,
             security=self._security,
@@ -165,7 +171,11 @@ class Store:
             self._current_at, self._behind_since = began, None
 
     async def _load(self) -> None:
-        await self._prepare_topic()
+        try:
+            await self._check_topic()
+        except UnknownTopicError:
+            self.state = State(self.state.highest_id)
+            return
         consumer = aio.Consumer(
             self._servers, security=self._security, client_id=CLIENT_ID, retry_timeout_ms=_TIMEOUT_S * 1000
         )
@@ -191,20 +201,17 @@ class Store:
                 state.replay(record.key, record.value, record.offset)
             self._position = await consumer.position(_PARTITION)
 
-    async def _prepare_topic(self) -> None:
-        compacted = {"cleanup.policy": "compact"}
-        async with aio.Admin(self._servers, security=self._security, timeout=_TIMEOUT_S) as admin:
-            try:
-                partitions = (await admin.describe_topic(TOPIC)).partitions
-            except UnknownTopicError:
-                with contextlib.suppress(TopicExistsError):
-                    await admin.create_topic(TOPIC, partitions=1, config=compacted)
-                partitions = (await admin.describe_topic(TOPIC)).partitions
+    def _admin(self) -> aio.Admin:
+        return aio.Admin(self._servers, security=self._security, timeout=_TIMEOUT_S)
+
+    async def _check_topic(self) -> None:
+        async with self._admin() as admin:
+            partitions = (await admin.describe_topic(TOPIC)).partitions
             if len(partitions) != 1:
                 raise ConfigError(f"The topic {TOPIC} must have one partition, and it has {len(partitions)}")
             # A client that named the topic first may have created it with retention, which loses schemas.
             if (await admin.topic_config(TOPIC))["cleanup.policy"] != "compact":
-                await admin.alter_topic_config(TOPIC, compacted)
+                await admin.alter_topic_config(TOPIC, _COMPACTED)
 
     async def _close_consumer(self) -> None:
         consumer, self._consumer = self._consumer, None

@@ -54,10 +54,10 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
         self.local_zookeeper = ContainerProcess(self._call, "zookeeper")
         self._ids, self._publish_on = range(brokers), publish_on
         self._builds_image, self._docker_client_kw = image is None, docker_client_kw
-        for id in self._ids:
-            for first in (ports.KAFKA_FOR_HOST, ports.GRPC_FOR_HOST):
-                # Docker's client takes an address here, although testcontainers has no call that gives one.
-                self.ports[str(first + id)] = (publish_on, None)  # type: ignore[assignment]
+        own = [first + id for id in self._ids for first in (ports.KAFKA_FOR_HOST, ports.GRPC_FOR_HOST)]
+        for port in (*own, ports.SCHEMA_REGISTRY):
+            # Docker's client takes an address here, although testcontainers has no call that gives one.
+            self.ports[str(port)] = (publish_on, None)  # type: ignore[assignment]
 
     def start(self, timeout: float = 120) -> Self:
         """Returns when every broker serves. `timeout` does not count the building of the image."""
@@ -90,6 +90,12 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
 
     bootstrap_servers = property(get_bootstrap_server)
     grpc_servers = property(get_grpc_servers)
+
+    @property
+    def schema_registry_url(self) -> str:
+        """For Confluent's serializers on the host."""
+        host = self._started_brokers()[0].kafka_address.rpartition(":")[0]
+        return f"http://{host}:{self.get_exposed_port(ports.SCHEMA_REGISTRY)}"
 
     def broker(self, id: int) -> ContainerBroker:
         if id not in self._ids:

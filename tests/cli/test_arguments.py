@@ -70,7 +70,7 @@ def test_every_command_has_examples_that_parse(capfdbinary, tmp_path, monkeypatc
         command, arguments = app, shlex.split(words)
         while arguments and arguments[0] in getattr(command, "commands", {}):
             command = command.commands[arguments.pop(0)]
-        if command.name in ("produce", "dump"):  # they look for their files
+        if command.name in ("produce", "dump", "register", "check"):  # they look for their files
             for name in arguments[:2]:
                 if "." in name or "/" in name:
                     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import click
 
 import kafkalite
-from kafkalite.api.errors import KafkaliteError
+from kafkalite.api.errors import ConfigError, KafkaliteError
 
 if TYPE_CHECKING:
-    from kafkalite import Admin, Consumer
+    from kafkalite import Admin, Consumer, RegistryClient
 
     _ParamType = click.ParamType[Any]
 else:
@@ -31,6 +31,7 @@ POSITIONS = (
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COMPLETION_TIMEOUT_S = 1
 _SERVERS_VARIABLE = "KAFKALITE_SERVERS"
+_REGISTRY_VARIABLE = "KAFKALITE_SCHEMA_REGISTRY"
 
 
 class CommandGroup(click.Group):
@@ -74,6 +75,18 @@ class Target:
             servers, retry_timeout_ms=self.timeout_ms, enable_auto_commit=False, **settings
         )
 
+    def registry_url(self, given: str | None) -> str | None:
+        """The one given, or else that of the cluster if it is a running `kafkalite up`."""
+        from kafkalite.cli.discovery import find_up
+
+        up = None if given is not None else find_up(self.given)
+        return (up.schema_registry_url or None) if up else given
+
+    def registry(self, given: str | None) -> "RegistryClient":
+        if (url := self.registry_url(given)) is None:
+            raise ConfigError(f"Give --schema-registry, or set {_REGISTRY_VARIABLE}, to the registry's URL")
+        return kafkalite.RegistryClient(url, kafkalite.Security.from_environment(), self.timeout_s)
+
 
 def _refuse_empty_servers(_: object, __: object, servers: str | None) -> str | None:
     """Or a shell variable that is unset would aim the command at the running kafkalite up."""
@@ -92,6 +105,12 @@ servers_option = click.option(
     envvar=_SERVERS_VARIABLE,
     callback=_refuse_empty_servers,
     help="The brokers' gRPC addresses. Default: KAFKALITE_SERVERS, or else the running kafkalite up.",
+)
+registry_option = click.option(
+    "--schema-registry",
+    metavar="URL",
+    envvar=_REGISTRY_VARIABLE,
+    help=f"Default: {_REGISTRY_VARIABLE}, or else that of the running kafkalite up.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -30,6 +30,7 @@ def cluster(brokers: int, host: str, data_dir: Path | None, settings: dict[str, 
 
     For the host, broker N listens on 9092 (Kafka) and 9192 (gRPC), plus N. Unless it awaits other addresses,
     it advertises them as 127.0.0.1:9092 and 127.0.0.1:50051, plus N. Other containers use 19092 and 19192.
+    The schema registry is on 8081.
     """
     from kafkalite.cli.in_container import Published, await_addresses, start_cluster
     from kafkalite.cli.properties import report_ignored

@@ -19,6 +19,7 @@ from kafkalite.cli.commands.arguments import (
     examples,
     json_option,
     partitions_option,
+    registry_option,
     target_options,
     topic_argument,
 )
@@ -55,6 +56,7 @@ def _collect_rarely() -> None:
         "kafkalite produce orders orders.tsv --key-separator '\\t'",
         "kafkalite produce orders orders.jsonl --key-field customer.id",
         "kafkalite produce orders orders.csv.gz --format csv --key-field id",
+        "kafkalite produce orders orders.jsonl --subject orders-value",
         "tail -f app.log | kafkalite produce logs --compression zstd",
     )
 )
@@ -94,6 +96,11 @@ def _collect_rarely() -> None:
     default="none",
 )
 @click.option("--acks", type=click.Choice(["all", "1", "0"]), default="all", help="1 and 0 can lose records.")
+@click.option("--subject", metavar="NAME", help="Each value is JSON: send it under this subject's schema.")
+@click.option("--schema-version", type=Whole(1), help="Of --subject. Default: the latest.")
+@click.option("--message", metavar="NAME", help="Of a Protobuf --subject. Default: its first.")
+@click.option("--key-subject", metavar="NAME", help="As --subject, for what comes before --key-separator.")
+@registry_option
 @json_option
 @target_options
 def produce(
@@ -111,6 +118,11 @@ def produce(
     partition: int | None,
     compression: str,
     acks: str,
+    subject: str | None,
+    schema_version: int | None,
+    message: str | None,
+    key_subject: str | None,
+    schema_registry: str | None,
     as_json: bool,
 ) -> None:
     """Send each line of a file or standard input as a record.
@@ -125,10 +137,15 @@ def produce(
         raise click.UsageError("--key-separator and --keep-blank are for lines: a row's key is --key-field")
     if file_format != "csv" and (delimiter or skip_lines or decimal_comma):
         raise click.UsageError("--delimiter, --skip-lines and --decimal-comma need --format csv")
+    if subject is None and (schema_version or message):
+        raise click.UsageError("--schema-version and --message need --subject")
+    if key_subject is not None and not key_separator:
+        raise click.UsageError("--key-subject needs --key-separator")
     servers = target.servers
     _collect_rarely()
 
-    from kafkalite.cli.produce.sending import Lines, line_encoder, send_lines
+    from kafkalite.cli.produce.framing import FramingEncoder
+    from kafkalite.cli.produce.sending import Encoder, Lines, line_encoder, send_lines
     from kafkalite.cli.produce.source import Source
 
     if file_format == "lines":
@@ -142,13 +159,20 @@ def produce(
             else ParquetRows(Source(file))
         )
 
-    encoder = line_encoder(
+    is_framed = subject is not None or key_subject is not None
+    splitter = line_encoder(
         separator=key_separator,
         key_field=key_field,
-        partition=partition,
+        partition=0 if is_framed else partition,
         keep_blanks=keep_blank,
         tombstones=tombstones,
     )
+    encoder: Encoder = splitter
+    if is_framed:
+        codec = kafkalite.SchemaCodec(target.registry(schema_registry))
+        key = None if key_subject is None else codec.encoder(key_subject)
+        value = None if subject is None else codec.encoder(subject, schema_version or "latest", message)
+        encoder = FramingEncoder(splitter, key, value, partition)
     producer = kafkalite.Producer(
         servers,
         acks=acks,
@@ -192,6 +216,8 @@ def produce(
 @click.option("--json", "as_json", is_flag=True, help="Print each record as a JSON object on a line.")
 @click.option("--raw", is_flag=True, help="Write the values' bytes with nothing between them.")
 @click.option("--uncommitted", is_flag=True, help="Include open and aborted transactions.")
+@click.option("--no-decode", is_flag=True, help="Do not show what a schema registry can decode as JSON.")
+@registry_option
 @target_options
 def consume(
     target: Target,
@@ -206,10 +232,13 @@ def consume(
     as_json: bool,
     raw: bool,
     uncommitted: bool,
+    no_decode: bool,
+    schema_registry: str | None,
 ) -> None:
     """Print a topic's records, a value on each line.
 
-    A pipe or a file gets their bytes as they are. On a terminal, control characters are shown as escapes.
+    A pipe or a file gets their bytes as they are. On a terminal, control characters are shown as escapes. If
+    there is a schema registry, the keys and values that are framed with one of its ids are shown as JSON.
     """
     _refuse_together(json=as_json, raw=raw, key_separator=key_separator)
     _refuse_together(follow=follow, until=until is not None)
@@ -223,8 +252,14 @@ def consume(
     isolation_level = "read_uncommitted" if uncommitted else "read_committed"
     with target.consumer(group_id=group, isolation_level=isolation_level) as consumer:
         from kafkalite.cli.consume import Output, print_as_member, print_partitions
+        from kafkalite.cli.framed_records import FramedRecords
 
-        output = Output(separator=key_separator, ending=b"" if raw else b"\n", as_json=as_json, limit=count)
+        framed = None
+        if not (raw or no_decode) and (url := target.registry_url(schema_registry)) is not None:
+            framed = FramedRecords(lambda: target.registry(url), reports=schema_registry is not None)
+        output = Output(
+            separator=key_separator, ending=b"" if raw else b"\n", as_json=as_json, limit=count, framed=framed
+        )
         if group:
             print_as_member(consumer, topic, until, output)
         else:

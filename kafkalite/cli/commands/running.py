@@ -62,6 +62,11 @@ def quieten_kazoo() -> None:
     default=0,
     help="Broker 0's port for Prometheus metrics. 0 takes free ports.",
 )
+@click.option(
+    "--registry-port",
+    type=_PORT,
+    help="The schema registry's port. Default: 8081, or a free one if that is taken or --kafka-port is 0.",
+)
 @click.option("--ui-port", type=_PORT, default=0, help="The cluster page's port. 0 takes a free one.")
 @click.option("--no-ui", is_flag=True, help="Serve no cluster page.")
 def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **options: Any) -> None:
@@ -70,10 +75,12 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
     Broker N listens on the given ports plus N.
     """
     from kafkalite.cli.properties import report_ignored
-    from kafkalite.cli.up import run_up
+    from kafkalite.cli.up import default_registry_port, run_up
     from kafkalite.cluster.cluster import Cluster
 
     quieten_kazoo()
+    if options["registry_port"] is None and options["kafka_port"]:
+        options["registry_port"] = default_registry_port()
     with Cluster(brokers, config=settings, **options) as cluster:
         report_ignored(settings)
         run_up(

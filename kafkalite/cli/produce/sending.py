@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kafkalite.api.errors import InvalidRecordError, KafkaliteError, RecordTooLargeError
+from kafkalite.cli.produce.framing import FramingEncoder
 from kafkalite.cli.produce.source import Source
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, report
 from kafkalite.client.producer import Producer
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.from_lines import LineEncoder
+
+Encoder = LineEncoder | FramingEncoder
 
 _FLUSH_INTERVAL_S = 2.0  # so that endless input stops soon after a record is lost
 
@@ -41,7 +44,7 @@ def line_encoder(*, key_field: str | None, **options: Any) -> LineEncoder:
     return LineEncoder(key_of=key_of, first_turn=random.getrandbits(30), **options)
 
 
-def send_lines(producer: Producer, topic: str, lines: Lines, encoder: LineEncoder) -> None:
+def send_lines(producer: Producer, topic: str, lines: Lines, encoder: Encoder) -> None:
     """Closes the producer, and returns only if every record was acknowledged."""
     try:
         with producer:
@@ -58,7 +61,7 @@ def send_lines(producer: Producer, topic: str, lines: Lines, encoder: LineEncode
 
 
 class _Sending:
-    def __init__(self, producer: Producer, topic: str, lines: Lines, encoder: LineEncoder) -> None:
+    def __init__(self, producer: Producer, topic: str, lines: Lines, encoder: Encoder) -> None:
         self._producer = producer
         self._topic = topic
         self._lines = lines

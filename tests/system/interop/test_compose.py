@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from kafkalite import Admin
+from kafkalite.registry import RegistryClient, Schema
 from tests.support.waiting import eventually
 from tests.system.interop.toolchains import require
 from tests.testing.containers.processes import HEALTH_CHECK, ROOT, Container, Network, published_port
@@ -35,7 +36,9 @@ def read_services(tmp_path):
 def test_every_service_has_the_image_and_a_volume_and_publishes_only_on_loopback(read_services):
     services = read_services({})
 
-    assert set(services) == {"zookeeper", *BROKERS, "ingest"}
+    assert set(services) == {"zookeeper", *BROKERS, "schema-registry", "ingest"}
+    registry = services.pop("schema-registry")
+    assert [(each["host_ip"], each["published"]) for each in registry["ports"]] == [("127.0.0.1", "8081")]
     for service in services.values():
         assert service["build"] == {"context": str(ROOT), "dockerfile": "compose/Dockerfile"}
         assert [(each["type"], each["target"]) for each in service["volumes"]] == [("volume", "/data")]
@@ -56,6 +59,7 @@ def test_records_outlast_a_killed_leader_and_a_restart_of_everything_and_are_ing
     read_services, tmp_path
 ):
     listeners = {f"{kind}_PORT_{id}": published_port() for kind in ("KAFKA", "GRPC") for id in range(3)}
+    listeners["SCHEMA_REGISTRY_PORT"] = published_port()
     variables = {name: str(each.getsockname()[1]) for name, each in listeners.items()}
     kafka, grpc = (
         ",".join(f"127.0.0.1:{variables[f'{kind}_PORT_{id}']}" for id in range(3))
@@ -63,7 +67,9 @@ def test_records_outlast_a_killed_leader_and_a_restart_of_everything_and_are_ing
     )
     services = read_services(variables)
     by_port = dict(zip(variables.values(), listeners.values(), strict=True))
-    ports = {p["target"]: by_port[p["published"]] for name in BROKERS for p in services[name]["ports"]}
+    ports = {
+        p["target"]: by_port[p["published"]] for each in services.values() for p in each.get("ports", ())
+    }
 
     with Network(tmp_path, ports, services) as network:
         containers = {
@@ -76,12 +82,16 @@ def test_records_outlast_a_killed_leader_and_a_restart_of_everything_and_are_ing
             admin.create_topic("orders", partitions=1)
             leader = containers[BROKERS[admin.describe_topic("orders").partitions[0].leader]]
 
+        start_until_healthy(containers, services, ["schema-registry"])
+        registry = RegistryClient(f"http://127.0.0.1:{variables['SCHEMA_REGISTRY_PORT']}")
+
         ride_through(kafka, "orders", leader.process.kill)
+        id = registry.register("orders-value", Schema('"string"'))
         assert [containers[name].exec(HEALTH_CHECK)[0] for name in BROKERS] == [
             int(containers[name] is leader) for name in BROKERS
         ]
 
-        for names in (BROKERS, ["zookeeper"]):  # as compose stops them
+        for names in (["schema-registry"], BROKERS, ["zookeeper"]):  # as compose stops them
             for name in names:
                 containers[name].process.terminate()
             for name in names:
@@ -89,6 +99,8 @@ def test_records_outlast_a_killed_leader_and_a_restart_of_everything_and_are_ing
         start_until_healthy(containers, services, ["zookeeper"])
         start_until_healthy(containers, services, BROKERS)
         assert read_natively(grpc, "orders", 300) == VALUES
+        start_until_healthy(containers, services, ["schema-registry"])
+        assert registry.schema(id) == Schema('"string"')
 
         assert containers["ingest"].start().process.wait(300) == 0
         landed = pyarrow.parquet.read_table(containers["ingest"].data / "lake" / "orders")

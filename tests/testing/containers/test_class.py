@@ -12,6 +12,7 @@ from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
 from kafkalite import ConfigError, StartError, UnavailableError
 from kafkalite.cluster.disruptions import Disruptions
+from kafkalite.registry import RegistryClient, Schema
 from kafkalite.testing import KafkaliteContainer
 from tests.testing.containers import stories
 from tests.testing.containers.processes import HEALTH_CHECK, ROOT
@@ -38,6 +39,12 @@ def container(no_engine):
 
 def test_clients_on_the_host_ride_through_a_killed_leader(container):
     stories.clients_ride_through_a_killed_leader(container)
+
+
+def test_the_schema_registry_is_published_and_faults_reach_it(container):
+    with container.fail_requests("SchemaRegistry", 503, times=1) as fault:
+        assert RegistryClient(container.schema_registry_url).register("a", Schema('"int"')) == 1
+        assert fault.fired == 1
 
 
 def test_controls_act_and_fail_as_a_clusters_do(container):

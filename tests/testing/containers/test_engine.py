@@ -75,7 +75,7 @@ def test_compose_keeps_records_through_a_killed_leader_and_down_and_ingests_them
     with contextlib.ExitStack() as stack:
         ports = {
             f"{kind}_PORT_{id}": str(reserve_port(stack)) for kind in ("KAFKA", "GRPC") for id in range(3)
-        }
+        } | {"SCHEMA_REGISTRY_PORT": str(reserve_port(stack))}
     kafka, grpc = (
         ",".join(f"127.0.0.1:{ports[f'{kind}_PORT_{id}']}" for id in range(3)) for kind in ("KAFKA", "GRPC")
     )

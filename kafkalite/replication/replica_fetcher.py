@@ -146,10 +146,12 @@ class ReplicaFetcher:
             return
         with partition.touching_disk():
             reason = self._reason_to_keep(partition, divergence)
-            if (offset := offset_to_keep(log, divergence)) is None:
-                log.reset(divergence.offset if divergence.epoch is None else 0, reason, divergence.producers)
-            else:
+            if (offset := offset_to_keep(log, divergence)) is not None:
                 log.truncate(offset, reason)
+            elif divergence.epoch is None:
+                log.reset(divergence.offset, reason, divergence.producers)
+            else:  # it keeps its start, below which all was committed, unless the leader then says otherwise
+                log.reset(log.start_offset, reason, log.producers.encode_below(log.start_offset))
         logger.info(
             "%s ended at %d; to match broker %d it ends at %d",
             partition.id,

@@ -141,7 +141,8 @@ class ReplicaSender:
             ):
                 continue
             del self._early[slot]
-            if divergence := find_divergence(partition.log, follow):
+            is_electable = self.follower.broker_id in leader.state.isr | leader.state.eligible
+            if divergence := find_divergence(partition.log, follow, is_electable):
                 self._diverge(partition, divergence)
                 self._flush_soon()
             else:

@@ -13,13 +13,16 @@ class EpochLog(Protocol):
     def end_of_epoch(self, epoch: int) -> tuple[int, int] | None: ...
 
 
-def find_divergence(leader: EpochLog, follow: Follow) -> Divergence | None:
+def find_divergence(leader: EpochLog, follow: Follow, is_electable: bool = False) -> Divergence | None:
     """None if the follower's log is a prefix of the leader's, and reaches its start."""
     start_over = Divergence(follow.slot, None, leader.start_offset, leader.end_offset)
     if follow.end_offset < leader.start_offset:
         return start_over
     if follow.last_epoch is None:
-        return None if follow.end_offset == leader.start_offset else start_over
+        # B began at A's start, 6, and C leads without having heard that A deleted 3 to 5. If B went back
+        # to 3 while it can be elected, it might give those offsets to other records.
+        last_start = leader.end_offset if is_electable else leader.start_offset
+        return None if follow.end_offset <= last_start else start_over
     shared = leader.end_of_epoch(follow.last_epoch)
     if shared is None:
         # Both may have lost the shared epoch's records to retention, so that nothing is left to compare.

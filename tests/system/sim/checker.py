@@ -119,6 +119,8 @@ class Checker:
                 if (copy := copies.get(partition)) is None:
                     copy = copies[partition] = self._copy(host, partition.id, partition.topic_id)
                     copy.history.config = partition.log.config
+                if partition.log.damage and copy.log is partition.log and not copy.is_damaged:
+                    self._commit(copy, partition)  # in this step, before the damage hid the batches
                 if has_changed := copy.is_behind(partition.log):
                     self._on_log(copy, partition)
                 copy.stored_offset = partition.log.stored_offset
@@ -289,9 +291,16 @@ class Checker:
             )
 
     def _on_watermark(self, copy, partition):
-        id, history, high_watermark = copy.id, copy.history, partition.high_watermark
-        copy.high_watermark = high_watermark
-        if self._world.shape.unclean or copy.is_damaged or copy.is_behind(partition.log):
+        copy.high_watermark = partition.high_watermark
+        if not (copy.is_damaged or copy.is_behind(partition.log)):
+            require(
+                copy.high_watermark <= copy.end_offset, "Broker %d's watermark is past its log", copy.host.id
+            )
+            self._commit(copy, partition)
+
+    def _commit(self, copy, partition):
+        id, history, high_watermark = copy.id, copy.history, min(partition.high_watermark, copy.end_offset)
+        if self._world.shape.unclean:
             return
         require(
             copy.holds(min(high_watermark, history.end_offset)),

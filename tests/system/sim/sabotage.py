@@ -37,7 +37,7 @@ def logs_are_compared_by_length_and_not_by_epoch(patch):
     patch.setattr(
         replica_sender,
         "find_divergence",
-        lambda log, follow: find(log, follow) if follow.end_offset > log.end_offset else None,
+        lambda log, follow, *rest: find(log, follow, *rest) if follow.end_offset > log.end_offset else None,
     )
 
 

@@ -257,3 +257,39 @@ def test_records_written_while_the_clock_was_behind_do_not_expire_after_a_kill()
         assert world.checker.copy(host, id).start_offset == 0
 
     tell(story, segment_bytes=1 << 20)
+
+
+@pytest.mark.parametrize("has_new_epoch", [False, True])
+def test_a_follower_in_sync_keeps_its_start_when_a_new_leader_starts_earlier(has_new_epoch):
+    async def story(world):
+        leader, successor, follower = (
+            host for id, host in world.hosts.items() if id != world.checker.controller
+        )
+        await clients.create_topic(world, leader.id, successor.id, follower.id)
+        [id], producer = world.partitions, clients.Producer(world)
+        follower.kill()
+        await producer.work()
+        for _ in range(has_new_epoch):
+            leader.kill()
+            leader.start()
+            await asyncio.sleep(1)
+            await producer.ask(successor.id, ElectLeadersRequest(all_partitions=True))
+        await asyncio.sleep(1)
+
+        world.network.cuts.append((leader.id, successor.id))  # so it hears of no deletion and no record
+        history = world.checker.history(id)
+        history.deleted_offset = history.end_offset
+        await producer.ask(leader.id, DeleteRecordsRequest((PartitionOffset(id, history.end_offset),), 10))
+        follower.start()
+        await asyncio.sleep(2)
+        assert follower.id in world.checker.states[id].isr
+        if has_new_epoch:
+            await producer.ask(leader.id, clients.produce(id, [(b"key", b"lost")], 0, acks=1))
+            await asyncio.sleep(0.1)
+        leader.kill()
+        world.network.cuts.clear()
+        await asyncio.sleep(2)
+        assert world.checker.copy(follower, id).start_offset == history.deleted_offset
+        leader.start()
+
+    tell(story, brokers=4, lag_ms=10_000)

@@ -58,7 +58,7 @@ settings: setup
 	$(BIN)/python -m tests.cli.settings_page
 
 clean:
-	rm -rf .venv build dist .hypothesis .*_cache
+	rm -rf .venv build dist zk/kafkalite_zk/lib .hypothesis .*_cache
 	find . -name .git -prune -o \( -name __pycache__ -o -name '*.egg-info' \) -prune -exec rm -rf {} +
 	find $(ROOTS) \( -name '*.so' -o -name '*.c' \) -delete
 
@@ -71,10 +71,11 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 
-# An editable install builds the compiled modules in place. Spark looks for pyspark_* packages with
+# An editable install builds the compiled modules in place, or with no C compiler runs them on Cython.
+# Spark looks for pyspark_* packages with
 # pkgutil, which cannot see through the install's import hook, so the roots also go on sys.path.
 .venv/project.stamp: pyproject.toml $(COMPILED) | $(BIN)/uv
-	$(PIP_INSTALL) --reinstall-package kafkalite --editable .
+	$(PIP_INSTALL) --reinstall-package kafkalite --editable '.[spark]' Cython
 	printf '%s\n' "$(CURDIR)" "$(CURDIR)/zk" "$(CURDIR)/spark_connector" \
 		> "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/kafkalite-dev.pth"
 	@touch $@

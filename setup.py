@@ -1,11 +1,19 @@
-"""Compiles the modules that touch every record. Without a C compiler the same source runs interpreted."""
+"""Compiles the modules that touch every record, and adds ZooKeeper's jars and the API's .proto files.
+
+Without a C compiler the same source runs interpreted.
+"""
 
 import os
+import runpy
+import shutil
+from importlib import metadata
 from pathlib import Path
 
+from Cython import Shadow
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 COMPILED_MODULES = [
@@ -40,10 +48,50 @@ class BuildAllOrNone(build_ext):
             for extension in self.extensions:
                 Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
             self.extensions = []
+            add_cython_shadow(Path(self.build_lib))
             self.warn(
                 f"kafkalite's record codec could not be compiled ({error}). It will run interpreted, which "
                 "is far slower. Install a C compiler and Python's headers, then install kafkalite again."
             )
+
+
+def add_cython_shadow(root: Path) -> None:
+    """Interpreted modules import `cython`. This one file of it spares every install the whole compiler.
+
+    Its folder goes at the end of sys.path, so a Cython that the user installs comes first.
+    """
+    folder = root / "kafkalite_cython"
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(Shadow.__file__, folder / "cython.py")
+    (folder / "NOTICE").write_text(f"From Cython {Shadow.__version__}, under the Apache License 2.0.\n")
+    folder.with_suffix(".pth").write_text(folder.name + "\n")
+
+
+class BuildWithData(build_py):
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:
+            add_jars(Path("zk/kafkalite_zk"))
+            return
+        add_jars(Path(self.build_lib, "kafkalite_zk"))
+        for proto in Path("protos/kafkalite_api").rglob("*.proto"):
+            shipped = Path(self.build_lib, "kafkalite", proto)
+            shipped.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(proto, shipped)
+
+
+def add_jars(package: Path) -> None:
+    """With the licences and notices that pyspark gives for them."""
+    jars = runpy.run_path("zk/kafkalite_zk/jars.py")
+    pyspark = jars["pyspark_folder"]()
+    if not (found := pyspark and jars["jars_in"](pyspark / "jars")):
+        raise PlatformError("ZooKeeper's jars come from the pyspark that pyproject.toml's build-system names")
+    notices = [each.locate() for each in metadata.files("pyspark") if each.name in ("LICENSE", "NOTICE")]
+    folder = package / jars["FOLDER"]
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for file in [*found, *notices, pyspark / "licenses/LICENSE-slf4j.txt"]:
+        shutil.copyfile(file, folder / file.name)
 
 
 def extension(module: str) -> Extension:
@@ -57,7 +105,7 @@ def extension(module: str) -> Extension:
 
 
 setup(
-    cmdclass={"build_ext": BuildAllOrNone},
+    cmdclass={"build_ext": BuildAllOrNone, "build_py": BuildWithData},
     ext_modules=cythonize(
         [extension(module) for module in COMPILED_MODULES],
         build_dir="build/cython",

@@ -7,9 +7,11 @@
 name: kafkalite
 
 x-image: &image
-  build:
+  build: &build
     context: ..
     dockerfile: compose/Dockerfile
+    args: &arguments
+      BASE_IMAGE: ${KAFKALITE_BASE_IMAGE:-python:3.11-slim-bookworm}
   init: true
 
 x-broker: &broker
@@ -108,6 +110,11 @@ services:
   # A job: each run lands what is new in the topic, and exits.
   ingest:
     <<: *image
+    build:
+      <<: *build
+      args:
+        <<: *arguments
+        EXTRAS: spark
     profiles: [ingest]
     command: [ingest, "${TOPIC:-orders}", "--to=lake/${TOPIC:-orders}"]
     environment:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kafkalite.client.producer import Producer as Producer
     from kafkalite.client.producer import RecordMetadata as RecordMetadata
     from kafkalite.cluster.cluster import Cluster as Cluster
+    from kafkalite.extras import require_extra as require_extra
     from kafkalite.faults.kinds import Fault as Fault
     from kafkalite.log.files import replace_file as replace_file
     from kafkalite.log.files import sync_path as sync_path
@@ -54,6 +55,7 @@ _NAMES_IN = {
         "UnavailableError",
         "UnknownTopicError",
     ],
+    "extras": ["require_extra"],  # for the Spark connector
     "faults.kinds": ["Fault"],
     "api.groups": ["CommittedOffset"],
     "api.ids": ["TopicPartition"],

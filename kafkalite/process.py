@@ -25,6 +25,7 @@ def prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     # gRPC's event engine hands each message to another thread, which adds a fifth to a small write's cost.
     os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # a broker never forks
     sys.setswitchinterval(0.0005)  # how long the cleaner's thread can keep each step of a request waiting
     if _IS_GLIBC:
         _libc.mallopt(_M_ARENA_MAX, 1)  # or each of gRPC's threads keeps its own pool of freed frames

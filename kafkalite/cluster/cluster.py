@@ -5,7 +5,6 @@ import fcntl
 import functools
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -26,13 +25,14 @@ from kafkalite.api.metadata import MetadataRequest
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
+from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
 from kafkalite.cluster.waiting import insist, wait_for
 from kafkalite.config.broker_config import BrokerConfig, ensemble
 from kafkalite.config.settings import parse_value, to_text
 from kafkalite.faults.kinds import LinkCut
 from kafkalite.faults.tally import Tally
-from kafkalite_zk.local import NotInstalled, server_command
+from kafkalite_zk.local import NotInstalled, class_archive, server_command
 
 if TYPE_CHECKING:
     from kafkalite.cluster.security import Access, Secrets
@@ -176,6 +176,9 @@ class Cluster(Disruptions):
             if not self._is_temporary:
                 with contextlib.suppress(UnavailableError):
                     self._stop_brokers()
+            if self.local_zookeeper:
+                with contextlib.suppress(NotInstalled):
+                    class_archive().make(self.data_dir / "zookeeper")
 
     def __enter__(self) -> Self:
         return self
@@ -266,7 +269,7 @@ class Cluster(Disruptions):
         self._resources.callback(end)
 
     def _start_zookeeper(self) -> str:
-        directory, port = self.data_dir / "zookeeper", self._reserve_port(HOST, None)
+        directory, port = self.data_dir / "zookeeper", reserve_port(self._resources, HOST)
         try:
             command = server_command(directory, port, sync=not self._is_temporary)
         except NotInstalled as error:
@@ -287,16 +290,6 @@ class Cluster(Disruptions):
             self._supervisor.call("delete_at_exit", self.data_dir, connect, self._zookeeper_credentials)
         return connect
 
-    def _reserve_port(self, host: str, port: int | None) -> int:
-        """A bound socket that never listens keeps the port from others, even while its broker is dead."""
-        holder = self._resources.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            holder.bind((host if sys.platform == "linux" else "", port or 0))  # BSD shares only the wildcard
-        except (OSError, OverflowError) as error:
-            raise StartError(f"Cannot listen on {host}:{port}: {error.args[-1]}") from None
-        return int(holder.getsockname()[1])
-
     def _add_broker(self) -> LocalBroker:
         id, host = len(self.brokers), self._host
         own = {name: to_text(value) for name, value in self._broker_config(id).items()}
@@ -304,7 +297,7 @@ class Cluster(Disruptions):
         is_open = (self._properties | own).get("allow.unauthenticated.network", "").lower() == "true"
         metrics_host = host if is_open else HOST
         kafka_port, grpc_port, metrics_port = (
-            self._reserve_port(where, first and first + id)
+            reserve_port(self._resources, where, first and first + id)
             for where, first in zip((host, host, metrics_host), self._first_ports, strict=True)
         )
         secrets = self._secrets

@@ -12,6 +12,7 @@ import javaproperties
 from kafkalite.api.errors import ConfigError, InvalidRequestError
 from kafkalite.config.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
 from kafkalite.config.settings import list_of, one_of, parse_value
+from kafkalite.log.files import sync_path
 from kafkalite.wire.grpc.security import Security, read_secret
 
 _MUTUAL = "MTLS"
@@ -190,8 +191,7 @@ class Secrets:
         draft = self._directory / f"{name}.new"
         with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())  # ZooKeeper's data is of no use without its credentials
+        sync_path(draft)  # ZooKeeper's data is of no use without its credentials
         return draft.replace(self._directory / name)
 
 

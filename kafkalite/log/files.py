@@ -1,6 +1,7 @@
 """Durable file operations, and the bound on what a directory keeps open."""
 
 import errno
+import fcntl
 import mmap
 import os
 import resource
@@ -13,7 +14,6 @@ from typing import IO
 from kafkalite.random_id import random_id
 
 _SLOW_UNLINK_BYTES = 8 << 20
-_sync_data = getattr(os, "fdatasync", os.fsync)  # macOS has no fdatasync
 
 
 def is_full(error: OSError) -> bool:
@@ -23,9 +23,22 @@ def is_full(error: OSError) -> bool:
 def sync_path(path: str | Path, *, folder: bool = False) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        (os.fsync if folder else _sync_data)(descriptor)
+        if hasattr(fcntl, "F_FULLFSYNC"):
+            _sync_on_macos(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            (os.fsync if folder else os.fdatasync)(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync_on_macos(descriptor: int, full_sync: int) -> None:
+    """There, fsync leaves the data in the drive's cache. It is all that some network file systems have."""
+    try:
+        fcntl.fcntl(descriptor, full_sync)
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+            raise
+        os.fsync(descriptor)
 
 
 class Disk:

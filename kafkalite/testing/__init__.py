@@ -12,9 +12,9 @@ else:
     def __getattr__(name: str) -> object:
         if name != "KafkaliteContainer":
             raise AttributeError(f"module 'kafkalite.testing' has no attribute {name!r}")
-        try:
-            from kafkalite.testing.container import KafkaliteContainer
-        except ModuleNotFoundError as error:
-            advice = f"KafkaliteContainer needs {error.name}: pip install 'kafkalite[containers]'"
-            raise ModuleNotFoundError(advice, name=error.name) from error
+        from kafkalite.extras import require_extra
+
+        require_extra("containers", "KafkaliteContainer")
+        from kafkalite.testing.container import KafkaliteContainer
+
         return KafkaliteContainer

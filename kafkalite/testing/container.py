@@ -135,8 +135,7 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
 
     def _call(self, request: list[object]) -> Any:
         self._started_brokers()
-        output = self._run("call", json.dumps(request, default=str))
-        answer = json.loads(output.splitlines()[-1])  # exec mixes in whatever went to standard error
+        answer = json.loads(self._run("call", json.dumps(request, default=str)))
         if "error" in answer:
             raise getattr(errors, answer["error"], KafkaliteError)(
                 answer["message"], ErrorCode(answer["code"])
@@ -144,14 +143,18 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
         return answer["result"]
 
     def _run(self, *arguments: str) -> str:
+        """Gives the command's standard output, apart from any warnings."""
+        command = ["kafkalite", "container", *arguments]
         try:
-            code, output = self.exec(["kafkalite", "container", *arguments])
+            code, streams = self.get_wrapped_container().exec_run(command, demux=True)
         except APIError as error:
             raise UnavailableError(f"The container cannot be reached: {error.explanation}") from error
-        text: str = output.decode(errors="replace").strip()
+        output, warnings = (bytes(each or b"").decode(errors="replace").strip() for each in streams)
         if code:
-            raise UnavailableError(f"kafkalite container {arguments[0]} exited with code {code}: {text}")
-        return text
+            raise UnavailableError(
+                f"kafkalite container {arguments[0]} exited with code {code}: {warnings or output}"
+            )
+        return output
 
 
 def _command(brokers: int, config: Mapping[str, object], durable: bool) -> list[str]:

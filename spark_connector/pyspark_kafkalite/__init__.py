@@ -5,9 +5,13 @@ Every Spark job that looks for a data source imports this module, so it loads no
 
 from typing import TYPE_CHECKING
 
-import pyspark
+from kafkalite import ConfigError, require_extra
 
-from kafkalite import ConfigError
+try:
+    import pyspark
+except ModuleNotFoundError:
+    require_extra("spark", "The Spark connector")
+    raise
 
 if TYPE_CHECKING:
     from pyspark.sql.datasource import (
@@ -28,6 +32,7 @@ def check_pyspark() -> None:
             f"The Spark connector needs pyspark {oldest} or later, and this is {pyspark.__version__}: "
             f"pip install 'pyspark>={oldest}'"
         )
+    require_extra("spark", "The Spark connector")
 
 
 try:

@@ -3,16 +3,31 @@
 import subprocess
 import sys
 
+import pytest
+
+CHILDREN = """
+import os, subprocess, sys
+os.environ.pop("GRPC_ENABLE_FORK_SUPPORT", None)
+servers, first = sys.argv[1:]
+if first == "user":
+    import grpc
+    grpc.channel_ready_future(channel := grpc.insecure_channel(servers.split(",")[0])).result(30)
+
 from kafkalite import Admin
+with Admin(servers) as admin:
+    admin.describe_cluster()
+    children = [subprocess.run(["env"], preexec_fn=lambda: None, capture_output=True) for _ in range(100)]
+    assert {child.returncode for child in children} == {0}
+    assert not any(b"GRPC_ENABLE_FORK_SUPPORT" in child.stdout for child in children)
+    assert first == "user" or not any(child.stderr for child in children)
+    assert admin.describe_cluster().brokers
+"""
 
 
-def test_a_child_that_runs_python_before_its_exec_survives(shared_cluster):
-    """PySpark starts its JVM this way. With gRPC's fork handlers, about one child in ten aborts."""
-    with Admin(shared_cluster.grpc_servers) as admin:
-        admin.describe_cluster()
-        statuses = {subprocess.run(["true"], preexec_fn=lambda: None).returncode for _ in range(100)}
-        assert statuses == {0}
-        assert admin.describe_cluster().brokers
+@pytest.mark.parametrize("first", ["kafkalite", "user"])
+def test_a_child_that_runs_python_before_its_exec_survives_whoever_started_grpc(shared_cluster, first):
+    """PySpark starts its JVM this way. Left to gRPC's fork handlers, some children in a hundred abort."""
+    subprocess.run([sys.executable, "-c", CHILDREN, shared_cluster.grpc_servers, first], check=True)
 
 
 LINGERING = """

@@ -22,7 +22,7 @@ class Disk:
         self._held = []  # so that no inode is used twice
         for name in ("fsync", "replace", "mkdir", "unlink", "rmdir"):
             monkeypatch.setattr(os, name, self._watched(name, getattr(os, name)))
-        monkeypatch.setattr("kafkalite.log.files._sync_data", os.fsync)
+        monkeypatch.setattr(os, "fdatasync", os.fsync)
 
     def _watched(self, name, call):
         def step(*args, **kwargs):

@@ -24,6 +24,7 @@ from kafkalite.cli.commands.arguments import (
     topic_argument,
 )
 from kafkalite.cli.terminal import counted, show_result
+from kafkalite.extras import require_extra
 
 
 def _separator(_: object, __: object, text: str | None) -> bytes:
@@ -151,6 +152,7 @@ def produce(
     if file_format == "lines":
         lines = Lines(Source(file))
     else:
+        require_extra("arrow", f"--format {file_format}")
         from kafkalite.cli.produce.rows import CsvRows, ParquetRows
 
         lines = (

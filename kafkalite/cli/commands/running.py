@@ -18,6 +18,7 @@ from kafkalite.cli.commands.arguments import (
 )
 from kafkalite.cli.demo import SCENARIOS, run_demo
 from kafkalite.cli.terminal import FAILED
+from kafkalite.extras import require_extra
 
 _PORT = Whole(0, 65_535)
 
@@ -176,6 +177,7 @@ def ingest(topic: str, to: str, servers: str | None, as_json: bool, **options: A
     """Land what is new in a topic as Parquet, exactly once, on Spark."""
     from kafkalite.cli.discovery import find_servers
 
+    require_extra("spark", "kafkalite ingest")
     servers = servers or find_servers()
 
     from kafkalite.cli.ingest import progress, show_summary, spark_kept_quiet

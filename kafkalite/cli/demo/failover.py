@@ -1,27 +1,28 @@
 """Orders, a killed leader, its return, and a Spark job whose Parquet is audited."""
 
 import time
+from contextlib import ExitStack
 
+from kafkalite.api.errors import ConfigError
 from kafkalite.cli.demo.audit import Verdict, audit, nothing_lost, parquet_rows
 from kafkalite.cli.demo.landing import Landing
 from kafkalite.cli.demo.orders import ORDER_COUNT, STATUSES, TOPIC
 from kafkalite.cli.demo.screen import Screen
 from kafkalite.cli.demo.stage import BROKERS, PATIENCE_S, Stage, listed, ms_since, open_stage
 from kafkalite.client.producer import Producer
+from kafkalite.extras import how_to_install
 
 _BURST = 250  # events that are sent together; enough to reach every partition
 _BURSTS = ORDER_COUNT * len(STATUSES) // _BURST
 
 
 def play(screen: Screen) -> Verdict:
-    # Spark starts early, and works in the cluster's directory, which is deleted however this process ends.
-    with (
-        open_stage(screen) as stage,
-        Landing(stage.cluster.grpc_servers, stage.cluster.data_dir / "spark") as landing,
-    ):
-        from pyspark_kafkalite import check_pyspark
-
-        check_pyspark()
+    with open_stage(screen) as stage, ExitStack() as stack:
+        landing = None
+        if _has_spark():
+            # It starts early, in the cluster's directory, which is deleted however this process ends.
+            folder = stage.cluster.data_dir / "spark"
+            landing = stack.enter_context(Landing(stage.cluster.grpc_servers, folder))
         stage.spread_topic(TOPIC, BROKERS)
         with stage.producer() as producer:
             stage.step("The orders")
@@ -40,12 +41,28 @@ def play(screen: Screen) -> Verdict:
         stage.step("The catch-up")
         stage.catch_up(victim, TOPIC)
 
+        if landing is None:
+            found = stage.audit(TOPIC)[TOPIC]
+            stage.say(f"To have Spark land the topic as Parquet, {how_to_install('spark')}.")
+            lesson = "every acknowledged event is in the topic once, and in order for its key."
+            return nothing_lost(TOPIC, found, lesson)
         stage.step("The audit")
         stage.say("Spark reads the topic and lands it as Parquet.")
         screen.await_("Waiting for Spark")
         found = audit(stage.acknowledged[TOPIC], parquet_rows(landing.run()))
     lesson = "every acknowledged event is in the Parquet once, and in order for its key."
     return nothing_lost("the Parquet", found, lesson)
+
+
+def _has_spark() -> bool:
+    """One that is too old counts as none: it may be there for the user's own jobs."""
+    try:
+        from pyspark_kafkalite import check_pyspark
+
+        check_pyspark()
+    except ConfigError:
+        return False
+    return True
 
 
 def _stream(stage: Stage, producer: Producer, bursts: int) -> None:

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from kafkalite.api.errors import InvalidRecordError
+from kafkalite.extras import require_extra
 
 BLOCK_BYTES = 4 << 20
 _LINGER_S = 0.02  # the longest that a line from a pipe waits for others
@@ -25,6 +26,7 @@ _HEAD_BYTES = 512  # hold every signature
 
 def _by_arrow(codec: str) -> Callable[[Any], Any]:
     def open_stream(raw: Any) -> Any:
+        require_extra("arrow", f"Input that is compressed with {codec}")
         import pyarrow as pa
 
         return pa.CompressedInputStream(raw, codec)

@@ -26,6 +26,7 @@ from kafkalite.client.consumer.member import GroupMember
 from kafkalite.client.consumer.progress import Polled, PollProgress
 from kafkalite.client.consumer.wakeup import TaskWakeup, ThreadWakeup
 from kafkalite.client.operation import Awaiting, Blocking, finish
+from kafkalite.extras import require_extra
 from kafkalite.records.reader import Record
 from kafkalite.wire.grpc.retry import retry
 
@@ -122,6 +123,7 @@ class _Consumer(Core):
     @exclusive
     async def poll_arrow(self, timeout: float | None = 1.0, *, timestamp_type: bool = False) -> "pa.Table":
         """Like `poll`, as a table of raw bytes: no deserializer runs. `timestamp_type` adds a column."""
+        require_extra("arrow", "poll_arrow")
         table, self._reading.returned = await self._poll(
             as_seconds(timeout), lambda completed_fetches: take_table(completed_fetches, timestamp_type)
         )

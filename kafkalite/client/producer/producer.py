@@ -23,6 +23,7 @@ from kafkalite.client.producer.sender import Sender
 from kafkalite.client.producer.settings import Partitioner, Serializer, parse
 from kafkalite.client.producer.transactions import Transactions
 from kafkalite.client.producer.transactor import TransactionProgress, Transactor
+from kafkalite.extras import require_extra
 from kafkalite.records.builder import BatchBuilder, Headers
 from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID
 from kafkalite.wire.grpc.security import Security
@@ -98,6 +99,7 @@ class _Producer(Client):
 
         The columns are `value`, and optionally `key`, `partition`, `timestamp` and `headers`.
         """
+        require_extra("arrow", "send_arrow")
         from kafkalite.client.producer.tables import batches_of
 
         transaction = self._open_transaction()

@@ -21,6 +21,7 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.metadata import Hello
 from kafkalite.api.request import Request
+from kafkalite.wire.grpc.forking import start_grpc
 from kafkalite.wire.grpc.identity import Metadata
 from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE, OPTIONS, Stream
 
@@ -78,6 +79,7 @@ async def dial(
 
 
 def _channel(address: str, security: "Security | None") -> grpc.aio.Channel:
+    start_grpc()
     if security and (credentials := security.channel_credentials()):
         return grpc.aio.secure_channel(address, credentials, options=_CHANNEL_OPTIONS)
     return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)

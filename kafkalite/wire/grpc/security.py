@@ -13,6 +13,7 @@ import grpc
 
 from kafkalite.api.errors import ConfigError
 from kafkalite.config.settings import boolean, parse_value
+from kafkalite.wire.grpc.forking import start_grpc
 
 if TYPE_CHECKING:
     from kafkalite.config.broker_config import BrokerConfig
@@ -81,6 +82,7 @@ class Security:
             return None
         check_pem_files(ssl.PROTOCOL_TLS_CLIENT, self.ca_file, self.certificate_file, self.key_file)
         files = (self.ca_file, self.key_file or self.certificate_file, self.certificate_file)
+        start_grpc()
         return grpc.ssl_channel_credentials(*[read_file(each) if each else None for each in files])
 
     def metadata(self) -> tuple[tuple[str, str], ...]:

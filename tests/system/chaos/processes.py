@@ -59,12 +59,11 @@ class Ensemble:
         self.nodes = []
         for id, (_, port) in enumerate(self._addresses):
             home = directory / f"zookeeper-{id}"
-            *java, _, config = server_command(home, port, sync=True)
-            with (home / config).open("a") as file:
+            command = server_command(home, port, sync=True)
+            with (home / "zoo.cfg").open("a") as file:
                 print(*settings, sep="\n", file=file)
             (home / "data").mkdir()
             (home / "data" / "myid").write_text(str(id))
-            command = [*java, "org.apache.zookeeper.server.quorum.QuorumPeerMain", config]
             self.nodes.append(Program(command, home, home.with_suffix(".log")))
             resources.callback(self.nodes[-1].kill)
         eventually(lambda: all(map(self.mode, range(3))), timeout=90)

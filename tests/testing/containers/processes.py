@@ -66,7 +66,9 @@ class Container:
         temporary.mkdir()
         self._log = network.folder / name / "log"
         self._environment = {"PATH": PATH, "TMPDIR": str(temporary), "HOME": str(temporary)}
-        self._environment |= {name: os.environ[name] for name in os.environ.keys() & {"JAVA_HOME"}}
+        self._environment |= {
+            name: os.environ[name] for name in os.environ.keys() & {"JAVA_HOME", "PYTHONPATH"}
+        }
         self._environment |= environment or {}
 
     def start(self):
@@ -83,9 +85,13 @@ class Container:
 
     def exec(self, command):
         """The exit code, and both outputs together."""
+        code, output, warnings = self.exec_apart(command)
+        return code, output + warnings
+
+    def exec_apart(self, command):
         with self._popen(command, subprocess.PIPE) as process:
-            output, _ = process.communicate()
-        return process.returncode, output
+            streams = process.communicate()
+        return process.returncode, *streams
 
     def passes(self, check):
         assert self.process.poll() is None, self.log
@@ -97,5 +103,5 @@ class Container:
             env=self._environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=subprocess.STDOUT,
+            stderr=output,
         )

@@ -23,10 +23,12 @@ class StandInContainer:
     def reload(self):
         self.status = "running" if self.inside.process.poll() is None else "exited"
 
-    def exec_run(self, cmd, **_):
+    def exec_run(self, cmd, demux=False, **_):
         if self.inside.process.poll() is not None:
             raise APIError("409 Conflict", explanation="container is not running")
-        return ExecResult(*self.inside.exec(cmd))
+        code, output, warnings = self.inside.exec_apart(cmd)
+        warnings += b"A library's warning, as the process exits\n" * (cmd[0] == "kafkalite")
+        return ExecResult(code, (output or None, warnings or None) if demux else output + warnings)
 
     def logs(self, stdout=True, stderr=True):
         return self.inside.log.encode() if stdout else b""

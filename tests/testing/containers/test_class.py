@@ -75,7 +75,7 @@ def test_it_is_healthy_and_published_on_loopback_only(container):
 def test_a_call_reaches_no_private_member(container):
     request = json.dumps(["cluster", 0, "_stop_brokers", [], {}])
     _, output = container.exec(["kafkalite", "container", "call", request])
-    assert json.loads(output)["error"] == "InvalidRequestError"
+    assert json.loads(output.splitlines()[0])["error"] == "InvalidRequestError"
 
 
 def test_it_has_every_operation_and_fault_of_a_cluster():
@@ -132,4 +132,4 @@ def test_the_plugin_needs_no_testcontainers_and_the_class_says_how_to_get_it():
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
     assert run.stdout == "loaded\n"
-    assert "pip install 'kafkalite[containers]'" in run.stderr
+    assert 'pip install ".[containers]"' in run.stderr

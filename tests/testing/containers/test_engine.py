@@ -57,6 +57,7 @@ def test_the_image_is_healthy_compiled_not_root_and_published_on_loopback(contai
 
     assert container.exec(["id", "-u"]).output == b"10001\n"
     assert b"(compiled codec)" in container.exec(["kafkalite", "--version"]).output
+    assert container.exec(["python", "-c", "import pyspark"]).exit_code == 1
     assert {each["HostIp"] for bindings in wrapped.ports.values() for each in bindings} == {"127.0.0.1"}
 
 

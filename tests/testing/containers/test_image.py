@@ -61,6 +61,18 @@ def test_the_image_is_built_only_when_the_engine_lacks_it(client):
     assert [call.kwargs["tag"] for call in client.build.mock_calls] == [name]
 
 
+def test_another_base_gives_another_image(client, monkeypatch):
+    client.client.images.get.side_effect = ImageNotFound("")
+    client.build.return_value = mock.Mock(id="sha256:1"), []
+    monkeypatch.delenv("KAFKALITE_BASE_IMAGE", raising=False)
+    usual = build_image(None)
+    monkeypatch.setenv("KAFKALITE_BASE_IMAGE", "our-python:3")
+
+    assert build_image(None) != usual
+    assert client.build.call_args.kwargs["buildargs"] == {"BASE_IMAGE": "our-python:3"}
+    assert set(re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE)) == {"${BASE_IMAGE}"}
+
+
 def test_a_failed_build_shows_the_end_of_its_log(client):
     client.client.images.get.side_effect = ImageNotFound("")
     client.build.side_effect = BuildError(

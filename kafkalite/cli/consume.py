@@ -1,7 +1,6 @@
 """`kafkalite consume`: writes fetched batches out as lines."""
 
 import contextlib
-import functools
 import os
 import select
 import sys
@@ -15,6 +14,7 @@ from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, printable, printable_json, report
 from kafkalite.client.consumer import Consumer
+from kafkalite.records.filters import RecordFilter
 from kafkalite.records.reader import Record, read_records
 from kafkalite.records.to_lines import LineWriter
 
@@ -31,12 +31,14 @@ class Output:
         ending: bytes,
         as_json: bool,
         limit: int | None,
+        wanted: RecordFilter,
         framed: FramedRecords | None = None,
     ) -> None:
         self._framed = framed
         self.is_terminal = sys.stdout.isatty()
         self._separator = separator
         self._as_json = as_json
+        self._filter = wanted
         self._writer = LineWriter(separator=separator, ending=ending, as_json=as_json, limit=limit)
         self._hang_up = select.poll()
         self._hang_up.register(sys.stdout, 0)
@@ -47,6 +49,15 @@ class Output:
 
     def write(self, partition: TopicPartition, records: Records, start_offset: int, end_offset: int) -> int:
         """Gives the offset to go on from."""
+
+        def each_record() -> list[Record]:
+            return self._filter.select(read_records(records, *partition, start_offset, end_offset))
+
+        if self._filter:
+            matches = each_record()
+            self._writer.keep_only({record.offset for record in matches})
+            if not matches:
+                self.check_is_read()
         try:
             end_offset = self._writer.add(*partition, records, start_offset, end_offset)
         except BaseException:
@@ -57,7 +68,6 @@ class Output:
         framed = (
             self._framed if self._framed and self._framed.may_be_among(bytes(lines), self._as_json) else None
         )
-        each_record = functools.partial(read_records, records, *partition, start_offset, end_offset)
         if framed and self._as_json:
             lines = b"".join(map(framed.in_object, bytes(lines).splitlines(), each_record()))
         elif framed and not self.is_terminal:

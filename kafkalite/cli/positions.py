@@ -22,6 +22,10 @@ def chosen_partitions(consumer: Consumer, topic: str, numbers: Iterable[int]) ->
     return [partitions[number] for number in sorted(set(numbers))] or partitions
 
 
+def time_ms(time: datetime) -> int:
+    return max(0, round(time.timestamp() * 1000))
+
+
 def offsets_at(consumer: Consumer, partitions: Sequence[TopicPartition], position: Position) -> Offsets:
     """Each lies within its partition."""
     if position == "earliest":
@@ -29,8 +33,7 @@ def offsets_at(consumer: Consumer, partitions: Sequence[TopicPartition], positio
     # The ends come first, so that a record which arrives between the two lookups is not skipped.
     ends = consumer.end_offsets(partitions)
     if isinstance(position, datetime):
-        time_ms = max(0, round(position.timestamp() * 1000))
-        found = consumer.offsets_for_times(dict.fromkeys(partitions, time_ms))
+        found = consumer.offsets_for_times(dict.fromkeys(partitions, time_ms(position)))
         return {p: ends[p] if offset is None else offset for p, offset in found.items()}
     if isinstance(position, int):
         wanted = {p: position if position >= 0 else ends[p] + position for p in partitions}

@@ -33,6 +33,7 @@ class LineWriter:
     ending: bytes
     as_json: cython.bint
     output: Buffer
+    only: Any
 
     def __init__(
         self, *, separator: bytes = b"", ending: bytes = b"\n", as_json: bool = False, limit: Any = None
@@ -42,6 +43,11 @@ class LineWriter:
         self.ending = ending
         self.as_json = as_json
         self.output = Buffer()
+        self.only = None
+
+    def keep_only(self, offsets: Any) -> None:
+        """From now on, `add` passes over every record whose offset is not in this set."""
+        self.only = offsets
 
     def add(
         self,
@@ -57,7 +63,8 @@ class LineWriter:
         next_offset: cython.longlong = start_offset
         while self.records_left > 0 and cursor.next_batch_in(start_offset, end_offset):
             while self.records_left > 0 and cursor.next_record():
-                if start_offset <= cursor.offset < end_offset:
+                is_wanted: cython.bint = self.only is None or cursor.offset in self.only
+                if is_wanted and start_offset <= cursor.offset < end_offset:
                     if self.as_json:
                         self._write_object(opening, cursor)
                     else:

@@ -11,37 +11,57 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from kafkalite.api.errors import InvalidRequestError, KafkaliteError, StartError, UnknownTopicError
-from kafkalite.api.ids import TopicPartition, check_topic_name
-from kafkalite.client.consumer import AsyncConsumer
+from kafkalite.api.errors import (
+    InvalidRequestError,
+    KafkaliteError,
+    StartError,
+    UnavailableError,
+    UnknownTopicError,
+)
+from kafkalite.api.ids import SCHEMAS_TOPIC
+from kafkalite.client.servers import parse_servers
 from kafkalite.cluster.cluster import HOST, Cluster
 from kafkalite.config.broker_config import ensemble
 from kafkalite.config.settings import parse_value
-from kafkalite.ui import browse, buttons, views
+from kafkalite.registry import RegistryClient, SchemaCodec
+from kafkalite.ui import buttons, queries, views, znodes
 from kafkalite.ui.guard import add_headers, guard
+from kafkalite.ui.records import RecordRequests
+from kafkalite.ui.traffic import SampleTraffic
 from kafkalite.ui.watch import Event, Watcher
 from kafkalite.ui.watch.probe import wall_ms
 from kafkalite_zk.session import Session
 
 LINGER_S = 10.0  # the watching outlasts the last request by this, so a reload loses nothing
+REGISTRY_TIMEOUT_S = 3
 _HOLD_S = 2
+_MAX_BODY_BYTES = 8 << 20
 _SESSION_TIMEOUT_S = 10
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 @contextlib.asynccontextmanager
 async def serve(
-    servers: str | list[str], cluster: Cluster | None, zookeeper: str | None, port: int | None
+    servers: str | list[str],
+    cluster: Cluster | None,
+    zookeeper: str | None,
+    port: int | None,
+    registry: RegistryClient | None,
 ) -> AsyncIterator[str]:
-    site = _Site(servers, cluster, zookeeper and parse_value("zookeeper", ensemble, zookeeper))
+    site = _Site(servers, cluster, zookeeper and parse_value("zookeeper", ensemble, zookeeper), registry)
     secret = secrets.token_urlsafe(18)
-    app = web.Application(middlewares=[guard(secret, frozenset(site.files)), _explain_errors])
+    app = web.Application(
+        middlewares=[guard(secret, frozenset(site.files)), _explain_errors], client_max_size=_MAX_BODY_BYTES
+    )
     app.on_response_prepare.append(add_headers)
     app.add_routes([web.get(path, site.file) for path in site.files])
     app.add_routes(
         [
             web.get("/api/state", site.state),
-            web.get("/api/records", site.records),
+            web.post("/api/search", site.records.search),
+            web.get("/api/record", site.records.record),
+            web.post("/api/send", site.records.send),
+            web.post("/api/traffic/{action:start|stop}", site.switch_traffic),
             web.get("/api/zookeeper", site.node),
             web.post(r"/api/brokers/{id:[0-9]{1,9}}/{action}", site.press),
         ]
@@ -58,21 +78,33 @@ async def serve(
         yield f"http://{HOST}:{listener.getsockname()[1]}/#{secret}"
     finally:
         await runner.cleanup()
+        if site.traffic:
+            await site.traffic.stop(drain_s=0)
         attending.cancel()
         await asyncio.gather(attending, *site.pressed.values(), return_exceptions=True)
 
 
 class _Site:
-    def __init__(self, servers: str | list[str], cluster: Cluster | None, zookeeper: str | None) -> None:
+    def __init__(
+        self,
+        servers: str | list[str],
+        cluster: Cluster | None,
+        zookeeper: str | None,
+        registry: RegistryClient | None,
+    ) -> None:
         self.files = {f"/{file.name}": file for file in (resources.files(__package__) / "static").iterdir()}
         self.files["/"] = self.files.pop("/index.html")
-        self.pressed: dict[int, asyncio.Future[object]] = {}  # by broker, the action that is under way
+        self.pressed: dict[int, asyncio.Future[None]] = {}  # by broker, the action that is under way
         self._servers = servers
         self._cluster = cluster
         self._zookeeper = zookeeper
         self._session: Session | None = None
         self._security = cluster.security if cluster else None
         self._watcher = Watcher(servers, self._security)
+        self.records = RecordRequests(servers, self._security, self._find_codec)
+        self._codec = SchemaCodec(registry) if registry else None
+        self.traffic = SampleTraffic(servers, self._security) if cluster else None
+        self._is_zookeeper_silent = False
         self._wanted = asyncio.Event()
         self._open_requests = 0
 
@@ -80,15 +112,42 @@ class _Site:
         """Holds the connections to the cluster for as long as requests keep coming."""
         while True:
             await self._wanted.wait()
-            try:
-                async with self._watcher.running():
-                    while self._wanted.is_set() or self._open_requests:
-                        self._wanted.clear()
-                        await asyncio.sleep(LINGER_S)
-            finally:
-                session, self._session = self._session, None
-                if session:
-                    await session.close()
+            async with self._watcher.running(), self._probing_zookeeper():
+                while self._wanted.is_set() or self._open_requests:
+                    self._wanted.clear()
+                    await asyncio.sleep(LINGER_S)
+
+    @contextlib.asynccontextmanager
+    async def _probing_zookeeper(self) -> AsyncIterator[None]:
+        def tell(is_answering: bool) -> None:
+            if is_answering == self._is_zookeeper_silent:
+                self._is_zookeeper_silent = not is_answering
+                text = "ZooKeeper answers again" if is_answering else "ZooKeeper stopped answering"
+                self._watcher.publish([Event(wall_ms(), "joined" if is_answering else "silent", text)])
+
+        if not self._zookeeper:
+            yield
+            return
+        session = self._zookeeper_session(self._zookeeper)
+        probing = asyncio.create_task(znodes.probe(session, tell))
+        try:
+            yield
+        finally:
+            probing.cancel()
+            self._session = None
+            await session.close()
+
+    def _zookeeper_session(self, hosts: str) -> Session:
+        self._session = self._session or Session(hosts, _SESSION_TIMEOUT_S)
+        return self._session
+
+    def _find_codec(self) -> SchemaCodec | None:
+        """A local cluster's registry starts when it is asked for, so that waits until it has a topic."""
+        snapshot = self._watcher.snapshot
+        if not self._codec and self._cluster and snapshot and (SCHEMAS_TOPIC, 0) in snapshot.partitions:
+            url = self._cluster.schema_registry_url
+            self._codec = SchemaCodec(RegistryClient(url, self._security, REGISTRY_TIMEOUT_S))
+        return self._codec
 
     @contextlib.contextmanager
     def _using_connections(self) -> Iterator[None]:
@@ -110,32 +169,42 @@ class _Site:
         """With `after`, the answer is held until there is a version other than that."""
         query = request.query
         selection = views.Selection(
-            query.get("topic", ""), "troubled" in query, _number(request, "page") or 0, "groups" in query
+            query.get("topic", ""),
+            "troubled" in query,
+            queries.number(query, "page") or 0,
+            "groups" in query,
+            query.get("group"),
         )
         with self._using_connections(), contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._watcher.changed(_number(request, "after") or 0), _HOLD_S)
+            await asyncio.wait_for(self._watcher.changed(queries.number(query, "after") or 0), _HOLD_S)
         conditions = await asyncio.to_thread(buttons.conditions, self._cluster) if self._cluster else {}
-        state = views.state(self._watcher, conditions, selection)
-        return web.json_response(state | {"busy": list(self.pressed), "hasZooKeeper": bool(self._zookeeper)})
+        local = views.LocalFacts(conditions, self.pressed, self._is_zookeeper_silent, self.traffic)
+        addresses = {
+            "kafka": self._cluster and self._cluster.bootstrap_servers,
+            "grpc": ",".join(parse_servers(self._servers)),
+        }
+        state = views.state(self._watcher, local, selection)
+        return web.json_response(state | {"addresses": addresses, "hasZooKeeper": bool(self._zookeeper)})
 
-    async def records(self, request: web.Request) -> web.Response:
-        partition = TopicPartition(request.query.get("topic", ""), _number(request, "partition") or 0)
-        check_topic_name(partition.topic)
-        offset = _number(request, "offset")
-        async with AsyncConsumer(
-            self._servers, fetch_max_bytes=1 << 18, buffer_bytes=1 << 18, security=self._security
-        ) as consumer:
-            return web.json_response(await browse.read_records(consumer, partition, offset))
+    async def switch_traffic(self, request: web.Request) -> web.Response:
+        if not self.traffic:
+            raise web.HTTPNotFound(text="Only a local cluster has sample traffic")
+        if request.match_info["action"] == "start":
+            self.traffic.start()
+        else:
+            await self.traffic.stop()
+        self._watcher.publish()
+        return web.json_response({})
 
     async def node(self, request: web.Request) -> web.Response:
         if not self._zookeeper:
             raise web.HTTPNotFound(text="The page was started without ZooKeeper's address")
         path = request.query.get("path", "/")
-        browse.check_path(path)
-        skip = _number(request, "skip") or 0
+        znodes.check_path(path)
+        skip = queries.number(request.query, "skip") or 0
         with self._using_connections():
-            self._session = self._session or Session(self._zookeeper, _SESSION_TIMEOUT_S)
-            return web.json_response(await browse.read_node(self._session, path, skip))
+            session = self._zookeeper_session(self._zookeeper)
+            return web.json_response(await znodes.read_node(session, path, skip))
 
     async def press(self, request: web.Request) -> web.Response:
         if not self._cluster:
@@ -149,13 +218,21 @@ class _Site:
         if name not in buttons.OFFERED[condition]:
             raise web.HTTPConflict(text=f"Cannot {name} broker {id}: it is {condition}")
 
-        def finish(_: object) -> None:
-            del self.pressed[id]
-            self._watcher.publish()
+        async def perform(cluster: Cluster) -> None:
+            if name in ("start", "restart") and self._is_zookeeper_silent:  # it would wait half a minute
+                raise UnavailableError("ZooKeeper does not answer, and no broker can start without it")
+            await asyncio.to_thread(action.perform, cluster, id)
 
-        action = buttons.ACTIONS[name]
-        self._watcher.publish([Event(wall_ms(), "action", f"Broker {id} {action.story}", id)])
-        work = self.pressed[id] = asyncio.create_task(asyncio.to_thread(action.perform, self._cluster, id))
+        def finish(work: asyncio.Future[None]) -> None:
+            del self.pressed[id]
+            if not work.cancelled() and (error := work.exception()):
+                event = Event(wall_ms(), "failure", f"Could not {name} broker {id}: {error}", id)
+            else:
+                event = Event(pressed_ms, "action", f"Broker {id} {action.story}", id)
+            self._watcher.publish([event])
+
+        action, pressed_ms = buttons.ACTIONS[name], wall_ms()
+        work = self.pressed[id] = asyncio.create_task(perform(self._cluster))
         work.add_done_callback(finish)
         await asyncio.shield(work)
         return web.json_response({})
@@ -171,10 +248,3 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         raise web.HTTPNotFound(text=str(error)) from None
     except KafkaliteError as error:
         raise web.HTTPServiceUnavailable(text=str(error)) from None
-
-
-def _number(request: web.Request, name: str) -> int | None:
-    text = request.query.get(name, "").strip()
-    if text and not (text.isascii() and text.isdecimal() and len(text) <= 18):
-        raise InvalidRequestError(f"The {name} must be a whole number from 0 up, not {text[:40]!r}")
-    return int(text) if text else None

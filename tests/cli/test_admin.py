@@ -66,7 +66,7 @@ def test_a_dry_run_and_a_live_group_keep_their_offsets(run, shared_cluster, shar
 
     [member] = described["members"]
     assert [(row["lag"], row["member"]) for row in described["offsets"]] == [
-        (None, member["member"]),
+        (5, member["member"]),
         (4, member["member"]),
     ]
     assert shared_admin.group_offsets(topic) == {(topic, 1): 1}

@@ -121,6 +121,22 @@ def test_a_range_is_chosen_by_offset_or_time(run, producer, topic, options, expe
     assert run("consume", topic, "--raw", *options).out == expected
 
 
+def test_filters_choose_what_is_printed_counted_and_committed(run, producer, topic):
+    for number in range(10):
+        key, headers = b"k%d" % (number % 2), {"shop": b"%d" % (number % 3)}
+        producer.send(topic, b"Order %d" % number, key=key, headers=headers, timestamp=number * 1000)
+    producer.flush()
+
+    def numbers(*options):
+        return [each["offset"] for each in run("consume", topic, "--json", *options).json_lines]
+
+    assert run("consume", topic, "--text", "order 7").out == "Order 7\n"
+    assert numbers("--key", "k1", "--header", "shop=0") == [3, 9]
+    assert numbers("--since", "1970-01-01T00:00:02Z", "--before", "1970-01-01T00:00:04Z") == [2, 3]
+    assert [numbers("--key", "k1", "--group", topic, "--count", 3) for _ in range(2)] == [[1, 3, 5], [7, 9]]
+    assert "takes a time" in run("consume", topic, "--since", 5).err
+
+
 def test_an_offset_that_is_gone_is_told(run, produce, shared_admin, topic):
     produce(PLAIN)
     shared_admin.delete_records({(topic, 0): 2})

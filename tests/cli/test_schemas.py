@@ -112,3 +112,13 @@ def test_the_registry_command_serves_the_same_schemas_until_a_signal(
     command.await_text("http://127.0.0.1:")
     assert RegistryClient(command.out.split()[-1]).version(topic).id == note_id
     assert (command.end_with(signal.SIGTERM), command.err) == (0, "")
+
+
+def test_a_filtered_record_is_decoded_and_no_other(run, shared_cluster, topic, note_id):
+    with Producer(shared_cluster.grpc_servers) as producer:
+        for text in (b"one", b"two"):
+            producer.send(topic, b"\0" + note_id.to_bytes(4, "big") + b"\x06" + text)
+
+    assert run("consume", topic, "--text", "two").out == '{"text":"two"}\n'
+    [line] = run("consume", topic, "--text", "two", "--json").json_lines
+    assert (line["offset"], line["value"]) == (1, {"text": "two"})

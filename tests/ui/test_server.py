@@ -1,18 +1,22 @@
 import asyncio
 import gc
+import random
 import socket
 
 import psutil
 import pytest
 
 from kafkalite import Admin, KafkaliteError, Producer
-from kafkalite.ui import browse, serving
+from kafkalite.ui import serving, znodes
 from tests.support.waiting import eventually
 from tests.ui.visitor import Visitor
 
 GUARDED = [
     ("GET", "/api/state"),
-    ("GET", "/api/records"),
+    ("GET", "/api/record"),
+    ("POST", "/api/search"),
+    ("POST", "/api/send"),
+    ("POST", "/api/traffic/start"),
     ("GET", "/api/zookeeper"),
     ("POST", "/api/brokers/0/kill"),
 ]
@@ -64,10 +68,16 @@ def test_the_page_listens_on_loopback_and_works_through_a_tunnel(visitor):
     ("method", "path", "query", "status", "words"),
     [
         ("GET", "/api/state", {"page": "-1"}, 400, "whole number"),
-        ("GET", "/api/records", {"topic": "a b"}, 400, "not a legal topic name"),
-        ("GET", "/api/records", {"topic": "missing"}, 404, "no topic 'missing'"),
-        ("GET", "/api/records", {"topic": "__consumer_offsets", "partition": 999}, 404, "999"),
-        ("GET", "/api/records", {"topic": "a", "offset": "9" * 19}, 400, "whole number"),
+        ("POST", "/api/search", {"topic": "a b"}, 400, "not a legal topic name"),
+        ("POST", "/api/search", {"topic": "missing"}, 404, "no topic 'missing'"),
+        ("POST", "/api/search", {"topic": "__consumer_offsets", "partition": 999}, 404, "999"),
+        ("POST", "/api/search", {"topic": "__consumer_offsets", "offset": "9" * 19}, 400, "whole number"),
+        ("POST", "/api/search", {"topic": "a", "text": ["x"]}, 400, "must be text"),
+        ("POST", "/api/search", {"topic": "__consumer_offsets", "topicId": "old"}, 404, "was deleted"),
+        ("POST", "/api/search", {"topic": "__consumer_offsets", "below": [1]}, 400, "each partition"),
+        ("GET", "/api/record", {"topic": "__consumer_offsets", "offset": 10**9}, 404, "no committed record"),
+        ("POST", "/api/send", {"topic": "missing", "value": "x"}, 404, "no topic 'missing'"),
+        ("POST", "/api/send", {"topic": "__consumer_offsets", "value": "x"}, 400, "Only brokers write"),
         ("GET", "/api/zookeeper", {"path": "/brokers/../.."}, 400, "not a ZooKeeper path"),
         ("GET", "/api/zookeeper", {"path": "/missing"}, 404, "no node /missing"),
         ("GET", "/api/brokers/0/kill", {}, 405, "Not Allowed"),
@@ -88,17 +98,37 @@ def test_records_come_in_pages_and_any_bytes_are_shown(shared_cluster, visitor, 
             producer.send(fresh_name, value)
         producer.flush()
 
-    last = visitor.get("records", topic=fresh_name)
-    assert [record["offset"] for record in last["records"]] == list(range(35, 60))
-    assert (last["older"], last["newer"]) == (10, None)
-    null, empty, binary, controls, long = (record["value"] for record in last["records"][-5:])
+    last = visitor.search(topic=fresh_name)
+    assert [record["offset"] for record in last["records"]] == list(range(59, 34, -1))
+    long, controls, binary, empty, null = (record["value"] for record in last["records"][:5])
     assert (null, empty["size"], binary["text"]) == (None, 0, "ff 00")
     assert controls["text"] == r"a\x1b[2J\u202eb"
     assert long == {"text": "x" + "é" * 2047, "isHex": False, "isCut": True, "size": 10_001}
 
-    first = visitor.get("records", topic=fresh_name, offset=0)
-    assert (first["older"], first["newer"], first["records"][0]["value"]["text"]) == (None, 25, "0")
-    assert visitor.get("records", topic=fresh_name, offset=10**9)["records"] == []
+    first = visitor.search(topic=fresh_name, offset=1)
+    assert (first["older"], [each["value"]["text"] for each in first["records"]]) == (None, ["1", "0"])
+
+
+@pytest.mark.parametrize("text", ["", "rare"])
+def test_pages_give_each_match_once_whatever_the_timestamps(shared_cluster, visitor, fresh_name, text):
+    seeded = random.Random(7)
+    with Admin(shared_cluster.grpc_servers) as admin, Producer(shared_cluster.grpc_servers) as producer:
+        admin.create_topic(fresh_name, partitions=11, replication_factor=1)
+        sent = [
+            (producer.send(fresh_name, value, partition=partition, timestamp=seeded.randrange(50)), value)
+            for _ in range(4000 if text else 130)
+            for value, partition in [(b"rare" if seeded.random() < 0.03 else b"common", seeded.randrange(10))]
+        ]
+    places = [(each.result().partition, each.result().offset) for each, value in sent if text in str(value)]
+
+    pages = [visitor.search(topic=fresh_name, text=text)]
+    while pages[-1]["older"]:
+        assert len(pages[-1]["records"]) == 25
+        pages.append(visitor.search(topic=fresh_name, text=text, below=pages[-1]["older"]))
+    found = [(each["partition"], each["offset"]) for page in pages for each in page["records"]]
+    assert sorted(found, key=lambda place: place[0]) == sorted(
+        places, key=lambda place: (place[0], -place[1])
+    )
 
 
 def test_a_large_topic_is_sent_a_page_at_a_time(shared_cluster, visitor, fresh_name):
@@ -115,6 +145,7 @@ def test_without_a_local_cluster_there_are_no_buttons_and_no_tree(shared_cluster
         eventually(lambda: [each["status"] for each in visitor.get("state")["brokers"]] == ["live"] * 3)
         assert not any(each["actions"] for each in visitor.get("state")["brokers"])
         assert visitor.press(0, "kill").status == visitor.ask("/api/zookeeper").status == 404
+        assert visitor.ask("/api/traffic/start", "POST").status == 404
 
 
 @pytest.fixture
@@ -156,12 +187,12 @@ def test_the_cluster_is_left_alone_while_no_browser_asks(quick_collections, star
 
 
 def test_a_request_keeps_its_connection_however_long_it_takes(shared_cluster, monkeypatch):
-    async def read_slowly(*arguments, read=browse.read_node):
+    async def read_slowly(*arguments, read=znodes.read_node):
         await asyncio.sleep(0.2)
         return await read(*arguments)
 
     monkeypatch.setattr("kafkalite.ui.server.LINGER_S", 0.01)
-    monkeypatch.setattr(browse, "read_node", read_slowly)
+    monkeypatch.setattr(znodes, "read_node", read_slowly)
     with serving(shared_cluster.grpc_servers, cluster=shared_cluster) as link:
         assert Visitor(link).get("zookeeper", path="/brokers/ids")["children"] == ["0", "1", "2"]
 

@@ -11,7 +11,10 @@ class Answer(NamedTuple):
 
 
 class Visitor:
-    """Asks the page's server as its script does, but with any headers. None leaves one out."""
+    """Asks the page's server as its script does, but with any headers. None leaves one out.
+
+    A POST's fields go in its body.
+    """
 
     def __init__(self, link):
         parts = urlsplit(link)
@@ -21,9 +24,10 @@ class Visitor:
         given = {"Authorization": f"Bearer {self.secret}"} | (headers or {})
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=90)
         try:
-            connection.request(
-                method, f"{path}?{urlencode(query)}", headers={k: v for k, v in given.items() if v}
+            target, body = (
+                (path, json.dumps(query)) if method == "POST" else (f"{path}?{urlencode(query)}", None)
             )
+            connection.request(method, target, body, {k: v for k, v in given.items() if v})
             response = connection.getresponse()
             return Answer(response.status, response.headers, response.read().decode())
         finally:
@@ -33,6 +37,13 @@ class Visitor:
         answer = self.ask(f"/api/{name}", **query)
         assert answer.status == 200, answer.text
         return json.loads(answer.text)
+
+    def search(self, **fields):
+        """What the lines of the answer add up to."""
+        answer = self.ask("/api/search", "POST", **fields)
+        assert answer.status == 200, answer.text
+        lines = map(json.loads, answer.text.splitlines())
+        return {"records": []} | {name: value for line in lines for name, value in line.items()}
 
     def press(self, broker, action):
         return self.ask(f"/api/brokers/{broker}/{action}", "POST")

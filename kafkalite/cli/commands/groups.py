@@ -18,12 +18,10 @@ from kafkalite.cli.commands.arguments import (
     target_options,
     topic_argument,
 )
-from kafkalite.cli.commands.topics import led_partitions
-from kafkalite.cli.terminal import report, show_facts, show_json, show_result, show_table
+from kafkalite.cli.terminal import counted, report, show_facts, show_json, show_result, show_table
 
 if TYPE_CHECKING:
-    from kafkalite import Admin, Consumer
-    from kafkalite.api.ids import TopicPartition
+    from kafkalite import Admin
 
 
 @click.group(
@@ -44,11 +42,10 @@ def groups() -> None:
 def list_groups(target: Target, as_json: bool) -> None:
     """List the groups, each with its total lag. This is the default."""
     rows = []
-    with target.admin() as admin, target.consumer() as consumer:
-        led = set(led_partitions(admin.describe_topics()))
+    with target.admin() as admin:
         for name in admin.list_groups():
             try:
-                group = _described(admin, consumer, name, led)
+                group = _described(admin, name)
             except KafkaliteError as error:
                 if error.code == ErrorCode.GROUP_ID_NOT_FOUND:  # it has gone since it was listed
                     continue
@@ -59,6 +56,8 @@ def list_groups(target: Target, as_json: bool) -> None:
         show_json(rows)
     else:
         show_table(rows, "group state members lag topics", if_empty="There are no groups.")
+        for row in rows:
+            _report_held(row)
 
 
 @groups.command(epilog=examples("kafkalite groups describe billing"))
@@ -67,8 +66,8 @@ def list_groups(target: Target, as_json: bool) -> None:
 @target_options
 def describe(target: Target, group: str, as_json: bool) -> None:
     """Show a group's members, and its offset and lag in each partition."""
-    with target.admin() as admin, target.consumer() as consumer:
-        described = _described(admin, consumer, group, set(led_partitions(admin.describe_topics())))
+    with target.admin() as admin:
+        described = _described(admin, group)
     if as_json:
         show_json(described)
         return
@@ -82,6 +81,7 @@ def describe(target: Target, group: str, as_json: bool) -> None:
         if described[key]:
             print()
             show_table(described[key], columns)
+    _report_held(described)
 
 
 @groups.command(
@@ -146,29 +146,37 @@ def delete(target: Target, group: str, as_json: bool) -> None:
     show_result({"group": group, "deleted": True}, f"Deleted group {group}.", as_json=as_json)
 
 
-def _described(admin: "Admin", consumer: "Consumer", name: str, led: "set[TopicPartition]") -> dict[str, Any]:
-    """A lag is None where the group has committed nothing, or the partition has no leader."""
-    group, offsets = admin.describe_group(name), admin.group_offsets(name)
+def _report_held(group: dict[str, Any]) -> None:
+    if group["held"]:
+        names = ", ".join(map(repr, group["transactions"]))
+        holder = f"the open transaction of {names}" if names else "an open transaction"
+        report(f"Group {group['group']!r} has {counted(group['held'], 'more record')} held back by {holder}")
+
+
+def _described(admin: "Admin", name: str) -> dict[str, Any]:
+    """A lag is None where a partition has no leader, or nothing tells what the group reads."""
+    from kafkalite.api.lag import holders, total_lag
+
+    group, lags = admin.describe_group(name), admin.describe_lag(name)
     owners = {partition: member.member_id for member in group.members for partition in member.partitions}
-    partitions = sorted(offsets.keys() | owners.keys())
-    ends = consumer.end_offsets(led.intersection(partitions))
-    lags = {p: max(0, end - offsets[p]) for p, end in ends.items() if p in offsets}
     return {
         "group": name,
         "state": group.state,
         "coordinator": group.coordinator,
         "generation": group.generation,
-        "lag": sum(lags.values()) if lags and lags.keys() == offsets.keys() else None,
+        "lag": total_lag(lags.values()),
+        "held": sum(each.held for each in lags.values()),
+        "transactions": holders(lags.values()),
         "offsets": [
             {
                 "topic": p.topic,
                 "partition": p.partition,
-                "offset": offsets.get(p),
-                "end_offset": ends.get(p),
-                "lag": lags.get(p),
+                "offset": each.committed,
+                "end_offset": each.bounds and each.bounds.stable_offset,
+                "lag": each.lag,
                 "member": owners.get(p),
             }
-            for p in partitions
+            for p, each in lags.items()
         ],
         "members": [
             {

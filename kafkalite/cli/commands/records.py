@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +39,12 @@ def _delimiter(_: object, __: object, text: str | None) -> str | None:
     if text is not None and (len(text) != 1 or not text.isascii() or text in '"\r\n'):
         raise click.BadParameter("it must be one ASCII character, and no quote or line break")
     return text
+
+
+def _time(_: object, __: object, position: Position | None) -> datetime | None:
+    if position is not None and not isinstance(position, datetime):
+        raise click.BadParameter("it takes a time, such as 15m or 2030-01-31T09:00Z")
+    return position
 
 
 def _refuse_together(**given: object) -> None:
@@ -199,6 +206,7 @@ def produce(
         "kafkalite consume orders --from 15m --follow --key-separator '\\t'",
         "kafkalite consume orders --partition 0 --from -10 --json",
         "kafkalite consume orders --group billing --count 100",
+        "kafkalite consume orders --key order-7 --text refund --since 2h",
     )
 )
 @topic_argument
@@ -207,6 +215,21 @@ def produce(
 @click.option("-f", "--follow", is_flag=True, help="Wait for new records until Ctrl-C.")
 @click.option("-n", "--count", type=Whole(1, 2**63 - 1), help="Stop after this many records.")
 @partitions_option
+@click.option("--key", metavar="TEXT", help="Only records with exactly this key.")
+@click.option("--text", default="", help="Only records with this in the key or value, in any letter case.")
+@click.option(
+    "--header",
+    "headers",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    help="Only records with this header. Repeatable.",
+)
+@click.option(
+    "--since", metavar="TIME", type=PositionType(), callback=_time, help="Only records stamped then or later."
+)
+@click.option(
+    "--before", metavar="TIME", type=PositionType(), callback=_time, help="Only records stamped earlier."
+)
 @click.option("-g", "--group", metavar="NAME", help="Join this group, go on from its offsets, and commit.")
 @click.option(
     "-K",
@@ -229,6 +252,11 @@ def consume(
     follow: bool,
     count: int | None,
     partitions: tuple[int, ...],
+    key: str | None,
+    text: str,
+    headers: tuple[str, ...],
+    since: datetime | None,
+    before: datetime | None,
     group: str | None,
     key_separator: bytes,
     as_json: bool,
@@ -255,18 +283,32 @@ def consume(
     with target.consumer(group_id=group, isolation_level=isolation_level) as consumer:
         from kafkalite.cli.consume import Output, print_as_member, print_partitions
         from kafkalite.cli.framed_records import FramedRecords
+        from kafkalite.cli.positions import time_ms
+        from kafkalite.records.filters import RecordFilter, header_test
 
+        wanted = RecordFilter(
+            key=None if key is None else os.fsencode(key),
+            text=text,
+            headers=tuple(map(header_test, headers)),
+            since_ms=time_ms(since) if since else None,
+            before_ms=time_ms(before) if before else None,
+        )
         framed = None
         if not (raw or no_decode) and (url := target.registry_url(schema_registry)) is not None:
             framed = FramedRecords(lambda: target.registry(url), reports=schema_registry is not None)
         output = Output(
-            separator=key_separator, ending=b"" if raw else b"\n", as_json=as_json, limit=count, framed=framed
+            separator=key_separator,
+            ending=b"" if raw else b"\n",
+            as_json=as_json,
+            limit=count,
+            wanted=wanted,
+            framed=framed,
         )
         if group:
             print_as_member(consumer, topic, until, output)
         else:
             print_partitions(
-                consumer, topic, partitions, "earliest" if start is None else start, until, output
+                consumer, topic, partitions, (since or "earliest") if start is None else start, until, output
             )
 
 

@@ -11,6 +11,7 @@ from kafkalite.cli.commands.arguments import (
     Whole,
     examples,
     json_option,
+    registry_option,
     servers_option,
     settings_option,
     target_options,
@@ -119,8 +120,9 @@ def serve(properties: Path | None, settings: dict[str, str]) -> None:
 @click.command(epilog=examples("kafkalite ui --servers broker0:50051 --zookeeper zk1:2181/kafkalite"))
 @click.option("--zookeeper", metavar="HOSTS", help="Also show this ensemble's tree.")
 @click.option("--port", type=_PORT, default=0, help="The page's port, on loopback. 0 takes a free one.")
+@registry_option
 @target_options
-def ui(target: Target, zookeeper: str | None, port: int) -> None:
+def ui(target: Target, zookeeper: str | None, port: int, schema_registry: str | None) -> None:
     """Serve a live page of any cluster until Ctrl-C."""
     import time
 
@@ -130,7 +132,8 @@ def ui(target: Target, zookeeper: str | None, port: int) -> None:
     quieten_kazoo()
     with target.admin() as admin:
         admin.describe_cluster()
-    with serving(target.servers, zookeeper=zookeeper, port=port or None) as link:
+    registry = target.registry_url(schema_registry)
+    with serving(target.servers, zookeeper=zookeeper, port=port or None, schema_registry=registry) as link:
         signals = stop_signals()
         print(f"Watch it at {link}", flush=True)
         while not signals:

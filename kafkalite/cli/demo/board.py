@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.lag import total_lag
 from kafkalite.ui.watch import BrokerView, GroupView, PartitionView, Snapshot
 
 _GAP = 2
@@ -37,7 +38,7 @@ def board(snapshot: Snapshot, groups: Sequence[GroupView], width: int) -> Render
         table.add_row(
             str(id), *cells, Text("offline", "bold red") if is_offline else f"{view.high_watermark or 0:,}"
         )
-    return Group(table, *(line for group in groups for line in _members(group, snapshot)))
+    return Group(table, *(line for group in groups for line in _members(group)))
 
 
 def _heading(broker: BrokerView, snapshot: Snapshot) -> Text:
@@ -70,12 +71,13 @@ def _replica(view: PartitionView, broker: BrokerView, longest: int, digits: int,
     return text
 
 
-def _members(view: GroupView, snapshot: Snapshot) -> list[Text]:
+def _members(view: GroupView) -> list[Text]:
     def numbers(partitions: Sequence[TopicPartition]) -> str:
         return ",".join(str(id.partition) for id in sorted(partitions)) or "-"
 
     group = view.description
     members = sorted(group.members, key=lambda member: member.client_id)
     shares = "  ".join(f"{member.client_id} {numbers(member.partitions)}" for member in members)
-    state = f"{group.state}, generation {group.generation}, lag {sum(view.lag(snapshot).values()):,}"
+    lag = total_lag(view.lags.values())
+    state = f"{group.state}, generation {group.generation}, lag {'unknown' if lag is None else f'{lag:,}'}"
     return [Text.assemble((f"group {group.group_id}  ", "bold"), shares, (f"  {state}", "dim"))]

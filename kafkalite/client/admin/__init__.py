@@ -2,8 +2,9 @@
 
 from kafkalite.client.admin.brokers import BrokerOperations
 from kafkalite.client.admin.comparison import Finding
-from kafkalite.client.admin.coordinators import CoordinatorOperations, GroupDescription, MemberDescription
+from kafkalite.client.admin.coordinators import GroupDescription, MemberDescription
 from kafkalite.client.admin.joint import JointOperations
+from kafkalite.client.admin.lag import LagOperations
 from kafkalite.client.admin.topics import TopicOperations
 from kafkalite.client.admin.verifying import Verification, VerifyOperations
 from kafkalite.client.operation import Awaiting, Blocking
@@ -11,13 +12,11 @@ from kafkalite.client.operation import Awaiting, Blocking
 __all__ = ["Admin", "AsyncAdmin", "Finding", "GroupDescription", "MemberDescription", "Verification"]
 
 
-class Admin(
-    TopicOperations, BrokerOperations, CoordinatorOperations, JointOperations, VerifyOperations, Blocking
-):
+class Admin(TopicOperations, BrokerOperations, LagOperations, JointOperations, VerifyOperations, Blocking):
     """Creates, describes and changes topics and groups."""
 
 
 class AsyncAdmin(
-    TopicOperations, BrokerOperations, CoordinatorOperations, JointOperations, VerifyOperations, Awaiting
+    TopicOperations, BrokerOperations, LagOperations, JointOperations, VerifyOperations, Awaiting
 ):
     """Admin, for asyncio."""

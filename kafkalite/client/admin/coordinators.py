@@ -92,13 +92,6 @@ class CoordinatorOperations(Asking):
         await self._commit(group_id, commits)
 
     @operation
-    async def group_lag(self, group_id: str) -> dict[TopicPartition, int]:
-        """How far each committed offset is from the end that a read_committed consumer can reach."""
-        committed = await self._group_offsets(group_id)
-        ends = await self._list_offsets(committed, LATEST)
-        return {partition: max(0, ends[partition] - offset) for partition, offset in committed.items()}
-
-    @operation
     async def reset_offsets(
         self,
         group_id: str,
@@ -136,10 +129,7 @@ class CoordinatorOperations(Asking):
     @operation
     async def list_transactions(self) -> list[transactions.DescribedTransaction]:
         """Every transactional id in order, each with the state of its latest transaction."""
-        request = transactions.ListTransactionsRequest()
-        lists = await self._ask_coordinators(TRANSACTIONS_TOPIC, request, "transactions")
-        found = {each.transactional_id: each for listed in lists for each in listed.transactions}
-        return [found[name] for name in sorted(found)]
+        return await self._list_transactions()
 
     @operation
     async def describe_transaction(self, transactional_id: str) -> transactions.DescribedTransaction:
@@ -148,6 +138,12 @@ class CoordinatorOperations(Asking):
             lambda: self._router.ask_transaction_coordinator(transactional_id, request),
             f"asking the coordinator of {transactional_id!r}",
         )
+
+    async def _list_transactions(self) -> list[transactions.DescribedTransaction]:
+        request = transactions.ListTransactionsRequest()
+        lists = await self._ask_coordinators(TRANSACTIONS_TOPIC, request, "transactions")
+        found = {each.transactional_id: each for listed in lists for each in listed.transactions}
+        return [found[name] for name in sorted(found)]
 
     async def _ask_coordinator(self, group_id: str, request: Request[R]) -> R:
         return await self._retrying(

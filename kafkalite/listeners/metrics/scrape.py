@@ -150,8 +150,13 @@ def _of_groups(groups: GroupFigures) -> Iterator[Family]:
     yield "groups", "The groups that it coordinates", [({"state": s}, n) for s, n in groups.by_state.items()]
     yield (
         "group_lag_records",
-        "From a group's committed offsets to the high watermarks, over a topic's partitions",
+        "What a group has yet to commit of a topic, up to the last stable offsets",
         (({"group": group, "topic": topic}, lag) for (group, topic), lag in groups.lags.items()),
+    )
+    yield (
+        "group_held_records",
+        "What open transactions keep from a group, and is not lag until they end",
+        (({"group": group, "topic": topic}, held) for (group, topic), held in groups.held.items()),
     )
 
 

@@ -3,6 +3,7 @@
 export const byId = (id) => document.getElementById(id);
 export const number = (value) => (value == null ? "–" : value.toLocaleString("en-US"));
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
 
 const SVG = new Set(["svg", "path", "line"]);
@@ -36,27 +37,29 @@ export function draw(parent, ...children) {
   });
 }
 
-/** Redraws a <select> from [value, label] pairs, and keeps what is chosen if it is still there. */
-export function drawOptions(select, options) {
-  const chosen = select.value;
+/** Redraws a <select> from [value, label] pairs. */
+export function drawOptions(select, options, chosen) {
   draw(select, options.map(([value, label]) => h("option", { value }, label)));
-  const value = options.some(([value]) => value === chosen) ? chosen : options[0]?.[0];
-  if (select.value !== value) select.value = value;
+  if (select.value !== chosen) select.value = chosen;
 }
+
+/** A button that is off keeps the keyboard's focus, which a `disabled` one would lose. */
+export const button = (label, attributes, isOff = false) =>
+  h("button", { type: "button", ...attributes, "aria-disabled": isOff }, label);
 
 /** Calls `handle` with the data attributes of whichever element with `data-NAME` is clicked in `parent`. */
 export function onClick(parent, name, handle) {
   parent.addEventListener("click", (event) => {
     const target = event.target.closest(`[data-${name}]`);
-    if (target) handle({ ...target.dataset });
+    if (target && !target.hasAttribute("aria-disabled")) handle({ ...target.dataset });
   });
 }
 
-/** Bytes, as the server's `shown` describes them. */
+/** Bytes, as the server's `preview` describes them. */
 export function bytes(shown) {
   if (!shown) return h("i.note", null, "null");
   if (!shown.size) return h("i.note", null, "empty");
-  const notes = [shown.isHex && "hex", shown.isCut && `the start of ${number(shown.size)} bytes`].filter(Boolean);
+  const notes = [shown.schemaId != null && `schema ${shown.schemaId}`, shown.isHex && "hex", shown.isCut && `the start of ${number(shown.size)} bytes`].filter(Boolean);
   return [notes.length > 0 && h("i.note", null, `${notes.join(", ")} `), h("code", null, shown.text)];
 }
 

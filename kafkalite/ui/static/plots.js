@@ -20,13 +20,14 @@ function ceiling(most) {
 
 function plot({ column, title, tone, smooth }, { samples, events, now }) {
   const x = (time) => (100 - ((now - time) / SPAN_MS) * 100).toFixed(2);
-  const recent = samples.filter(([time]) => now - time <= SPAN_MS);
+  const recent = samples.filter((sample) => now - sample[0] <= SPAN_MS && sample[column] != null);
   const top = ceiling(Math.max(0, ...recent.map((sample) => sample[column])));
   const points = recent.map((sample) => `${x(sample[0])},${(100 - (sample[column] / top) * 100).toFixed(2)}`).join(" ");
+  const isKnown = samples.at(-1)?.[column] != null;
   const last = recent.slice(smooth ? -SMOOTHED : -1).map((sample) => sample[column]);
   const elections = events.filter((event) => event.kind === "election" && now - event.time <= SPAN_MS);
   return h(`figure.panel.${tone}`, null,
-    h("figcaption", null, h("h2", null, title), h("b", null, last.length ? figure(last.reduce((a, b) => a + b) / last.length) : "–")),
+    h("figcaption", null, h("h2", null, title), h("b", null, isKnown && last.length ? figure(last.reduce((a, b) => a + b) / last.length) : "–")),
     h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": title },
       h("path.scale", { d: "M0,0 H100 M0,100 H100" }),
       recent.length > 1 && [

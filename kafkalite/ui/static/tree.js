@@ -1,6 +1,6 @@
 // ZooKeeper's tree. The open nodes are read again and again, so an ephemeral one is seen to go.
 
-import { call } from "./api.js";
+import { get } from "./api.js";
 import { byId, bytes, draw, h, number, onClick } from "./dom.js";
 
 const REFRESH_MS = 1000;
@@ -46,7 +46,7 @@ async function read() {
   const mine = ++latestRead;
   readAt = Infinity;
   const answers = await Promise.all([...new Set([...open.keys(), chosen])].map(async (path) =>
-    [path, await call("zookeeper", { path, skip: open.get(path) }).catch((error) => ({ error: error.message }))]));
+    [path, await get("zookeeper", { path, skip: open.get(path) }).catch((error) => ({ error: error.message }))]));
   if (mine !== latestRead) return;
   [nodes, readAt] = [new Map(answers), performance.now()];
   draw(byId("tree"), h("ul", null, branch("/", "/")));

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.ids import TopicPartition
 from kafkalite.api.metadata import PartitionMetadata
-from kafkalite.ui.watch.snapshot import GroupView, Snapshot
+from kafkalite.ui.watch.snapshot import SERVICE_TOPICS, GroupView, Snapshot
 
 # In the order in which a failover's story is told.
 Kind = Literal[
-    "action", "gap", "silent", "answering", "left", "joined", "controller",
+    "action", "failure", "gap", "silent", "answering", "left", "joined", "controller",
     "isr-shrank", "isr-grew", "offline", "election", "topic", "rebalance",
 ]  # fmt: skip
 _STORY: tuple[Kind, ...] = ("isr-shrank", "isr-grew", "offline", "election")
@@ -32,7 +32,7 @@ class Event:
     @cached_property
     def detail(self) -> str:
         """The partitions, in a few words."""
-        named = [str(each) for each in self.partitions if each.topic not in INTERNAL_TOPICS]
+        named = [str(each) for each in self.partitions if each.topic not in SERVICE_TOPICS]
         internal = len(self.partitions) - len(named)
         words = named[:_NAMED]
         if len(named) > _NAMED:
@@ -86,7 +86,7 @@ def continued(story: Sequence[Event], news: Iterable[Event]) -> list[Event]:
         ):
             event = replace(event, partitions=tuple(sorted({*events.pop().partitions, *event.partitions})))
         events.append(event)
-    return events
+    return sorted(events, key=lambda event: event.time_ms)  # a button's event is told once it has worked
 
 
 def rebalances(before: Sequence[GroupView], after: Iterable[GroupView], now_ms: int) -> list[Event]:
@@ -95,7 +95,7 @@ def rebalances(before: Sequence[GroupView], after: Iterable[GroupView], now_ms: 
 
     known = set(map(settled, before))
     return [
-        Event(now_ms, "rebalance", f"Group {group.group_id} has {_counted(len(group.members), 'member')}")
+        Event(now_ms, "rebalance", f"Group {group.group_id} has {counted(len(group.members), 'member')}")
         for view in after
         if (group := view.description).state in ("Stable", "Empty") and settled(view) not in known
     ]
@@ -143,8 +143,8 @@ def _topic_changes(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for topic, count in new.items():
         if count != old.get(topic):
             verb = "grew to" if topic in old else "was created with"
-            yield f"Topic {topic[0]} {verb} {_counted(count, 'partition')}"
+            yield f"Topic {topic[0]} {verb} {counted(count, 'partition')}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,15 +1,17 @@
 """A cluster at one moment, as values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kafkalite.api.admin import ReplicaLog
-from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
+from kafkalite.api.ids import INTERNAL_TOPICS, SCHEMAS_TOPIC, TopicPartition
+from kafkalite.api.lag import PartitionLag, total_lag
 from kafkalite.api.metadata import Metadata, PartitionMetadata
 from kafkalite.client.admin import GroupDescription
 
 Health = Literal["healthy", "under-replicated", "offline"]
+SERVICE_TOPICS = frozenset({*INTERNAL_TOPICS, SCHEMAS_TOPIC})  # the page calls them all internal
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +47,12 @@ class Snapshot:
 @dataclass(frozen=True, slots=True)
 class GroupView:
     description: GroupDescription
-    committed: Mapping[TopicPartition, int]
+    lags: Mapping[TopicPartition, PartitionLag]
+    is_current: bool = True  # if not, it is as it was last seen, and every lag is unknown
 
-    def lag(self, snapshot: Snapshot) -> dict[TopicPartition, int]:
-        """How far each commit is from the high watermark, where that is known."""
-        return {
-            id: max(0, view.high_watermark - offset)
-            for id, offset in self.committed.items()
-            if (view := snapshot.partitions.get(id)) and view.high_watermark is not None
-        }
+    def outdated(self) -> "GroupView":
+        lags = {id: PartitionLag(each.committed, None) for id, each in self.lags.items()}
+        return GroupView(self.description, lags, is_current=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +60,13 @@ class Sample:
     time_ms: int
     records_per_s: float  # committed to users' topics since the sample before
     replica_lag: int  # records that replicas lack of the high watermark, summed
-    group_lag: int
+    group_lag: int | None  # of all groups; None if a part is unknown
 
 
 def partitions_of(metadata: Metadata, known: Snapshot | None) -> dict[TopicPartition, PartitionView]:
     """The partitions in their new states, with the offsets that were last seen."""
     partitions = {}
-    for topic in sorted(metadata.topics, key=lambda topic: (topic.name in INTERNAL_TOPICS, topic.name)):
+    for topic in sorted(metadata.topics, key=lambda topic: (topic.name in SERVICE_TOPICS, topic.name)):
         for state in topic.partitions:
             id = TopicPartition(topic.name, state.partition)
             old = known.partitions.get(id) if known else None
@@ -108,7 +107,7 @@ def with_logs(snapshot: Snapshot, told: Mapping[int, Mapping[TopicPartition, Rep
 def committed_between(before: Snapshot, after: Snapshot) -> int:
     total = 0
     for id, view in after.partitions.items():
-        if id.topic not in INTERNAL_TOPICS and view.high_watermark is not None:
+        if id.topic not in SERVICE_TOPICS and view.high_watermark is not None:
             old = before.partitions.get(id)
             start = old.high_watermark if old and old.topic_id == view.topic_id else 0
             if start is not None:
@@ -123,3 +122,8 @@ def replica_lag(snapshot: Snapshot) -> int:
         if view.high_watermark is not None
         for log in view.logs.values()
     )
+
+
+def group_lag(groups: Iterable[GroupView]) -> int | None:
+    lags = [each for group in groups for each in group.lags.values()]
+    return total_lag(lags) if lags else 0

@@ -7,13 +7,14 @@ holds up neither. The larger the cluster, the less often it is asked.
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import replace
 from typing import Self
 
-from kafkalite.api.admin import DescribeLogsRequest
+from kafkalite.api.admin import DescribeConfigRequest, DescribeLogsRequest
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.metadata import Metadata, MetadataRequest
 from kafkalite.client.admin import AsyncAdmin
@@ -39,6 +40,8 @@ _HURRY_MS = 500  # after a broker falls silent, when an election is likely
 _HURRIED_INTERVAL_S = 0.01
 _HURRIED_SPEED_UP = 10  # any more, and the asking would slow a large cluster's election
 _GROUPS_TIMEOUT_S = 2
+_SETTINGS_MAX_AGE_S = 10
+_SETTINGS_AT_ONCE = 20
 _CONNECTING = "Connecting to the cluster"
 
 
@@ -50,7 +53,8 @@ class Watcher:
         self.events: tuple[Event, ...] = ()  # oldest first, like the samples
         self.samples: tuple[Sample, ...] = ()
         self.groups: tuple[GroupView, ...] = ()
-        self.group_count = 0  # with those past MAX_GROUPS
+        self.group_count: int | None = None  # with those past MAX_GROUPS; None while they cannot be listed
+        self.min_isr: Mapping[str, int] = {}  # each topic's min.insync.replicas, once it is known
         self.problem: str | None = _CONNECTING  # why the snapshot is not current
         self.version = 0  # counts changes to the above
         self._addresses = parse_servers(servers)
@@ -85,12 +89,14 @@ class Watcher:
 
     async def _run(self) -> None:
         self._is_resuming, self.samples = self.snapshot is not None, ()
+        self.groups, self.group_count = tuple(group.outdated() for group in self.groups), None
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._probe(self._addresses)
                 await self._follow_states(until_known=True)
                 self._tasks.create_task(self._follow_offsets())
                 self._tasks.create_task(self._follow_groups())
+                self._tasks.create_task(self._follow_settings())
                 await self._follow_states()
         except Exception as error:
             logger.exception("Watching the cluster failed")
@@ -217,12 +223,30 @@ class Watcher:
                     wall_ms(),
                     snapshots.committed_between(last[0], snapshot) / (now - last[1]),
                     snapshots.replica_lag(snapshot),
-                    sum(sum(group.lag(snapshot).values()) for group in self.groups),
+                    None if self.group_count is None else snapshots.group_lag(self.groups),
                 )
                 self.samples = (*(s for s in self.samples if sample.time_ms - s.time_ms < HISTORY_MS), sample)
             last = snapshot, now
             self.publish()
             await asyncio.sleep(self._interval_s())
+
+    async def _follow_settings(self) -> None:
+        """A few topics at a time, beginning with those that were read longest ago."""
+        read_s: dict[str, float] = {}
+        while True:
+            assert self.snapshot
+            read_s = {id.topic: read_s.get(id.topic, -math.inf) for id in self.snapshot.partitions}
+            due = [name for name, at_s in read_s.items() if time.monotonic() - at_s > _SETTINGS_MAX_AGE_S]
+            min_isr = {name: least for name, least in self.min_isr.items() if name in read_s}
+            probe = self._by_broker().get(self.snapshot.controller or 0)
+            probes = [each for each in (probe, *self._probes.values()) if each and each.opinion]
+            for name in sorted(due, key=read_s.__getitem__)[:_SETTINGS_AT_ONCE] if probes else ():
+                answer, read_s[name] = await probes[0].ask(DescribeConfigRequest(name)), time.monotonic()
+                for entry in answer.entries if answer else ():
+                    if entry.name == "min.insync.replicas":
+                        min_isr[name] = int(entry.value)
+            self.min_isr = min_isr
+            await asyncio.sleep(_INTERVAL_S)
 
     async def _follow_groups(self) -> None:
         while True:
@@ -244,17 +268,20 @@ class Watcher:
                     )
 
     async def _read_groups(self, admin: AsyncAdmin) -> tuple[GroupView, ...]:
-        """What a missing coordinator cannot tell stays as it was last seen."""
+        """A group that cannot be read stays as it was last seen, and is marked so."""
         known = {group.description.group_id: group for group in self.groups}
 
         async def read(id: str) -> GroupView | None:
             try:
-                return GroupView(await admin.describe_group(id), await admin.group_offsets(id))
+                return GroupView(await admin.describe_group(id), await admin.describe_lag(id))
             except KafkaliteError:
-                return known.get(id)
+                return known[id].outdated() if id in known else None
 
-        ids = list(known)
-        with contextlib.suppress(KafkaliteError):
+        try:
             ids = await admin.list_groups()
-            self.group_count = len(ids)
-        return tuple(filter(None, await asyncio.gather(*map(read, ids[:MAX_GROUPS]))))
+            count = len(ids)
+        except KafkaliteError:
+            ids, count = list(known), None
+        groups = tuple(filter(None, await asyncio.gather(*map(read, ids[:MAX_GROUPS]))))
+        self.group_count = count
+        return groups

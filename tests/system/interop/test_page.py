@@ -1,17 +1,25 @@
-"""The page, in Chromium."""
+"""The page, in Chromium. The tests share one browser, one cluster to read and one to break."""
 
 import contextlib
 import http.server
+import json
 import re
+import signal
 import threading
+from urllib.parse import urlencode, urlsplit
 
+import psutil
 import pytest
 from kazoo.client import KazooClient
 from playwright.sync_api import expect
 
-from kafkalite import Admin, Consumer, Producer
+from kafkalite import Admin, Cluster, Consumer, Producer
+from kafkalite.registry import RegistryClient, Schema, SchemaCodec
 from kafkalite.ui import serving
+from tests.cli.commands import ON_FREE_PORTS, Command, printed, run_here
+from tests.support.ports import reserve_port
 from tests.support.waiting import eventually
+from tests.system.load.scraping import values
 from tests.ui.browser import chromium
 
 MARKUP = "<img src=x class=injected><script>document.title='run'</script>"
@@ -29,7 +37,7 @@ def browser():
 def page(browser):
     """Its script must not fail, break the content security policy, or ask for anything off this machine."""
     faults = []
-    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 720}, timezone_id="UTC") as context:
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
@@ -44,63 +52,457 @@ def link(shared_cluster):
         yield link
 
 
+@pytest.fixture(scope="module")
+def admin(shared_cluster):
+    with Admin(shared_cluster.grpc_servers) as admin:
+        yield admin
+
+
+@pytest.fixture(scope="module")
+def producer(shared_cluster):
+    with Producer(shared_cluster.grpc_servers) as producer:
+        yield producer
+
+
+@pytest.fixture(scope="module")
+def breakable():
+    few = {"offsets.topic.num.partitions": 3, "transaction.state.log.num.partitions": 3}
+    with Cluster(config={"auto.leader.rebalance.enable": False} | few) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(breakable, page):
+    """Healthy and with no topics, and open in the page."""
+    breakable.heal()
+    with Admin(breakable.grpc_servers) as admin:
+        for topic in admin.list_topics():
+            admin.delete_topic(topic)
+    with serving(breakable.grpc_servers, cluster=breakable) as link:
+        page.goto(link)
+        expect(page.locator("#headline")).to_have_text("3 brokers live")
+        yield breakable
+
+
+@pytest.fixture
+def orders(cluster, page):
+    with Admin(cluster.grpc_servers) as admin:
+        admin.create_topic("orders", assignment=[[0, 1, 2]])
+    expect(page.locator("#headline")).to_have_text("3 brokers live · 1 partition in sync")
+
+
+@pytest.fixture
+def start_up(tmp_path):
+    """Starts `kafkalite up`, each time with its page on the same port, and gives the command and its link."""
+    with contextlib.ExitStack() as stack:
+        port = reserve_port(stack)
+
+        def start(name):
+            up = Command(["up", "--brokers", 1, *ON_FREE_PORTS, "--ui-port", port], tmp_path / name)
+            stack.callback(up.end_with, signal.SIGTERM)
+            stack.callback(up.process.send_signal, signal.SIGCONT)
+            return up, printed(up, "Watch it at")
+
+        yield start
+
+
+def button(page, broker, label):
+    return page.locator(f"#broker-{broker}").get_by_role("button", name=label, exact=True)
+
+
 def press(page, broker, label):
-    page.locator(f"#broker-{broker}").get_by_role("button", name=label, exact=True).click()
+    button(page, broker, label).click()
 
 
 def open_tab(page, name):
     page.get_by_role("navigation").get_by_text(name).click()
 
 
-def test_the_buttons_cause_a_failover_and_the_page_tells_it(page, start_cluster):
-    cluster = start_cluster(config={"auto.leader.rebalance.enable": False})
+def visit(page, link, query):
+    page.goto(link.replace("#", f"?{query}#"))
+
+
+def shown_values(page):
+    return page.locator("#record-list td.value > div:first-child")
+
+
+def search(page, **fields):
+    for label, text in fields.items():
+        page.locator("#record-form").get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Search").click()
+
+
+def test_the_buttons_cause_a_failover_and_the_page_tells_it(page, cluster, orders):
     headline, timeline = page.locator("#headline"), page.locator("#timeline")
     replicas = page.locator("[data-name=orders-0] .replica")
-    with Admin(cluster.grpc_servers) as admin:
-        admin.create_topic("orders", assignment=[[0, 1, 2]])
 
-    with serving(cluster.grpc_servers, cluster=cluster) as link, Producer(cluster.grpc_servers) as producer:
-        page.goto(link)
+    with Producer(cluster.grpc_servers) as producer:
         producer.send("orders", b"paid").result()
         expect(replicas).to_have_text(["Leader1", "In sync1", "In sync1"])
         expect(page.locator("th", has_text="Controller")).to_contain_text(f"Broker {cluster.controller()}")
 
         press(page, 0, "Kill")
         expect(headline).to_have_text("Broker 0 is dead · 1 partition under-replicated")
+        expect(headline).to_have_class("warn")
         expect(timeline.locator(".election", has_text="orders-0")).to_contain_text(
             re.compile(r"Broker 1 takes over from broker 0.*in [\d.]+ m?s")
         )
         assert not cluster.broker(0).is_running
         producer.send("orders", b"paid").result()
-        expect(replicas).to_have_text(["Offline1−1", re.compile("(New l|L)eader2"), "In sync2"])  # noqa: RUF001
-        expect(page.locator(".replica-lag figcaption b")).to_have_text("1")
+    expect(replicas).to_have_text(["Offline1−1", re.compile("(New l|L)eader2"), "In sync2"])  # noqa: RUF001
+    expect(page.locator(".replica-lag figcaption b")).to_have_text("1")
 
-        press(page, 0, "Start")
-        expect(headline).to_have_text("3 brokers live · 1 partition in sync")
-        expect(timeline).to_contain_text("Broker 0 joined the ISR")
+    expect(button(page, 0, "Start")).to_be_focused()
+    press(page, 0, "Start")
+    expect(headline).to_have_text("3 brokers live · 1 partition in sync")
+    expect(timeline).to_contain_text("Broker 0 joined the ISR")
 
-        for harm, status, cure in [("Pause", "paused", "Resume"), ("Isolate", "isolated", "Rejoin")]:
-            press(page, 2, harm)
-            expect(headline).to_contain_text(f"Broker 2 is {status}")
-            assert getattr(cluster.broker(2), f"is_{status}")
-            press(page, 2, cure)
-            expect(headline).to_contain_text("3 brokers live")
+    press(page, 2, "Isolate")
+    expect(headline).to_contain_text("Broker 2 is isolated")
+    assert cluster.broker(2).is_isolated
+    press(page, 2, "Rejoin")
+    expect(headline).to_contain_text("3 brokers live")
 
-        pid = cluster.broker(2).pid
-        press(page, 2, "Restart")
-        eventually(lambda: cluster.broker(2).pid != pid)
-        cluster.wait_for_full_isr()
-        expect(page.locator("#broker-2 button:enabled")).to_have_count(4)
+    pid = cluster.broker(2).pid
+    press(page, 2, "Restart")
+    eventually(lambda: cluster.broker(2).pid != pid)
+    expect(page.locator("#broker-2").get_by_role("button", disabled=False)).to_have_count(4)
 
-        cluster.local_zookeeper.kill()
+
+def test_a_double_click_is_one_action(page, cluster):
+    twice = """async (button) => {
+        const { x, y, width, height } = button.getBoundingClientRect();
+        const click = () => document.elementFromPoint(x + width / 2, y + height / 2).click();
+        click();
+        await new Promise((resolve) => setTimeout(resolve, 200));
+        click();
+    }"""
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(urlsplit(request.url).path))
+    for harm, cure in [("Pause", "Resume"), ("Kill", "Start")]:
+        expect(button(page, 2, harm)).to_be_enabled()
+        button(page, 2, harm).evaluate(twice)
+        expect(button(page, 2, cure)).to_be_enabled()
+    assert posts == ["/api/brokers/2/pause", "/api/brokers/2/kill"]
+    assert not cluster.broker(2).is_running
+
+
+def test_two_dead_brokers_refuse_writes_and_three_leave_no_leader(page, cluster, orders):
+    headline, row = page.locator("#headline"), page.locator("[data-name=orders-0]")
+    press(page, 0, "Kill")
+    press(page, 1, "Kill")
+    expect(headline).to_have_text("2 brokers are out · writes refused on 1 partition")
+    expect(headline).to_have_class("bad")
+    expect(row).to_contain_text("Writes refused")
+
+    press(page, 2, "Kill")
+    expect(headline).to_have_text("No broker answers")
+    expect(row).to_contain_text("No leader")
+    expect(page.locator(".broker .status")).to_have_text(["Dead"] * 3)
+    expect(page.locator(".broker .controller")).to_have_count(0)
+
+
+def test_a_dead_zookeeper_and_a_failed_start_are_both_told(page, cluster, orders):
+    headline, timeline = page.locator("#headline"), page.locator("#timeline")
+    with Producer(cluster.grpc_servers) as producer:
+        producer.send("orders", b"paid").result()
+    cluster.local_zookeeper.kill()
+    expect(headline).to_have_text("ZooKeeper does not answer")
+    expect(headline).to_have_class("bad")
+    open_tab(page, "Records")
+    expect(shown_values(page)).to_have_text(["paid"])
+
+    open_tab(page, "Cluster")
+    press(page, 0, "Kill")
+    press(page, 0, "Start")
+    expect(timeline.locator(".failure")).to_contain_text(re.compile("Could not start broker 0: .*ZooKeeper"))
+    expect(headline).to_have_text("ZooKeeper does not answer · Broker 0 is dead · no leader for 1 partition")
+    expect(timeline).not_to_contain_text("is started")
+
+    cluster.local_zookeeper.start()
+    expect(headline).not_to_contain_text("ZooKeeper")
+
+
+def test_the_first_minute_leads_to_a_failover_that_loses_nothing(page, cluster):
+    def audited(name):
+        return int(page.locator(f"#audit-{name} b").inner_text().replace(",", ""))
+
+    expect(page.locator("#welcome")).to_contain_text(cluster.bootstrap_servers)
+    expect(page.locator("#welcome")).to_contain_text("kafkalite produce")
+    assert all(each.get_attribute("title") for each in page.locator("[data-action]").all())
+
+    page.get_by_role("button", name="Start sample traffic").click()
+    eventually(lambda: audited("read"))
+    leader = cluster.leader("sample-orders", 0)
+    expect(button(page, leader, "Kill")).to_have_class("suggested")
+    press(page, leader, "Kill")
+    expect(button(page, leader, "Start")).to_have_class("suggested")
+    before = audited("acknowledged")
+    eventually(lambda: audited("read") > before + 20)
+
+    page.get_by_role("button", name="Stop sample traffic").click()
+    expect(page.get_by_role("button", name="Start sample traffic")).to_be_visible()
+    with Consumer(cluster.grpc_servers) as consumer:
+        stored = sum(consumer.end_offsets(consumer.partitions_for("sample-orders")).values())
+    assert [audited(name) for name in ("acknowledged", "read", "missing", "repeated")] == [
+        stored,
+        stored,
+        0,
+        0,
+    ]
+
+
+def test_nothing_passes_for_live_while_up_is_suspended_stopped_or_started_again(page, start_up):
+    headline, notice = page.locator("#headline"), page.locator("#notice")
+
+    def shows_nothing_live():
+        expect(headline).to_have_text("The page's server does not answer", timeout=15_000)
+        expect(page.locator(".broker .status")).to_have_text(["Unknown"])
+        expect(page.locator("[data-action]").and_(page.get_by_role("button", disabled=False))).to_have_count(
+            0
+        )
+
+    up, link = start_up("first")
+    page.goto(link)
+    expect(headline).to_have_text("1 broker live")
+    port = int(printed(up, "gRPC clients").rpartition(":")[2])
+    [broker] = [
+        each
+        for each in psutil.Process(up.process.pid).children(recursive=True)
+        if any(c.status == "LISTEN" and c.laddr.port == port for c in each.net_connections())
+    ]
+    up.process.send_signal(signal.SIGSTOP)
+    broker.kill()
+    shows_nothing_live()
+    up.process.send_signal(signal.SIGCONT)
+    expect(page.locator(".broker .status")).to_have_text(["Dead"])
+    expect(notice).to_be_hidden()
+
+    page.route("**/api/brokers/**", lambda route: route.abort())
+    press(page, 0, "Start")
+    expect(page.locator("#refusal")).to_be_visible()
+    up.end_with(signal.SIGTERM)
+    shows_nothing_live()
+    expect(notice).to_contain_text("open the new link")
+
+    _, new_link = start_up("second")
+    expect(notice).to_contain_text("kafkalite was started again")
+    expect(page.locator("main")).to_be_hidden()
+    page.goto(new_link)
+    expect(headline).to_have_text("1 broker live")
+    expect(page.locator(".reason:visible")).to_have_count(0)
+
+
+@pytest.fixture
+def lag_everywhere(page, link, shared_cluster, capfdbinary):
+    """Checks that the page, the command line and the metrics agree. Gives the page's card and the command."""
+
+    def check(group, lag):
+        visit(page, link, "tab=groups")
+        card = page.locator("article", has=page.get_by_role("heading", name=group, exact=True))
+        expect(card.locator("b.lag")).to_have_text(f"Lag {lag:,}")
+        command = ["groups", "describe", group, "--json", "--servers", shared_cluster.grpc_servers]
+        described = run_here(command, capfdbinary).json
+        assert described["lag"] == lag
+        eventually(lambda: values(shared_cluster.brokers, "group_lag_records", group=group) == [lag])
+        return card, described
+
+    return check
+
+
+def test_a_consumer_that_hangs_before_its_first_commit_has_its_backlog(
+    shared_cluster, producer, fresh_name, lag_everywhere
+):
+    for _ in range(3000):
+        producer.send(fresh_name, b"paid")
+    producer.flush()
+    with Consumer(shared_cluster.grpc_servers, group_id=fresh_name, enable_auto_commit=False) as consumer:
+        consumer.subscribe([fresh_name])
+        assert consumer.poll(30, max_records=1)
+        card, _ = lag_everywhere(fresh_name, 3000)
+        expect(card).to_contain_text("It has never committed in 1 partition")
+        expect(card.locator(".state")).not_to_have_class(re.compile("good"))
+
+
+def test_an_open_transaction_gives_one_lag_and_is_named(shared_cluster, admin, fresh_name, lag_everywhere):
+    admin.create_topic(fresh_name, 1)
+    admin.reset_offsets(fresh_name, fresh_name, "earliest")
+    with Producer(shared_cluster.grpc_servers, transactional_id="checkout") as producer:
+        with producer.transaction():
+            for _ in range(500):
+                producer.send(fresh_name, b"paid")
+            producer.flush()
+            card, described = lag_everywhere(fresh_name, 0)
+            expect(card).to_contain_text("500 more records held back by the open transaction of checkout")
+            assert (described["held"], described["transactions"]) == (500, ["checkout"])
+            assert values(shared_cluster.brokers, "group_held_records", group=fresh_name) == [500]
+        expect(card.locator("b.lag")).to_have_text("Lag 501")  # with the commit's marker
+
+
+def test_a_wide_group_has_its_worst_first_and_a_long_name_is_whole(page, link, admin, producer, fresh_name):
+    topic = f"payments.settlement.eu-west.{fresh_name}"
+    admin.create_topic(topic, 120, 1)
+    admin.reset_offsets(fresh_name, topic, "earliest")
+    producer.send(topic, b"late", partition=117).result()
+
+    visit(page, link, "tab=groups")
+    card = page.locator("article", has_text=topic)
+    expect(card.locator("tbody tr").first).to_have_text(f"{topic}-117011No member")
+    card.get_by_role("button", name="Show all 120 partitions").click()
+    expect(card.locator("tbody tr")).to_have_count(120)
+
+    open_tab(page, "Cluster")
+    page.get_by_role("combobox", name="Topic", exact=True).select_option(topic)
+    page.get_by_label("Next partitions").click()
+    name = page.locator("#map").get_by_role("button", name=f"{topic}-12")
+    assert name.evaluate("(name) => name.scrollWidth <= name.clientWidth && name.offsetHeight < 60")
+    expect(page.get_by_label("Next partitions")).to_be_focused()
+    page.reload()
+    expect(name).to_be_visible()
+    admin.delete_topic(topic)
+
+
+def test_a_deleted_topic_is_said_to_be_gone(page, link, admin, producer, fresh_name):
+    for topic in (fresh_name, f"{fresh_name}-other"):
+        producer.send(topic, topic.encode()).result()
+    visit(page, link, f"tab=records&records={fresh_name}")
+    expect(shown_values(page)).to_have_text([fresh_name])
+
+    admin.delete_topic(fresh_name)
+    expect(page.locator("#record-list")).to_have_text(f"Topic {fresh_name} was deleted.")
+    expect(page.locator("[name=records]")).to_have_value(fresh_name)
+
+    admin.create_topic(fresh_name)
+    expect(page.locator("#record-list")).to_have_text("No committed records here.")
+
+
+def test_a_partition_that_ends_in_an_aborted_transaction_shows_its_last_committed_records(
+    page, link, shared_cluster, fresh_name
+):
+    with Producer(shared_cluster.grpc_servers, transactional_id=fresh_name) as producer:
+        with producer.transaction():
+            producer.send(fresh_name, b"created")
+            producer.send(fresh_name, b"paid")
+        with contextlib.suppress(LookupError), producer.transaction():
+            for _ in range(1000):
+                producer.send(fresh_name, b"aborted")
+            producer.flush()
+            raise LookupError
+    visit(page, link, f"tab=records&records={fresh_name}&partition=0")
+    expect(shown_values(page)).to_have_text(["paid", "created"])
+
+
+def test_a_search_finds_one_order_among_many_and_survives_reload_and_back(
+    page, link, admin, producer, fresh_name
+):
+    def order(number):
+        return f"order {number}"
+
+    admin.create_topic(fresh_name, 3)
+    for number in range(50_000):
+        headers = {"shop": b"oslo"} if number == 7 else None
+        producer.send(
+            fresh_name, order(number).encode(), key=b"k%d" % number, headers=headers, timestamp=number * 1000
+        )
+    producer.flush()
+
+    visit(page, link, f"tab=records&records={fresh_name}")
+    expect(shown_values(page)).to_have_text([order(n) for n in range(49_999, 49_974, -1)])
+    older = page.get_by_role("button", name="Older")
+    older.click()
+    expect(shown_values(page).first).to_have_text(order(49_974))
+    expect(older).to_be_focused()
+    page.reload()
+    expect(shown_values(page).first).to_have_text(order(49_974))
+
+    search(page, Key="k123")
+    expect(shown_values(page)).to_have_text([order(123)])
+    expect(page.locator("#record-progress")).to_have_text("Searched 50,000 of 50,000 offsets")
+    search(page, Key="", Header="shop=oslo")
+    expect(shown_values(page)).to_have_text([order(7)])
+    search(page, Header="", Since="1970-01-01T00:00:05", Before="1970-01-01T00:00:07")
+    expect(shown_values(page)).to_have_text([order(6), order(5)])
+    page.go_back()
+    expect(shown_values(page)).to_have_text([order(7)])
+    expect(page.locator("[name=header]")).to_have_value("shop=oslo")
+
+    page.get_by_label("Follow").check()
+    search(page, Header="", Text="ORDER 31415")
+    expect(page.locator("#record-progress")).to_contain_text("Following")
+    for value in (b"another", b"order 31415 is refunded"):
+        producer.send(fresh_name, value).result()
+    expect(shown_values(page)).to_have_text(["order 31415 is refunded", order(31415)])
+
+
+def test_a_search_that_cannot_go_on_shows_its_progress_and_can_be_stopped(page, cluster, orders):
+    with Producer(cluster.grpc_servers) as producer:
+        producer.send("orders", b"paid").result()
+    with cluster.fail_requests("Fetch", "NOT_LEADER_OR_FOLLOWER", topic="orders"):
         open_tab(page, "Records")
-        expect(page.locator("#record-list td.value")).to_have_text(["paid", "paid"])
-        open_tab(page, "Cluster")
-        for id in range(3):
-            press(page, id, "Kill")
-        expect(headline).to_have_text("No broker answers")
-        expect(page.get_by_role("button", name="Start", exact=True)).to_have_count(3)
-    expect(headline).to_have_text("The page's server does not answer")
+        expect(page.locator("#record-progress")).to_contain_text("Searched 0 of 1 offset")
+        with page.expect_event("requestfailed", lambda request: "api/search" in request.url):
+            page.get_by_role("button", name="Stop").click()
+        expect(page.locator("#record-progress")).to_have_text("Stopped after 0 of 1 offset")
+
+
+def test_a_record_is_sent_and_opens_whole_to_copy_and_download(page, link, admin, fresh_name):
+    value = json.dumps({"id": 2**70, "note": "x" * 5000 + "end"}, separators=(",", ":"))
+    admin.create_topic(fresh_name, 1)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    visit(page, link, f"tab=records&records={fresh_name}")
+
+    page.get_by_role("button", name="Send a record").click()
+    page.locator("#sender [name=value]").fill(value)
+    page.locator("#sender [name=headers]").fill("\n".join(f"h{n}=v{n}" for n in range(30)))
+    page.get_by_role("button", name="Send", exact=True).click()
+    opener = page.get_by_title("Open the whole record")
+    opener.click()
+
+    part = page.locator("#whole-value")
+    expect(page.locator("#whole dd")).to_have_text([f"v{n}" for n in range(30)])
+    assert part.locator("pre").text_content() == json.dumps(json.loads(value), indent=2)
+    part.get_by_text("Copy").click()
+    expect(page.locator("#whole-status")).to_have_text("Copied the value")
+    assert page.evaluate("navigator.clipboard.readText()") == value
+    with page.expect_download() as saved:
+        part.get_by_text("Download").click()
+    assert saved.value.path().read_text() == value
+    page.keyboard.press("Escape")
+    expect(opener).to_be_focused()
+
+
+def test_a_framed_value_is_decoded_through_the_registry(page, link, shared_cluster, producer, fresh_name):
+    registry = RegistryClient(shared_cluster.schema_registry_url)
+    note = {"type": "record", "name": "Note", "fields": [{"name": "text", "type": "string"}]}
+    id = registry.register(fresh_name, Schema(json.dumps(note)))
+    producer.send(
+        fresh_name, SchemaCodec(registry).encoder(fresh_name)(b'{"text": "paid"}'), key=bytes(8)
+    ).result()
+
+    visit(page, link, f"tab=records&records={fresh_name}&text=paid")
+    expect(shown_values(page)).to_have_text([f'schema {id} {{"text":"paid"}}'])
+    page.get_by_title("Open the whole record").click()
+    expect(page.locator("#whole-value code")).to_have_text('{\n  "text": "paid"\n}')
+    expect(page.locator("#whole-key")).to_contain_text("has no schema with the id 0")
+
+
+def test_a_phone_scrolls_only_down_and_has_buttons_for_fingers(page, link, producer, fresh_name):
+    def overflowing():
+        return page.evaluate("""() => [...document.querySelectorAll("html, #map, #record-list, #groups")]
+            .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.id)""")
+
+    producer.send(fresh_name, b"a value " * 20, key=b"order-7").result()
+    page.set_viewport_size({"width": 390, "height": 844})
+    visit(page, link, f"topic={fresh_name}")
+    name = page.locator(f"[data-name={fresh_name}-0] button")
+    expect(name).to_be_in_viewport(ratio=1)
+    kill = button(page, 0, "Kill").bounding_box()
+    assert min(kill["width"], kill["height"]) >= 40
+    assert not overflowing()
+
+    name.click()
+    assert shown_values(page).bounding_box()["width"] > 300
+    assert not overflowing()
 
 
 def test_what_users_wrote_is_shown_as_text(page, link, shared_cluster, fresh_name):
@@ -119,13 +521,17 @@ def test_what_users_wrote_is_shown_as_text(page, link, shared_cluster, fresh_nam
     page.get_by_role("combobox", name="Topic", exact=True).select_option(fresh_name)
     page.locator(f"[data-name={fresh_name}-0] button").click()
     shows("#record-list", 4)
+    page.get_by_title("Open the whole record").click()
+    shows("#whole", 4)
+    visit(page, link, urlencode({"tab": "records", "records": MARKUP}))
+    shows("#record-list", 1)
 
     with Consumer(shared_cluster.grpc_servers, group_id=MARKUP, client_id=MARKUP) as consumer:
         consumer.subscribe([fresh_name])
         assert consumer.poll(timeout=30)
         open_tab(page, "Groups")
         shows("#groups", 3)
-        expect(page.locator("article", has_text=MARKUP).locator(".chip b")).to_have_text(f"{fresh_name}-0")
+        expect(page.locator("article", has_text=MARKUP).locator("tbody th")).to_have_text(f"{fresh_name}-0")
         shows("#timeline", 1)
 
     zookeeper = KazooClient(shared_cluster.zookeeper)
@@ -143,9 +549,12 @@ def test_what_users_wrote_is_shown_as_text(page, link, shared_cluster, fresh_nam
 
 def test_the_secret_leaves_the_address_bar_and_nothing_shows_without_it(page, link):
     bare = link.partition("#")[0]
-    page.goto(bare)
-    expect(page.locator("#headline")).to_contain_text("Open the whole link")
-    assert page.locator(".broker").count() == 0
+    page.goto(f"{bare}?tab=records")
+    expect(page.locator("#notice")).to_contain_text("Open the whole link")
+    assert page.locator("body").inner_text().split("\n\n") == [
+        "kafkalite\nThis page needs its link",
+        "Open the whole link that kafkalite printed: it ends in a secret",
+    ]
 
     page.goto(link)
     expect(page.locator(".broker")).to_have_count(3)
@@ -179,7 +588,7 @@ def test_another_site_can_neither_press_read_nor_frame_even_with_the_secret(brow
         const frame = Object.assign(document.createElement("iframe"), {src: link});
         await new Promise((loaded) => document.body.append(Object.assign(frame, {onload: loaded})));
         return [
-            await outcome("api/records?topic=__consumer_offsets", {headers}),
+            await outcome("api/record?topic=__consumer_offsets", {headers}),
             await outcome("api/brokers/0/kill", {method: "POST", headers}),
             await outcome("api/brokers/0/kill", {method: "POST", mode: "no-cors"}),
         ];

@@ -79,6 +79,7 @@ class Server:
                 await metrics.start()
                 listeners.callback(metrics.stop)
             broker.start()
+            listeners.callback(asyncio.create_task(broker.client_budget.watch_forever()).cancel)
             listeners.callback(asyncio.create_task(return_memory_when_idle()).cancel)
             threading.Thread(target=self._watch_loop, args=[broker], name="watchdog", daemon=True).start()
             ready: asyncio.Future[Any] = asyncio.create_task(broker.ready.wait())

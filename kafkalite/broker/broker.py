@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sized
@@ -29,6 +30,7 @@ from kafkalite.api.request import (
     Request,
     RequestContext,
 )
+from kafkalite.broker.client_budget import ClientBudget
 from kafkalite.broker.fetch_requests import Reads
 from kafkalite.broker.isr_reporter import report_forever
 from kafkalite.broker.lifecycle import Lifecycle
@@ -60,6 +62,7 @@ logger = logging.getLogger(__name__)
 
 _HAND_OVER_TIMEOUT_S = 8
 _START_PATIENCE_S = 1
+_SMALL_FETCH_BYTES = 64 << 10
 
 
 class Broker:
@@ -76,6 +79,7 @@ class Broker:
         self._tasks = Tasks()
         self.replicas = LocalReplicas(config, world, directory, self.metadata_cache, self._tasks, self.faults)
         self.counters = self.replicas.counters
+        self.client_budget = ClientBudget(config)
         self.connections: dict[str, Sized] = {}  # each listener keeps its clients' here
         self._memory = ClusterMemory(directory.path, directory.disk, sync=config.log_flush_before_ack)
         self.lifecycle = Lifecycle(
@@ -156,6 +160,8 @@ class Broker:
         await_room: Callable[[], Awaitable[bool]] | None = None,
     ) -> Awaitable[data.FetchResponse]:
         """For a listener that has its own way, or its own time, to take the records from a file."""
+        if self.client_budget.is_spent:
+            request = dataclasses.replace(request, max_bytes=min(request.max_bytes, _SMALL_FETCH_BYTES))
         return self.handle(context, request, lambda _, __, asked: self.reads.fetch(asked, load, await_room))
 
     async def forward(self, context: RequestContext, request: Request[R]) -> R:

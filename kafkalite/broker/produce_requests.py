@@ -1,6 +1,7 @@
 """Requests that change a log that this broker leads."""
 
 import asyncio
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from kafkalite.api.data import (
@@ -24,16 +25,21 @@ from kafkalite.api.errors import (
     UnknownTopicError,
     error_for,
 )
-from kafkalite.api.ids import INTERNAL_TOPICS
+from kafkalite.api.ids import INTERNAL_TOPICS, Records
 from kafkalite.api.transactions import Transaction
+from kafkalite.broker.produce_pacing import TURN_BYTES, ProducePacer
+from kafkalite.config.topic_config import TopicConfig
 from kafkalite.coordinator.transactions.participant import Participant
 from kafkalite.records.admission import admit
-from kafkalite.records.batch import HEADER, TRANSACTIONAL, read_header
-from kafkalite.replication.acknowledgements import refused, settled
+from kafkalite.records.batch import HEADER, TRANSACTIONAL, BatchHeader, read_header
+from kafkalite.records.compression import UnlikelyRatioError
+from kafkalite.replication.acknowledgements import refused, settled, without_frames
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.replication.partition import Partition
 from kafkalite.replication.rules.first_batches import RefusedBatches
 from kafkalite.world.tasks import Tasks
+
+Admitted = tuple[BatchHeader, Records] | KafkaliteError
 
 
 class Writes:
@@ -42,18 +48,26 @@ class Writes:
     def __init__(self, replicas: LocalReplicas, participant: Participant, tasks: Tasks) -> None:
         self._replicas = replicas
         self._participant = participant
-        self._tasks = tasks
+        self._pacer = ProducePacer(replicas.partitions, tasks)
+        self._thread_turn = asyncio.Lock()  # one huge batch is decompressed at a time
         self._refused = RefusedBatches()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by transactional id
 
     async def produce(self, request: ProduceRequest) -> ProduceResponse:
-        """Requests that start in order append in order: at once, or in a transaction in their turn."""
-        if request.transactional_id is None:
-            writes = [self._append(batch, request.acks) for batch in request.batches]
+        """Requests that start in order append in order: at once, or else in their turn."""
+        batches, acks = request.batches, request.acks
+        if acks not in (0, 1, ACKS_ALL):
+            error = error_for(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {acks}")
+            return ProduceResponse((Appended(error=error),) * len(batches))
+        admitted = self._admit_quickly(request) if self._pacer.admits(batches) else None
+        if admitted is None:
+            writes = await self._pacer.defer(batches, lambda: self._append_in_slices(request))
+        elif request.transactional_id is None:
+            writes = [
+                self._append(batch, checked, acks) for batch, checked in zip(batches, admitted, strict=True)
+            ]
         else:
-            writes = await asyncio.shield(
-                self._tasks.start(self._append_confirmed(request, request.transactional_id))
-            )
+            writes = await self._pacer.defer(batches, lambda: self._append_admitted(request, admitted))
         outcomes = await settled(writes, request.timeout_ms)
         for outcome in outcomes:
             if outcome.error:
@@ -61,17 +75,70 @@ class Writes:
         return ProduceResponse(outcomes)
 
     async def delete_records(self, request: DeleteRecordsRequest) -> FoundOffsets:
-        deletions = (self._delete_before(each, request.timeout_ms) for each in request.partitions)
-        return FoundOffsets(tuple(await asyncio.gather(*deletions)))
+        async with asyncio.TaskGroup() as group:
+            deletions = []
+            for each in request.partitions:
+                deletions.append(group.create_task(self._delete_before(each, request.timeout_ms)))
+                await self._pacer.take_turn()  # each writes a checkpoint
+        return FoundOffsets(tuple(each.result() for each in deletions))
 
     def on_refusal(self, batch: ProduceBatch) -> None:
         """Remembers a refused batch, so that later sequences are refused until its retry."""
         if len(batch.records) >= HEADER.size:
             self._refused.on_refusal(batch.partition, read_header(batch.records))
 
-    async def _append_confirmed(
-        self, request: ProduceRequest, transactional_id: str
+    def _admit_quickly(self, request: ProduceRequest) -> list[Admitted] | None:
+        """None if a batch expands too far to be checked on the loop."""
+        try:
+            return [self._admit(batch) for batch in request.batches]
+        except UnlikelyRatioError:
+            return None
+
+    def _admit(self, batch: ProduceBatch) -> Admitted:
+        """Checks a batch on the loop, and changes nothing. It may raise UnlikelyRatioError."""
+        try:
+            _refuse_internal(batch.partition.topic)
+            partition, _ = self._replicas.leading(batch.partition)
+            return admit(batch.records, partition.log.config, partition.clock.latest_ms(), True)
+        except KafkaliteError as error:
+            return without_frames(error)
+
+    async def _admit_in_thread(self, batch: ProduceBatch) -> Admitted:
+        def check(config: TopicConfig, now_ms: int) -> Admitted:
+            try:
+                return admit(batch.records, config, now_ms)
+            except KafkaliteError as error:
+                return without_frames(error)
+
+        async with self._thread_turn:
+            try:
+                _refuse_internal(batch.partition.topic)
+                partition, _ = self._replicas.leading(batch.partition)
+            except KafkaliteError as error:
+                return error
+            return await asyncio.to_thread(check, partition.log.config, partition.clock.latest_ms())
+
+    async def _append_in_slices(self, request: ProduceRequest) -> list[asyncio.Future[Appended]]:
+        writes = []
+        for batches in self._pacer.slices(request.batches):
+            await self._pacer.take_turn()
+            part = replace(request, batches=tuple(batches))
+            is_huge = len(batches) == 1 and self._pacer.cost_bytes(batches[0]) > TURN_BYTES
+            admitted = None if is_huge else self._admit_quickly(part)
+            if admitted is not None:
+                writes += await self._append_admitted(part, admitted)
+                continue
+            for batch in batches:  # one at a time, since each may have been recompressed to a large size
+                checked = await self._admit_in_thread(batch)
+                writes += await self._append_admitted(replace(request, batches=(batch,)), [checked])
+        return writes
+
+    async def _append_admitted(
+        self, request: ProduceRequest, admitted: list[Admitted]
     ) -> list[asyncio.Future[Appended]]:
+        """In a transaction, it first has the coordinator confirm each partition that is new to it."""
+        if (transactional_id := request.transactional_id) is None:
+            return [self._append(*each, request.acks) for each in zip(request.batches, admitted, strict=True)]
         async with self._turns.setdefault(transactional_id, asyncio.Lock()):
             producer, partitions = self._yet_to_confirm(request)
             # For a partition that came to need confirming while this waited.
@@ -87,8 +154,8 @@ class Writes:
                     refusal, partitions = _as_produce_error(error), []
             confirmed = {partition.id: producer for partition in partitions}
             return [
-                self._append(each, request.acks, confirmed.get(each.partition), refusal)
-                for each in request.batches
+                self._append(batch, checked, request.acks, confirmed.get(batch.partition), refusal)
+                for batch, checked in zip(request.batches, admitted, strict=True)
             ]
 
     def _yet_to_confirm(self, request: ProduceRequest) -> tuple[ProducerId | None, list[Partition]]:
@@ -113,17 +180,17 @@ class Writes:
     def _append(
         self,
         batch: ProduceBatch,
+        admitted: Admitted,
         acks: int,
         confirmed: ProducerId | None = None,
         refusal: KafkaliteError | None = None,
     ) -> asyncio.Future[Appended]:
         """`refusal` is for a batch that would open a transaction of any producer but the confirmed one."""
         try:
-            if acks not in (0, 1, ACKS_ALL):
-                raise error_for(ErrorCode.INVALID_REQUIRED_ACKS, f"acks must be 0, 1 or all, not {acks}")
-            _refuse_internal(batch.partition.topic)
+            if isinstance(admitted, KafkaliteError):
+                raise admitted
+            header, records = admitted
             partition, _ = self._replicas.leading(batch.partition)
-            header, records = admit(batch.records, partition.log.config, partition.clock.latest_ms())
             producers = partition.log.producers
             if (
                 header.attributes & TRANSACTIONAL

@@ -14,6 +14,7 @@ from kafkalite.config.settings import (
     boolean,
     declared,
     integer,
+    limit,
     list_of,
     one_of,
     parse_settings,
@@ -218,6 +219,15 @@ class BrokerConfig:
     log_scrub_interval_ms: int = setting(6 * 3_600_000, integer(1), "How long it rests between passes.")
     producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
     socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
+    queued_max_request_bytes: int | None = setting(
+        256 << 20, limit, "The [memory](limits.md#memory) for all clients' requests and replies together."
+    )
+    connections_max_idle_ms: int | None = setting(
+        600_000, limit, "How long a connection may be idle, or leave its replies unread."
+    )
+    connections_max_stall_ms: int = setting(
+        30_000, integer(1), "How long a Kafka request may take to arrive."
+    )
     max_connections: int = setting(
         10_000, integer(1, INT32), "The most clients on each listener, if [open files](limits.md) allow."
     )

@@ -10,7 +10,7 @@ _IGNORED = {
         num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers""",
     "the operating system and the broker size the buffers and queues": """
         log.cleaner.dedupe.buffer.size log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
-        offsets.load.buffer.size queued.max.request.bytes queued.max.requests
+        offsets.load.buffer.size queued.max.requests
         replica.socket.receive.buffer.bytes socket.listen.backlog.size socket.receive.buffer.bytes
         socket.send.buffer.bytes transaction.state.log.load.buffer.size""",
     "a follower pulls from its leader over one gRPC stream, which needs no tuning": """
@@ -44,7 +44,7 @@ _IGNORED = {
         log.cleaner.io.max.bytes.per.second quota.window.num quota.window.size.seconds
         replication.quota.window.num replication.quota.window.size.seconds""",
     "this is not adjustable": """
-        connections.max.idle.ms fetch.max.bytes max.incremental.fetch.session.cache.slots
+        fetch.max.bytes max.incremental.fetch.session.cache.slots
         max.request.partition.size.limit""",
     "it is a client's setting, which Kafka's brokers ignore too": """
         fetch.message.max.bytes max.partition.fetch.bytes max.request.size""",

@@ -25,9 +25,15 @@ _NO_TIMESTAMP = cython.declare(cython.longlong, -1)
 _MAX_TIMESTAMP = cython.declare(cython.longlong, 2**63 - 1)
 
 
-def admit(records: Records, config: TopicConfig, now_ms: cython.longlong) -> tuple[BatchHeader, Records]:
-    """The batch to store, and its header. It is `records` itself unless something had to be rewritten."""
+def admit(
+    records: Records, config: TopicConfig, now_ms: cython.longlong, is_hurried: cython.bint = False
+) -> tuple[BatchHeader, Records]:
+    """The batch to store, and its header. It is `records` itself unless something had to be rewritten.
+
+    With `is_hurried`, a batch that expands unusually far raises UnlikelyRatioError.
+    """
     cursor: Cursor = Cursor(records)
+    cursor.is_hurried = is_hurried
     if not cursor.next_batch() or cursor.batch_end != cursor.source_size:
         raise InvalidRecordError("a produce request must hold exactly one batch for each partition")
     _check_size(cursor.source_size, config)
@@ -99,6 +105,9 @@ def _check_records(
     keyless, untimely = array("i"), array("i")
     first_untimely: cython.longlong = _NO_TIMESTAMP
     while cursor.next_record():
+        if cursor.records_left & 0xFFFF == 0xFFFF:
+            with cython.nogil:  # a huge batch is checked in a thread, which must let the broker's loop run
+                pass
         timestamp: cython.longlong = cursor.timestamp
         if needs_keys and cursor.key_size < 0:
             keyless.append(cursor.offset_delta)

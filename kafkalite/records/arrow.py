@@ -10,8 +10,9 @@ from kafkalite.api.errors import InvalidRequestError
 from kafkalite.records.buffer import Buffer
 from kafkalite.records.builder import BatchBuilder
 from kafkalite.records.compression import MAX_UNCOMPRESSED_BYTES
-from kafkalite.records.from_columns import Column, Router, Rows
-from kafkalite.records.to_columns import BinaryColumn, Chunk, Fetched, decode_chunks
+from kafkalite.records.cursor import Allowance
+from kafkalite.records.from_columns import Column, RowPartitioner, Rows
+from kafkalite.records.to_columns import BinaryColumn, ColumnChunk, Fetched, decode_chunks
 
 _HEADER = pa.struct([("key", pa.string()), ("value", pa.binary())])
 SCHEMA = pa.schema(
@@ -34,7 +35,9 @@ _OFFSET_WIDTHS = {pa.binary(): 4, pa.string(): 4, pa.large_binary(): 8, pa.large
 _TEXT_TYPES = ("string", "large_string", "string_view")
 
 
-def decode_table(fetches: Sequence[Fetched], *, timestamp_type: bool = False) -> pa.Table:
+def decode_table(
+    fetches: Sequence[Fetched], *, timestamp_type: bool = False, allowance: Allowance | None = None
+) -> pa.Table:
     """The records of each (topic, partition, batches, start offset, end offset or None), in that order.
 
     `timestamp_type` adds that column: 0 for CreateTime and 1 for LogAppendTime.
@@ -42,7 +45,7 @@ def decode_table(fetches: Sequence[Fetched], *, timestamp_type: bool = False) ->
     schema = SCHEMA_WITH_TIMESTAMP_TYPE if timestamp_type else SCHEMA
     batches = [
         pa.RecordBatch.from_arrays(_arrays(chunk)[: len(schema)], schema=schema)
-        for chunk in decode_chunks(fetches, pa.allocate_buffer)
+        for chunk in decode_chunks(fetches, pa.allocate_buffer, allowance)
     ]
     return pa.Table.from_batches(batches, schema)
 
@@ -64,13 +67,13 @@ def encode_table(
     """
     _check_names(table)
     limit = min(max_record_bytes, MAX_UNCOMPRESSED_BYTES)
-    router = Router(partition_count, first_partition, batch_bytes, limit, now_ms)
+    router = RowPartitioner(partition_count, first_partition, batch_bytes, limit, now_ms)
     for rows in _slices(table):
         router.check(rows)
     return router.encode(_slices(table))
 
 
-def _arrays(chunk: Chunk) -> list[pa.Array]:
+def _arrays(chunk: ColumnChunk) -> list[pa.Array]:
     length = chunk.values.length
 
     def numbers(name: str, buffer: Buffer) -> pa.Array:

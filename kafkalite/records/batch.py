@@ -12,6 +12,7 @@ HEADER = struct.Struct(">qiibIhiqqqhii")
 MAGIC = 2
 LENGTH_END = 12  # `length` counts the bytes after this position
 CRC_START = 21  # the CRC-32C covers the bytes from here on, so offset and epoch can be stamped without it
+ATTRIBUTES_END = 23  # the flags are in the byte before it
 
 COMPRESSION_MASK = 0x07
 LOG_APPEND_TIME = 0x08

@@ -14,11 +14,18 @@ from kafkalite.records.buffer import allocate
 MAX_UNCOMPRESSED_BYTES = 256 << 20
 """The most that the records of one batch may take once they are decompressed."""
 
+LIKELY_RATIO = 16  # few batches expand more than this
+
 _GZIP_FRAMING = 31
+_LIKELY_BYTES = 32 << 10  # a small batch may expand to this, whatever the ratio
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + b"\x00\x00\x00\x01\x00\x00\x00\x01"
 _XERIAL_BLOCK_BYTES = 32 << 10
 _SNAPPY_MAX_RATIO = 22  # its densest element copies 64 bytes and takes 3
+
+
+class UnlikelyRatioError(Exception):
+    """A batch does not decompress within LIKELY_RATIO, and the caller has no time to find out why."""
 
 
 class Compression(IntEnum):
@@ -57,17 +64,17 @@ def compress(codec: int, plain: Records) -> Records:
     return memoryview(packed)
 
 
-def decompress(codec: int, packed: memoryview) -> memoryview:
+def decompress(codec: int, packed: memoryview, is_hurried: bool = False) -> memoryview:
     try:
         match codec:
             case Compression.GZIP:
-                return _decompress_stream(cramjam.gzip.decompress_into, packed)
+                return _decompress_stream(cramjam.gzip.decompress_into, packed, is_hurried)
             case Compression.SNAPPY:
                 return _decompress_snappy(packed)
             case Compression.LZ4:
-                return _decompress_stream(cramjam.lz4.decompress_into, packed)
+                return _decompress_stream(cramjam.lz4.decompress_into, packed, is_hurried)
             case Compression.ZSTD:
-                return _decompress_stream(cramjam.zstd.decompress_into, packed)
+                return _decompress_stream(cramjam.zstd.decompress_into, packed, is_hurried)
     except cramjam.DecompressionError as error:
         raise InvalidRecordError(
             f"a batch's {Compression(codec).name.lower()} data is corrupt, "
@@ -76,15 +83,19 @@ def decompress(codec: int, packed: memoryview) -> memoryview:
     raise InvalidRecordError(f"compression type {codec} is unknown", ErrorCode.UNSUPPORTED_COMPRESSION_TYPE)
 
 
-def _decompress_stream(decompress_into: Callable[[Any, Any], int], packed: memoryview) -> memoryview:
+def _decompress_stream(
+    decompress_into: Callable[[Any, Any], int], packed: memoryview, is_hurried: bool
+) -> memoryview:
     """These formats need not state their size, so the room given to them is what bounds them."""
-    likely = allocate(min(16 * len(packed) + 4096, MAX_UNCOMPRESSED_BYTES))
+    likely = allocate(min(LIKELY_RATIO * len(packed) + _LIKELY_BYTES, MAX_UNCOMPRESSED_BYTES))
     try:
         size = decompress_into(packed, likely)
     except cramjam.DecompressionError:
         del likely
     else:
         return memoryview(likely)[:size]
+    if is_hurried:
+        raise UnlikelyRatioError
     most = mmap.mmap(-1, MAX_UNCOMPRESSED_BYTES, access=mmap.ACCESS_COPY)  # only written pages cost memory
     size = decompress_into(packed, most)
     return memoryview(most)[:size]

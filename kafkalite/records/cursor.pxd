@@ -3,7 +3,16 @@ from kafkalite.records.raw cimport address, int64, uint32, uint64
 
 @cython.final
 @cython.no_gc
+cdef class Allowance:
+    cdef readonly Py_ssize_t left_bytes
+    cdef readonly object stop_offset
+    cdef public Py_ssize_t whole_fetches
+
+@cython.final
+@cython.no_gc
 cdef class Cursor:
+    cdef Allowance allowance
+    cdef bint is_hurried
     cdef object source
     cdef unsigned char* source_data
     cdef Py_ssize_t source_size

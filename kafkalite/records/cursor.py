@@ -25,6 +25,15 @@ _CONTROL = cython.declare(cython.int, batch.CONTROL)
 _MIN_RECORD_BYTES = cython.declare(cython.int, 7)
 
 
+class Allowance:
+    """How much more one poll may decode. It stops between batches, so the last one may overdraw it."""
+
+    def __init__(self, size_bytes: cython.Py_ssize_t) -> None:
+        self.left_bytes = size_bytes
+        self.stop_offset: int | None = None  # of the batch at which it ran out
+        self.whole_fetches = 0  # where several are decoded at once: how many came before that batch's
+
+
 class Cursor:
     """Call `next_batch`, then `open`, then `next_record`. A record's positions index `data`."""
 
@@ -33,6 +42,8 @@ class Cursor:
         self.source_data = address(self.source)
         self.source_size = len(self.source)
         self.batch_end = 0
+        self.allowance: Allowance | None = None  # for `next_batch_in`
+        self.is_hurried = False  # `open` raises UnlikelyRatioError rather than take long
 
     def next_batch(self) -> cython.bint:
         self.batch_start = self.batch_end
@@ -69,7 +80,12 @@ class Cursor:
         while self.next_batch() and self.base_offset < end_offset:
             self.check_crc()  # first, or damage to the fields below would pass for a batch to skip
             if not self.is_control and int64(self.base_offset + self.last_offset_delta) >= start_offset:
+                if self.allowance is not None and self.allowance.left_bytes <= 0:
+                    self.allowance.stop_offset = max(self.base_offset, start_offset)
+                    return False
                 self.open()
+                if self.allowance is not None:
+                    self.allowance.left_bytes -= self.body_end - self.body_start
                 return True
         return False
 
@@ -88,7 +104,7 @@ class Cursor:
         self.body_start = self.batch_start + _HEADER_BYTES
         self.body_end = self.batch_end
         if self.codec != 0 and self.body_end > self.body_start:
-            self.plain = decompress(self.codec, self.body())
+            self.plain = decompress(self.codec, self.body(), self.is_hurried)
             self.data = address(self.plain)
             self.body_start = 0
             self.body_end = len(self.plain)

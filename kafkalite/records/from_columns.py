@@ -157,7 +157,7 @@ class Rows:
 
 @cython.final
 @cython.cclass
-class Router:
+class RowPartitioner:
     """Checks a whole table, and then encodes it."""
 
     partition_count: cython.int

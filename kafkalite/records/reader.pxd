@@ -1,5 +1,5 @@
 cimport cython
-from kafkalite.records.cursor cimport Cursor
+from kafkalite.records.cursor cimport Allowance, Cursor
 from kafkalite.records.raw cimport bytes_at, text_at
 
 @cython.final

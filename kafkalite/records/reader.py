@@ -7,10 +7,13 @@ import cython
 
 from kafkalite.api.ids import Records
 from kafkalite.records.builder import Headers
-from kafkalite.records.cursor import Cursor
+from kafkalite.records.cursor import Allowance, Cursor
 
 if not cython.compiled:
     from kafkalite.records.raw import bytes_at, text_at
+
+OBJECT_BYTES = 64  # about what a record or a header costs beside its content
+_OBJECT_BYTES = cython.declare(cython.Py_ssize_t, OBJECT_BYTES)
 
 Topic: TypeAlias = str  # a bare `str` would make compiled code refuse its subclasses, such as a StrEnum
 
@@ -77,10 +80,12 @@ def read_records(
     partition: cython.int,
     start_offset: cython.longlong,
     end_offset: int | None = None,
+    allowance: Allowance | None = None,
 ) -> list[Record]:
     """The records from `start_offset` up to, but not including, `end_offset`."""
     end: cython.longlong = 2**63 - 1 if end_offset is None else end_offset
     cursor: Cursor = Cursor(records)
+    cursor.allowance = allowance
     found: list[Record] = []
     while cursor.next_batch_in(start_offset, end):
         while cursor.next_record():
@@ -95,6 +100,8 @@ def read_records(
                 record.value = _nullable(cursor, cursor.value_start, cursor.value_size)
                 record._headers = _read_headers(cursor) if cursor.header_count else None
                 found.append(record)
+                if allowance is not None:
+                    allowance.left_bytes -= _OBJECT_BYTES * (1 + cursor.header_count)
     return found
 
 

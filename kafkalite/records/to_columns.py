@@ -9,7 +9,7 @@ import cython
 
 from kafkalite.api.ids import Records
 from kafkalite.records.buffer import Buffer
-from kafkalite.records.cursor import Cursor
+from kafkalite.records.cursor import Allowance, Cursor
 
 if not cython.compiled:
     from kafkalite.records.raw import address, copy, store32, store64, text_at
@@ -91,7 +91,7 @@ class BinaryColumn:
 
 @cython.final
 @cython.cclass
-class Chunk:
+class ColumnChunk:
     """The columns of consecutive records."""
 
     topics = cython.declare(BinaryColumn, visibility="readonly")
@@ -200,22 +200,29 @@ class _Wanted:
         self.topic_size = len(self.topic)
 
 
-def decode_chunks(fetches: Sequence[Fetched], allocator: Allocator) -> Iterator[Chunk]:
+def decode_chunks(
+    fetches: Sequence[Fetched], allocator: Allocator, allowance: Allowance | None = None
+) -> Iterator[ColumnChunk]:
     """At least one chunk, which may be empty."""
     rows, size_bytes = _expected(fetches)
-    chunk: Chunk = Chunk(allocator, rows, size_bytes)
+    chunk: ColumnChunk = ColumnChunk(allocator, rows, size_bytes)
     for fetched in fetches:
         wanted: _Wanted = _Wanted(fetched)
         cursor: Cursor = Cursor(fetched[2])
+        cursor.allowance = allowance
         while cursor.next_batch_in(wanted.start_offset, wanted.end_offset):
             while not _fill(chunk, cursor, wanted):
                 yield chunk
-                chunk = Chunk(allocator, 0, 0)
+                chunk = ColumnChunk(allocator, 0, 0)
+        if allowance is not None:
+            if allowance.stop_offset is not None:
+                break
+            allowance.whole_fetches += 1
     yield chunk
 
 
 @cython.cfunc
-def _fill(chunk: Chunk, cursor: Cursor, wanted: _Wanted) -> cython.bint:
+def _fill(chunk: ColumnChunk, cursor: Cursor, wanted: _Wanted) -> cython.bint:
     if cursor.body_end - cursor.body_start < _SHORT_BATCH_BYTES:
         return chunk.fill(cursor, wanted)
     with cython.nogil:

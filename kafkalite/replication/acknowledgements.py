@@ -6,10 +6,15 @@ from kafkalite.api.data import Appended
 from kafkalite.api.errors import ErrorCode, KafkaliteError, error_for
 
 
+def without_frames(error: KafkaliteError) -> KafkaliteError:
+    """Drops an error's traceback and causes, whose frames would keep all that was decompressed."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
 def refused(error: KafkaliteError) -> asyncio.Future[Appended]:
     outcome: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
-    error.__cause__ = error.__context__ = None  # their frames would keep all that was decompressed
-    outcome.set_result(Appended(error=error.with_traceback(None)))
+    outcome.set_result(Appended(error=without_frames(error)))
     return outcome
 
 

@@ -27,6 +27,8 @@ from kafkalite.world.world import World
 
 logger = logging.getLogger(__name__)
 
+FIRST_APPEND_COST_BYTES = 256 << 10  # making a partition's files takes as long as checking this many bytes
+
 
 class PartitionListener(Protocol):
     def __call__(self) -> None: ...
@@ -85,6 +87,9 @@ class Partition:
         self._unacknowledged: list[tuple[int, int, asyncio.Future[Appended], Appended]] = []  # a heap
         self._arrivals = itertools.count()
         self._unflushed: deque[tuple[int, asyncio.Future[Appended], Appended]] = deque()  # with acks=0 or 1
+        self._refused_at_offset: int | None = (
+            None  # so that a full disk is logged once until it takes a write
+        )
         self._flush_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -168,6 +173,9 @@ class Partition:
                 # Nobody could take over from it, and only a leader can delete records to make room.
                 if log.is_writable and len(self.state.isr) == 1 and self.id.topic not in INTERNAL_TOPICS:
                     message = f"This broker cannot append to {self.id}: {error}"
+                    if self._refused_at_offset != log.end_offset:
+                        self._refused_at_offset = log.end_offset
+                        logger.error("%s", message)
                     raise error_for(ErrorCode.KAFKA_STORAGE_ERROR, message) from error
                 raise self.fail(error) from error
             end_offset, timestamp_ms = log.end_offset, header.max_timestamp

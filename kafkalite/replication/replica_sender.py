@@ -8,11 +8,12 @@ from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.api.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
 from kafkalite.log.log import LogSlice
-from kafkalite.replication.partition import Partition, notify
+from kafkalite.replication.partition import FIRST_APPEND_COST_BYTES, Partition, notify
 from kafkalite.replication.rules.divergence import find_divergence, has_missed_purge
 from kafkalite.replication.rules.leader import Leader
 
 _REPLY_BYTES = 4 << 20
+_CHUNK_COST_BYTES = 8 << 10
 # Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
 _WATERMARK_DELAY_S = 0.02
 
@@ -207,7 +208,10 @@ class ReplicaSender:
                 self._diverge(cursor.partition, divergence)
             elif self._credit and room > 0 and (chunk := self._next_chunk(cursor, room)):
                 chunks.append(chunk)
-                room -= len(chunk.records)
+                if chunk.records:  # the follower appends a whole reply in one turn of its loop
+                    room -= len(chunk.records) + (
+                        _CHUNK_COST_BYTES if chunk.offset else FIRST_APPEND_COST_BYTES
+                    )
         if chunks or self._divergences:
             self._send(ReplicaReply(tuple(chunks), tuple(self._divergences)))
             self._divergences.clear()

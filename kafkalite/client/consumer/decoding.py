@@ -1,4 +1,4 @@
-"""Turns fetched fetches into what a poll returns. It moves no position: it says how far it got."""
+"""Turns completed fetches into what a poll returns. It moves no position: it says how far it got."""
 
 import bisect
 import operator
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from kafkalite.api.errors import InvalidRecordError
 from kafkalite.client.consumer.config import ConsumerConfig
 from kafkalite.client.consumer.inbox import CompletedFetch
-from kafkalite.records.batch import COMPRESSION_MASK, HEADER, BatchHeader, read_header
-from kafkalite.records.reader import Record, read_records
+from kafkalite.records.batch import HEADER, BatchHeader, read_header
+from kafkalite.records.cursor import Allowance
+from kafkalite.records.reader import OBJECT_BYTES, Record, read_records
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 # A poll stops at the fetch that passes these. Objects are made fastest while they fit the CPU's cache.
 _RECORDS_BYTES = 1 << 20
 _TABLE_BYTES = 8 << 20
-_OBJECT_BYTES = 64  # about what a record or a header costs beside its content
+# And at the batch that passes these once it is decompressed.
+_DECODED_RECORDS_BYTES = 16 << 20
+_DECODED_TABLE_BYTES = 32 << 20
 
 _OFFSET = operator.attrgetter("offset")
 
@@ -36,12 +39,14 @@ def take_records(
     config: ConsumerConfig,
     max_bytes: int | None = None,
 ) -> tuple[list[Record], list[Step]]:
-    """With `max_bytes`, it stops at the batch that passes that many once decompressed."""
+    """It stops at the batch that passes `max_bytes` once decompressed."""
     taken: list[Record] = []
-    steps = []
+    steps, allowance = [], Allowance(max_bytes or _DECODED_RECORDS_BYTES)
     for completed in _first(completed_fetches, _RECORDS_BYTES):
         # Deserializing changes records in place, so an interrupted poll must not leave them for the next.
-        decoded, completed.decoded = completed.decoded or _decode(completed, max_bytes), None
+        if kept := completed.decoded:
+            allowance = Allowance(allowance.left_bytes - completed.decoded_bytes)
+        decoded, completed.decoded = kept or _decode(completed, allowance), None
         start = bisect.bisect_left(decoded, completed.offset, key=_OFFSET)
         stop = len(decoded) if max_records is None else min(len(decoded), start + max_records - len(taken))
         part = decoded if stop - start == len(decoded) else decoded[start:stop]
@@ -55,21 +60,16 @@ def take_records(
         if stop < len(decoded) and decoded[stop].offset < completed.next_offset:
             steps.append(Step(completed, decoded[stop - 1].offset + 1, decoded))
             break
-        if max_bytes is not None:
-            max_bytes -= completed.decoded_bytes
-            if decoded and decoded[-1].offset + 1 < completed.next_offset:  # the next piece may have more
-                steps.append(Step(completed, decoded[-1].offset + 1))
-                break
-        steps.append(Step(completed, completed.next_offset))
-        if len(taken) == max_records or completed.error or (max_bytes is not None and max_bytes <= 0):
+        steps.append(Step(completed, min(completed.decoded_end, completed.next_offset)))
+        is_whole = completed.decoded_end >= completed.next_offset
+        if not is_whole or len(taken) == max_records or completed.error or allowance.left_bytes <= 0:
             break
     return taken, steps
 
 
 def take_batches(completed_fetches: Iterable[CompletedFetch]) -> tuple[list["Fetched"], list[Step]]:
     chosen = _first(completed_fetches, _TABLE_BYTES)
-    fetches: list[Fetched] = [(*p.scan.partition, p.records, p.offset, p.next_offset) for p in chosen]
-    return fetches, [Step(completed, completed.next_offset) for completed in chosen]
+    return _as_fetched(chosen), [Step(completed, completed.next_offset) for completed in chosen]
 
 
 def take_table(
@@ -77,18 +77,21 @@ def take_table(
 ) -> tuple["pa.Table", list[Step]]:
     from kafkalite.records.arrow import decode_table
 
-    chosen = _first(completed_fetches, _TABLE_BYTES)
-    fetches = [
-        (*completed.scan.partition, completed.records, completed.offset, completed.next_offset)
-        for completed in chosen
-    ]
+    chosen, allowance = _first(completed_fetches, _TABLE_BYTES), Allowance(_DECODED_TABLE_BYTES)
     try:
-        table = decode_table(fetches, timestamp_type=timestamp_type)
+        table = decode_table(_as_fetched(chosen), timestamp_type=timestamp_type, allowance=allowance)
     except InvalidRecordError:
         if not any(_cut_at_damage(completed) for completed in chosen):
             raise
         return take_table(chosen, timestamp_type)
-    return table, [Step(completed, completed.next_offset) for completed in chosen]
+    steps = [Step(completed, completed.next_offset) for completed in chosen[: allowance.whole_fetches]]
+    if allowance.stop_offset is not None:
+        steps.append(Step(chosen[len(steps)], allowance.stop_offset))
+    return table, steps
+
+
+def _as_fetched(chosen: list[CompletedFetch]) -> list["Fetched"]:
+    return [(*each.scan.partition, each.records, each.offset, each.next_offset) for each in chosen]
 
 
 def _first(completed_fetches: Iterable[CompletedFetch], size_bytes: int) -> list[CompletedFetch]:
@@ -104,39 +107,27 @@ def _first(completed_fetches: Iterable[CompletedFetch], size_bytes: int) -> list
     return chosen
 
 
-def _decode(completed: CompletedFetch, max_bytes: int | None) -> list[Record]:
+def _decode(completed: CompletedFetch, allowance: Allowance) -> list[Record]:
+    """As many of its records as the allowance lets it. `decoded_end` then says how far that was."""
+    left_bytes = allowance.left_bytes
     try:
-        if max_bytes is not None:
-            return _decode_piece(completed, max_bytes)
-        return read_records(
-            completed.records, *completed.scan.partition, completed.offset, completed.next_offset
+        decoded = read_records(
+            completed.records, *completed.scan.partition, completed.offset, completed.next_offset, allowance
         )
     except InvalidRecordError:
         if not _cut_at_damage(completed):
             raise
-        return _decode(completed, max_bytes)
-
-
-def _decode_piece(completed: CompletedFetch, max_bytes: int) -> list[Record]:
-    """Empty only if the fetch has no more records."""
-    records, position, completed.decoded_bytes = memoryview(completed.records), 0, 0
-    piece: list[Record] = []
-    while position < len(records) and completed.decoded_bytes < max_bytes:
-        header, size = _batch_at(records, position)
-        batch = records[position : position + size]
-        position += size
-        if found := read_records(batch, *completed.scan.partition, completed.offset, completed.next_offset):
-            is_compressed = header and header.attributes & COMPRESSION_MASK
-            completed.decoded_bytes += sum(map(size_of, found)) if is_compressed else size
-            piece += found
-    return piece
+        return _decode(completed, allowance)
+    completed.decoded_bytes = left_bytes - allowance.left_bytes
+    completed.decoded_end = completed.next_offset if allowance.stop_offset is None else allowance.stop_offset
+    return decoded
 
 
 def size_of(record: Record) -> int:
     """Of one that is not deserialized. No less than it takes as a protobuf message."""
-    size = _OBJECT_BYTES + len(record.key or b"") + len(record.value or b"")
+    size = OBJECT_BYTES + len(record.key or b"") + len(record.value or b"")
     for name, value in record.headers:
-        size += _OBJECT_BYTES + len(name.encode()) + len(value or b"")
+        size += OBJECT_BYTES + len(name.encode()) + len(value or b"")
     return size
 
 

@@ -14,7 +14,7 @@ from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.client.consumer.wakeup import Wakeup
 from kafkalite.records.reader import Record
 
-_MAX_PORTIONS = 1024  # or a trickle of tiny fetches would cost far more than its bytes
+_MAX_FETCHES = 1024  # or a trickle of tiny fetches would cost far more than its bytes
 
 
 class Outage:
@@ -86,6 +86,7 @@ class CompletedFetch:
     error: KafkaliteError | None = None
     decoded: list[Record] | None = None  # kept while a poll with max_records has taken only a part
     decoded_bytes: int = 0  # of the last piece, where it is decoded in pieces
+    decoded_end: int = 0  # the offset at which that piece ends
 
 
 class Inbox:
@@ -94,9 +95,8 @@ class Inbox:
     def __init__(self, wakeup: Wakeup, capacity_bytes: int, patience_s: float) -> None:
         self.wakeup = wakeup
         self.scans: dict[TopicPartition, Scan] = {}  # the assignment
-        self.completed_fetches: list[
-            CompletedFetch
-        ] = []  # in order of arrival, which is what makes polls fair
+        # In order of arrival, which is what makes polls fair.
+        self.completed_fetches: list[CompletedFetch] = []
         self.is_holding_up = False  # fetches wait for room
         self._capacity_bytes = capacity_bytes
         self._patience_s = patience_s
@@ -108,7 +108,7 @@ class Inbox:
     def is_full(self) -> bool:
         completed_fetches = self.completed_fetches.copy()
         return (
-            len(completed_fetches) >= _MAX_PORTIONS
+            len(completed_fetches) >= _MAX_FETCHES
             or sum([len(p.records) for p in completed_fetches]) >= self._capacity_bytes
         )
 

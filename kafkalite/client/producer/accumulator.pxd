@@ -14,7 +14,7 @@ cdef class PartitionQueue:
     cdef int seal(self) except -1
 
 @cython.final
-cdef class Topic:
+cdef class TopicQueues:
     cdef readonly object name
     cdef list queues
     cdef readonly Py_ssize_t partition_count, max_bytes
@@ -40,10 +40,10 @@ cdef class Accumulator:
         self, object name, object value, object key, object partition, object headers, object timestamp, object on_delivery
     )
     cpdef Delivery append(
-        self, Topic topic, object value, object key, object partition, object headers, object timestamp, object on_delivery
+        self, TopicQueues topic, object value, object key, object partition, object headers, object timestamp, object on_delivery
     )
-    cpdef Py_ssize_t choose(self, Topic topic, object key, object value) except -1
+    cpdef Py_ssize_t choose(self, TopicQueues topic, object key, object value) except -1
     cdef int _open(
-        self, Topic topic, PartitionQueue queue, long long timestamp_ms, object key, object value, object headers
+        self, TopicQueues topic, PartitionQueue queue, long long timestamp_ms, object key, object value, object headers
     ) except -1
     cdef int _enqueue(self, PartitionQueue queue, BatchBuilder builder) except -1

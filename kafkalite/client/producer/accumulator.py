@@ -55,7 +55,7 @@ class PartitionQueue:
         return 0
 
 
-class Topic:
+class TopicQueues:
     def __init__(self, name: Any) -> None:
         self.name = name
         self.queues: list[PartitionQueue] = []  # never shrinks, even if the topic is made again with fewer
@@ -69,7 +69,7 @@ class Accumulator:
     def __init__(self, settings: Settings, wake: Callable[[], object]) -> None:
         if not cython.compiled:  # compiled, it is a mutex in C
             self.lock = threading.Lock()
-        self.topics: dict[str, Topic] = {}
+        self.topics: dict[str, TopicQueues] = {}
         self.used_bytes = 0
         self.is_closing = self.is_closed = False
         self.refusal: Callable[[], Exception] | None = None
@@ -94,7 +94,7 @@ class Accumulator:
         self, name: Any, value: Any, key: Any, partition: Any, headers: Any, timestamp: Any, on_delivery: Any
     ) -> Delivery | None:
         """Appends the record if that takes no wait for room or for metadata."""
-        topic: Topic | None = self.topics.get(name) if isinstance(name, str) else None
+        topic: TopicQueues | None = self.topics.get(name) if isinstance(name, str) else None
         if topic is None or not topic.exists or self.used_bytes >= self.buffer_memory or self.is_closing:
             return None
         if self.refusal is not None:
@@ -106,7 +106,7 @@ class Accumulator:
 
     def append(
         self,
-        topic: Topic,
+        topic: TopicQueues,
         value: Any,
         key: Any,
         partition: Any,
@@ -141,7 +141,7 @@ class Accumulator:
                 self.used_bytes += _CALLBACK_BYTES
         return sent
 
-    def choose(self, topic: Topic, key: Any, value: Any) -> cython.Py_ssize_t:
+    def choose(self, topic: TopicQueues, key: Any, value: Any) -> cython.Py_ssize_t:
         count: cython.Py_ssize_t = topic.partition_count
         if self.hashes_keys and key is not None:
             return partition_for_key(key, count)
@@ -153,7 +153,7 @@ class Accumulator:
             return int(random.random() * count)
         return _existing(topic, self.partitioner.partition(topic.name, key, value, count))
 
-    def add_batch(self, topic: Topic, partition: int, builder: BatchBuilder) -> None:
+    def add_batch(self, topic: TopicQueues, partition: int, builder: BatchBuilder) -> None:
         queue: PartitionQueue = topic.queues[partition]
         with self.lock:
             self._enqueue(queue, builder)
@@ -161,7 +161,7 @@ class Accumulator:
 
     def learn(self, name: Any, partition_count: int, max_message_bytes: int) -> None:
         """Only the I/O thread calls this."""
-        topic: Topic = self.topics.get(name) or Topic(name)
+        topic: TopicQueues = self.topics.get(name) or TopicQueues(name)
         for index in range(len(topic.queues), partition_count):
             topic.queues.append(PartitionQueue(TopicPartition(name, index)))
         topic.max_bytes = min(max_message_bytes, self.buffer_memory)
@@ -170,7 +170,7 @@ class Accumulator:
         self.topics[name] = topic
 
     def forget(self, name: Any) -> None:
-        topic: Topic = self.topics[name]
+        topic: TopicQueues = self.topics[name]
         topic.exists = False
 
     def take_stirred(self) -> list[PartitionQueue]:
@@ -214,7 +214,7 @@ class Accumulator:
 
     def _open(
         self,
-        topic: Topic,
+        topic: TopicQueues,
         queue: PartitionQueue,
         timestamp_ms: cython.longlong,
         key: Any,
@@ -296,7 +296,7 @@ def _serialized(field: Any, serializer: Any, name: str) -> Any:
 
 
 @cython.cfunc
-def _existing(topic: Topic, partition: Any) -> cython.Py_ssize_t:
+def _existing(topic: TopicQueues, partition: Any) -> cython.Py_ssize_t:
     try:
         index = operator.index(partition) if type(partition) is not int else partition
     except TypeError:

@@ -16,7 +16,7 @@ from kafkalite.api.transactions import JointTransaction
 from kafkalite.client.io_thread import is_adopted
 from kafkalite.client.operation import Awaiting, Blocking, Client, finish, operation
 from kafkalite.client.producer import exits
-from kafkalite.client.producer.accumulator import Accumulator, BlockingSend, Topic
+from kafkalite.client.producer.accumulator import Accumulator, BlockingSend, TopicQueues
 from kafkalite.client.producer.batch import OnDelivery
 from kafkalite.client.producer.delivery import Delivery
 from kafkalite.client.producer.sender import Sender
@@ -212,7 +212,7 @@ class _Producer(Client):
         await self._room("The record was not queued")
         return await self._confirming(topic, append)
 
-    async def _topic(self, name: str, *, fresh: bool = False) -> Topic:
+    async def _topic(self, name: str, *, fresh: bool = False) -> TopicQueues:
         if exits.is_signalled() and not self._is_in_callback():
             await self._wait(concurrent.futures.Future())  # until the signal ends the process
         if self._accumulator.is_closing and not self._is_in_callback():
@@ -225,7 +225,7 @@ class _Producer(Client):
             await self._run(self._sender.topics.describe(name))
         return self._accumulator.topics[name]
 
-    async def _confirming(self, topic: Topic, attempt: Callable[[], R], *also: type[Exception]) -> R:
+    async def _confirming(self, topic: TopicQueues, attempt: Callable[[], R], *also: type[Exception]) -> R:
         """A partition may have been added, or the limit raised, since the topic was last described."""
         with contextlib.suppress(UnknownTopicError, RecordTooLargeError, *also):
             return attempt()

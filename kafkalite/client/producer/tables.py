@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kafkalite.client.producer.accumulator import Accumulator, Topic
+from kafkalite.client.producer.accumulator import Accumulator, TopicQueues
 from kafkalite.client.producer.settings import Settings
 from kafkalite.records.arrow import encode_table
 from kafkalite.records.builder import BatchBuilder
@@ -16,7 +16,7 @@ _MIN_BATCH_BYTES = 16 << 10
 
 
 def batches_of(
-    table: Any, topic: Topic, accumulator: Accumulator, settings: Settings
+    table: Any, topic: TopicQueues, accumulator: Accumulator, settings: Settings
 ) -> Iterator[tuple[int, BatchBuilder, int]]:
     """Checks every row now, and then encodes lazily."""
     count, first_partition = topic.partition_count, topic.turn
@@ -52,7 +52,7 @@ def _count_unplaced(table: Any) -> int:
     return min((int(column.null_count) for column in columns), default=table.num_rows)
 
 
-def _choose(rows: Any, topic: Topic, accumulator: Accumulator, settings: Settings) -> pa.Array:
+def _choose(rows: Any, topic: TopicQueues, accumulator: Accumulator, settings: Settings) -> pa.Array:
     def column(name: str, kind: pa.DataType, *, wanted: bool) -> Any:
         is_read = wanted and name in rows.schema.names
         return rows.column(name).cast(kind).to_pylist() if is_read else [None] * rows.num_rows

@@ -2,42 +2,31 @@
 
 import asyncio
 import functools
-import itertools
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
 
-from kafkalite.api.data import FetchRequest, ProduceRequest
-from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
+from kafkalite.api.errors import InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.api.metadata import Endpoint, Hello
 from kafkalite.api.replication import ReplicaFetch, ReplicaHello
 from kafkalite.api.request import ANONYMOUS, BROKER_PRINCIPAL, FROM_PEER, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.config.broker_config import INT32
-from kafkalite.faults.kinds import ReplyLost
 from kafkalite.gateway.entry import Gateway
 from kafkalite.listeners.auth.identity import GrpcCaller, caller_of
 from kafkalite.listeners.capacity import describe_full, max_connections
-from kafkalite.wire.grpc.connection import HANDSHAKE_TIMEOUT_S
+from kafkalite.listeners.grpc.stream_server import DroppedError, StreamServer
 from kafkalite.wire.grpc.stream import (
     CLIENT_EXCHANGE,
-    MAX_UNSENT_BYTES,
     OPTIONS,
     PEER_CONTROL,
     PEER_REPLICATE,
     Stream,
 )
-from kafkalite.world.tasks import Tasks
 
 logger = logging.getLogger(__name__)
-
-# Past either, a stream is not read until it has been answered, which holds its client back.
-_MAX_IN_FLIGHT = 1024
-_MAX_IN_FLIGHT_BYTES = 64 << 20
-# Of one frame, or others would wait for thousands of small requests with large answers.
-_REQUESTS_PER_TURN = 16
 
 _Converse = Callable[[Stream, GrpcCaller], Awaitable[None]]
 
@@ -87,7 +76,7 @@ class GrpcListener:
         methods: dict[str, _Converse] = {CLIENT_EXCHANGE: self._answer_client}
         if self._endpoint.listener == broker.config.inter_broker_listener_name:
             methods[PEER_CONTROL] = self._answer_peer
-            methods[PEER_REPLICATE] = self._sender_follower
+            methods[PEER_REPLICATE] = self._serve_follower
         for path, converse in methods.items():
             _, service, method = path.split("/")
             handler: Any = grpc.stream_stream_rpc_method_handler(
@@ -122,13 +111,13 @@ class GrpcListener:
         return caller_of(call, ANONYMOUS, is_broker=is_for_brokers)
 
     def _answer_client(self, stream: Stream, caller: GrpcCaller) -> Awaitable[None]:
-        return _answer(self._broker, stream, RequestContext(caller.identity), caller.gateway_id)
+        return StreamServer(self._broker, stream, RequestContext(caller.identity), caller.gateway_id).run()
 
     def _answer_peer(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
-        return _answer(self._broker, stream, FROM_PEER)
+        return StreamServer(self._broker, stream, FROM_PEER).run()
 
-    def _sender_follower(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
-        return _sender(self._broker, stream)
+    def _serve_follower(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
+        return _send_to_follower(self._broker, stream)
 
     def _serving(self, converse: _Converse, is_client: bool) -> Any:
         hello = Hello(
@@ -158,6 +147,8 @@ class GrpcListener:
                     await conversation
             except InvalidRequestError as error:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            except DroppedError as error:
+                await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
             except UnavailableError:
                 pass  # the other end has gone
             except asyncio.CancelledError:
@@ -170,69 +161,7 @@ class GrpcListener:
         return serve
 
 
-async def _answer(
-    broker: Broker, stream: Stream, context: RequestContext, gateway_id: int | None = None
-) -> None:
-    """`gateway_id` is the broker at the other end, if that is a gateway, which a cut link keeps out."""
-    peer_id = None if gateway_id == broker.config.broker_id else gateway_id
-    tasks, answered = Tasks(), asyncio.Event()
-    in_flight = in_flight_bytes = 0
-
-    async def answer(call_id: int, request: Any, size_bytes: int) -> None:
-        nonlocal in_flight, in_flight_bytes
-        try:
-            if peer_id is not None:
-                await _cross(broker, peer_id)
-            if type(request) is FetchRequest:
-                # Many may be waiting for the same records, on behalf of a client that does not read.
-                body: object = await broker.fetch(context, request, await_room=stream.await_room)
-            else:
-                body = await broker.handle(context, request)
-            if peer_id is not None:
-                await _cross(broker, peer_id)
-        except KafkaliteError as error:
-            body = error
-        except ReplyLost as lost:  # what a broken stream gives its client: the outcome is unknown
-            body = UnavailableError(str(lost), ErrorCode.NETWORK_EXCEPTION)
-        in_flight -= 1
-        in_flight_bytes -= size_bytes
-        answered.set()
-        if call_id:
-            stream.send(call_id, body)
-
-    try:
-        while True:
-            started = itertools.count(1)
-            for call_id, request in await stream.receive():
-                if type(request) is not ProduceRequest and not next(started) % _REQUESTS_PER_TURN:
-                    await asyncio.sleep(0)
-                while in_flight >= _MAX_IN_FLIGHT or in_flight_bytes >= _MAX_IN_FLIGHT_BYTES:
-                    answered.clear()
-                    await answered.wait()
-                if stream.unsent_bytes > MAX_UNSENT_BYTES:
-                    await stream.await_room()
-                size_bytes = 0
-                if type(request) is ProduceRequest:
-                    size_bytes = sum([len(batch.records) for batch in request.batches])
-                in_flight += 1
-                in_flight_bytes += size_bytes
-                tasks.start(answer(call_id, request, size_bytes))
-            request = None  # it may be all that keeps a large frame in memory
-    finally:
-        # Each task takes its first step before this runs, so a write that is followed by a close is stored.
-        asyncio.get_running_loop().call_soon(tasks.cancel)
-
-
-async def _cross(broker: Broker, peer_id: int) -> None:
-    """What meets a cut link is lost, and its sender hears nothing until the cut heals or it would give up."""
-    if cut := broker.faults.cut_to(peer_id):
-        await asyncio.wait([cut.lifted], timeout=HANDSHAKE_TIMEOUT_S)
-        raise UnavailableError(
-            f"Broker {broker.config.broker_id} does not answer", ErrorCode.NETWORK_EXCEPTION
-        )
-
-
-async def _sender(broker: Broker, stream: Stream) -> None:
+async def _send_to_follower(broker: Broker, stream: Stream) -> None:
     (_, follower), *calls = await stream.receive() or [(0, None)]
     if not isinstance(follower, ReplicaHello):
         raise InvalidRequestError("A follower must begin with a ReplicaHello")

@@ -17,6 +17,7 @@ from collections.abc import Callable
 
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.broker.broker import Broker
+from kafkalite.broker.client_budget import Stall
 from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
@@ -74,13 +75,18 @@ class KafkaConnection:
         self._address = address
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
-        self._framer = Framer(max_frame_bytes=broker.config.socket_request_max_bytes)
+        budget = broker.client_budget
+        self._account = budget.open(self._stall, self._drop, self._resume)
+        self._framer = Framer(
+            max_frame_bytes=broker.config.socket_request_max_bytes, may_commit=lambda: budget.is_ample
+        )
         self._outbox = Outbox(peer)
         self._next: tuple[RequestHeader, memoryview] | None = None  # it has arrived, and waits for its turn
         self._in_flight: deque[_Exchange] = deque()
         self._in_flight_bytes = 0
         self._is_new = True
         self._is_reading = self._is_writing = self._is_scheduled = self._is_closed = False
+        self._is_held_back = False  # by the budget, in the middle of a large request
         self._has_ended = False  # no more bytes will come
         self._is_refused = False  # no more requests will start
         self._is_deaf = False  # no more replies will leave
@@ -94,7 +100,24 @@ class KafkaConnection:
         self._outbox.clear()
         while self._in_flight:
             self._in_flight.pop().abandon()
+        self._account.close()
         self._on_close(self)
+
+    def _stall(self) -> Stall | None:
+        if self._outbox.size_bytes:
+            return Stall.READING
+        if self._in_flight or self._next:
+            return None
+        return Stall.REQUEST if self._framer.held_bytes else Stall.IDLE
+
+    def _drop(self, cause: str) -> None:
+        level = logging.DEBUG if self._stall() is Stall.IDLE else logging.WARNING
+        logger.log(level, "Closing the connection from %s:%d: %s", *self._address, cause)
+        self.close()
+
+    def _resume(self) -> None:
+        self._is_held_back = False
+        self._advance_soon()
 
     def _refuse(self, cause: KafkaliteError) -> None:
         """The connection closes once the requests before this point are answered."""
@@ -135,7 +158,8 @@ class KafkaConnection:
 
     def _on_readable(self) -> None:
         for _ in range(_READS_PER_TURN):
-            if not (buffer := self._framer.get_buffer()):
+            self._is_held_back = self._framer.is_in_large_frame and not self._account.may_grow()
+            if self._is_held_back or not (buffer := self._framer.get_buffer()):
                 self._read(False)
                 break
             try:
@@ -172,6 +196,8 @@ class KafkaConnection:
         was_full = outbox.size_bytes > _MAX_UNSENT_BYTES
         if outbox.size_bytes:
             self._send()
+        waiting_bytes = self._framer.held_bytes + (len(self._next[1]) if self._next else 0)
+        self._account.hold(waiting_bytes + self._in_flight_bytes + outbox.size_bytes - outbox.file_bytes)
         if was_full and outbox.size_bytes <= _MAX_UNSENT_BYTES:
             self._advance_soon()
         elif self._has_ended:
@@ -192,7 +218,7 @@ class KafkaConnection:
             while not self._is_refused:
                 if self._next is None:
                     if (frame := self._framer.next_frame()) is None:
-                        if not self._is_reading and not self._has_ended:
+                        if not (self._is_reading or self._has_ended or self._is_held_back):
                             self._read(True)
                         return
                     self._next = read_request_header(frame)
@@ -201,6 +227,7 @@ class KafkaConnection:
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
                     return
                 self._next = None
+                self._account.progress += 1
                 exchange = _Exchange(key, len(body))
                 exchange.task = self._loop.create_task(self._serve(exchange, header, body))
                 in_flight.append(exchange)
@@ -219,6 +246,8 @@ class KafkaConnection:
         in_flight = self._in_flight
         while in_flight and (reply := in_flight[0].reply) is not None:
             self._in_flight_bytes -= in_flight.popleft().size_bytes
+            self._account.progress += 1
+            self._account.end_overdraft()
             if not self._is_deaf:
                 self._outbox.add(reply)
 

@@ -53,16 +53,19 @@ class Outbox:
 
     def __init__(self, peer: socket.socket) -> None:
         self.size_bytes = 0
+        self.file_bytes = 0  # the part of that which takes no memory
         self._socket = peer
         self._pieces: deque[Any] = deque()
 
     def add(self, buffers: Buffers) -> None:
         self._pieces.extend(buffers)
         self.size_bytes += sum(map(len, buffers))
+        if FileRange.open_count:
+            self.file_bytes += sum([len(each) for each in buffers if type(each) is FileRange])
 
     def clear(self) -> None:
         self._pieces.clear()
-        self.size_bytes = 0
+        self.size_bytes = self.file_bytes = 0
 
     def send(self) -> None:
         """Sends what the socket takes without waiting. Raises OSError if the rest can never be sent."""
@@ -79,6 +82,7 @@ class Outbox:
         if not sent:
             raise OSError("a segment was truncated while it was being sent")
         self.size_bytes -= sent
+        self.file_bytes -= sent
         piece.position += sent
         piece.size_bytes -= sent
         if piece.size_bytes:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,6 +50,7 @@ class Stream:
         self._sends_requests, self._takes_requests = sends_requests, takes_requests
         self.peer = peer
         self.unsent_bytes = 0
+        self.on_sent: Callable[[], None] | None = None  # called when `unsent_bytes` has fallen
         self._call = call
         self._has_ended = False  # nothing more will leave
         self._outbox: deque[EncodedCall] = deque()
@@ -107,6 +108,8 @@ class Stream:
                 await self._call.write(join_frame(calls))
                 calls.clear()
                 self.unsent_bytes -= size
+                if self.on_sent:
+                    self.on_sent()
         except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
             return
         finally:

@@ -5,6 +5,7 @@ import resource
 import sys
 import traceback
 
+import tests.system.load.neighbours
 import tests.system.load.refusals  # noqa: F401 - it adds its trials
 from tests.system.load.soak import soak
 from tests.system.load.trials import TRIALS

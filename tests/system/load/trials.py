@@ -18,6 +18,7 @@ from kafkalite.faults.kinds import Fault
 from tests.listeners.kafka.client import Client, batch, fetching, producing
 from tests.support import stock
 from tests.support.waiting import eventually
+from tests.system.load.bystander import Bystander
 from tests.system.load.gauges import MB, Growth, descriptors, memory_mb
 from tests.system.load.peers import (
     HTTP2_START,
@@ -32,11 +33,15 @@ from tests.system.load.scraping import scrape
 
 TRIALS = {}
 CAP_BYTES = 1 << 30
+_NEIGHBOUR_P99_MS = 100
 LARGE = batch(b"x" * 1_000_000)
 
 
-def trial(allowed_mb, *, syncs=False, config=None):
-    """On a broker of its own, for which the system refuses any memory past the cap."""
+def trial(allowed_mb, *, syncs=False, config=None, caps_memory=True):
+    """On a broker of its own, beside a client whose small writes must stay quick.
+
+    With `caps_memory`, the system refuses the broker any address space past the cap.
+    """
 
     def register(load):
         @functools.wraps(load)
@@ -47,16 +52,18 @@ def trial(allowed_mb, *, syncs=False, config=None):
                 contextlib.ExitStack() as stack,
             ):
                 [broker] = cluster.brokers
-                for topic in ("served", "load"):
+                for topic in ("served", "load", "beside"):
                     cluster.create_topic(topic)
                 check_is_served(broker, "served")
                 cap = psutil.Process(broker.pid).memory_info().data + CAP_BYTES
-                resource.prlimit(broker.pid, resource.RLIMIT_DATA, (cap, cap))
-                with Growth([broker]) as growth:
+                if caps_memory:
+                    resource.prlimit(broker.pid, resource.RLIMIT_DATA, (cap, cap))
+                with Growth([broker]) as growth, Bystander(broker, "beside") as bystander:
                     seen = load(broker, stack)
-                    start = time.monotonic()
                     check_is_served(broker, "served")
-                seen += f"; +{growth.mb:.0f} MB; others served in {time.monotonic() - start:.2f} s"
+                seen += f"; +{growth.mb:.0f} MB; a neighbour's p99 {bystander.p99_ms:.0f} ms"
+                seen += f", and worst {max(bystander.waits_ms):.0f} ms"
+                assert bystander.p99_ms < _NEIGHBOUR_P99_MS, seen
                 assert growth.mb < allowed_mb, f"{seen}, and {allowed_mb} MB are allowed"
                 assert "registration is gone" not in broker.log_file.read_text(), seen
                 return seen

@@ -2,13 +2,16 @@
 
 import mmap
 import struct
+from collections.abc import Callable
 
 from kafkalite.api.errors import InvalidRequestError
+from kafkalite.records.buffer import allocate
 
 SHARED_BYTES = 64 * 1024
 
 # A large frame's own buffer comes from the heap, where it costs no page faults but is committed at once.
 # So the peer must first send a share of it, and past _HEAP_BYTES it is mapped and committed as it fills.
+# So is any while memory is short.
 _CLAIM_PER_BYTE_SENT = 32
 _HEAP_BYTES = _CLAIM_PER_BYTE_SENT * SHARED_BYTES
 
@@ -27,13 +30,24 @@ class Framer:
     belongs to the caller for good. Take frames until `next_frame` gives None, or else pause reading.
     """
 
-    def __init__(self, *, max_frame_bytes: int) -> None:
+    def __init__(self, *, max_frame_bytes: int, may_commit: Callable[[], bool] = lambda: True) -> None:
+        self._may_commit = may_commit
         self._max_frame_bytes = max_frame_bytes
         self._shared = _uncommitted(SHARED_BYTES)
         self._start = 0  # the bytes of _shared that are not yet taken run from _start to _end
         self._end = 0
         self._large = memoryview(b"")  # comes before all that is in _shared
         self._missing = 0  # from the end of _large
+        self._is_committed = False  # all of _large takes memory, and not only what has arrived
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that frames take before they are given out."""
+        return self._end - self._start + len(self._large) - (0 if self._is_committed else self._missing)
+
+    @property
+    def is_in_large_frame(self) -> bool:
+        return self._missing > 0
 
     def get_buffer(self) -> memoryview:
         """Where the next bytes from the peer go."""
@@ -80,7 +94,8 @@ class Framer:
         return None
 
     def _begin_large(self, size: int, head: memoryview) -> None:
-        self._large = memoryview(bytearray(size)) if size <= _HEAP_BYTES else _uncommitted(size)
+        self._is_committed = size <= _HEAP_BYTES and self._may_commit()
+        self._large = memoryview(allocate(size)) if self._is_committed else _uncommitted(size)
         self._large[: len(head)] = head
         self._missing = size - len(head)
         self._start = self._end = 0

@@ -43,8 +43,9 @@ class LogElections:
         self._controller = controller
         self._waiting_since_ms: dict[TopicPartition, int] = {}  # the partitions that await such an election
         session_ms = controller.config.zookeeper_session_timeout_ms
-        self._absent_wait_ms = session_ms // 2  # for an eligible replica that may be starting too
-        self._silent_wait_ms = session_ms * 2  # for one that is live, and may still be opening its logs
+        # For an eligible replica that may be starting too, and for a live one that may be opening its logs.
+        self._absent_wait_ms = min(session_ms // 2, 3000)
+        self._silent_wait_ms = min(session_ms * 2, 30_000)
 
     async def run(self) -> None:
         controller = self._controller

@@ -16,10 +16,21 @@ class Replicas:
 
 
 @dataclass(frozen=True, slots=True)
+class ConfigSynonym:
+    """A value that is set somewhere, under the name that it has there."""
+
+    name: str
+    value: str
+    # In order of precedence: "topic", "dynamic_broker", "dynamic_default", "broker" (its file), "default".
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
 class ConfigEntry:
     name: str
     value: str
-    source: str  # "topic", "broker" or "default"
+    source: str
+    synonyms: tuple[ConfigSynonym, ...] = ()  # the first is in force
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +79,19 @@ class AlterTopicConfigRequest(Request[Done]):
 
 
 @dataclass(frozen=True, slots=True)
+class AlterBrokerConfigRequest(Request[Done]):
+    """Its other fields are as a topic's."""
+
+    broker_id: int | None  # None for the default of every broker
+    set: dict[str, str]
+    unset: tuple[str, ...] = ()
+    replace: bool = False
+    validate_only: bool = False
+    append: dict[str, str] = field(default_factory=dict)
+    subtract: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class PartitionOutcome:
     partition: TopicPartition
     error: KafkaliteError | None = None
@@ -106,6 +130,7 @@ class ConfigEntries:
 @dataclass(frozen=True, slots=True)
 class DescribeConfigRequest(Request[ConfigEntries]):
     topic: str | None  # None for the answering broker's own settings
+    cluster_defaults: bool = False  # in place of those, the defaults that were set on the running cluster
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ class Registration:
     incarnation: str
     endpoints: tuple[Endpoint, ...]
     peer_listener: str
+    rack: str | None = None
 
     @property
     def peer_endpoint(self) -> Endpoint:

@@ -28,6 +28,11 @@ def entity_path(*parts: EntityPart) -> EntityPath:
     )
 
 
+def broker_path(broker_id: int | None) -> EntityPath:
+    """With None, that of every broker's defaults."""
+    return entity_path(("brokers", None if broker_id is None else str(broker_id)))
+
+
 def entity_parts(path: EntityPath) -> tuple[EntityPart, ...]:
     steps = path.split("/")
     return tuple(

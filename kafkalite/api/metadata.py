@@ -34,6 +34,7 @@ class Endpoint:
 class BrokerMetadata:
     id: int
     endpoints: tuple[Endpoint, ...]
+    rack: str | None = None
 
     def endpoint(self, listener: str) -> Endpoint | None:
         return next((endpoint for endpoint in self.endpoints if endpoint.listener == listener), None)

@@ -72,9 +72,8 @@ class Broker:
         self, config: BrokerConfig, world: World, directory: LogDirectory, faults: Faults | None = None
     ) -> None:
         self.world = world
-        self.config = config
         self.faults = faults or Faults()
-        self.metadata_cache = MetadataCache(config.topic_defaults, world)
+        self.metadata_cache = MetadataCache(config, world)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
         self.replicas = LocalReplicas(config, world, directory, self.metadata_cache, self._tasks, self.faults)
@@ -86,8 +85,8 @@ class Broker:
             config, world, directory, self._memory, self._tasks, self.faults, self.replicas.drop_roles
         )
         self.reads = Reads(self.replicas)
-        self.log_maintenance = LogMaintenance(config, directory, self.replicas)
-        self.scrubber = Scrubber(config, self.replicas)
+        self.log_maintenance = LogMaintenance(directory, self.replicas)
+        self.scrubber = Scrubber(self.replicas)
         self.producer_ids = ProducerIds(config.broker_id, world, self.lifecycle, self._memory)
         self.transactions = TransactionCoordinator(
             config, self.metadata_cache, self.replicas, self.producer_ids.take, self.ask_broker
@@ -95,8 +94,13 @@ class Broker:
         self.participant = Participant(self.replicas, self.ask_broker, self.transactions.coordinator_of)
         self.groups = GroupCoordinator(config, self.metadata_cache, self.replicas, self.participant)
         self.writes = Writes(self.replicas, self.participant, self._tasks)
-        self.metadata_requests = MetadataRequests(config, self.metadata_cache, self.replicas)
+        self.metadata_requests = MetadataRequests(self.metadata_cache, self.replicas)
         self._request_faults = RequestFaults(self.faults, self.metadata_cache.topics, self.writes.on_refusal)
+
+    @property
+    def config(self) -> BrokerConfig:
+        """The settings in force. Read a dynamic one from here each time."""
+        return self.metadata_cache.config
 
     def start(self) -> None:
         """Call it once the listeners are up: a registered broker whose port refuses is taken for dead."""

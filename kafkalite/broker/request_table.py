@@ -127,6 +127,8 @@ _CHANGES = (
         Need(Op.ALTER, TOPIC), topics="topic"),
     _for_controller(admin.AlterTopicConfigRequest, "IncrementalAlterConfigs", controller.alter_topic_config,
         Need(Op.ALTER_CONFIGS, TOPIC), topics="topic", other_apis=("AlterConfigs",)),
+    _for_controller(admin.AlterBrokerConfigRequest, "IncrementalAlterConfigs", controller.alter_broker_config,
+        Need(Op.ALTER_CONFIGS, CLUSTER), other_apis=("AlterConfigs",)),
     _for_controller(admin.ElectLeadersRequest, "ElectLeaders", controller.elect_leaders,
         Need(Op.ALTER, CLUSTER), parts=Parts("partitions")),
     _for_controller(admin.ReassignRequest, "AlterPartitionReassignments", controller.reassign,

@@ -44,6 +44,7 @@ _RENAMED = {
     "flush.messages": "log.flush.interval.messages",
     "flush.ms": "log.flush.interval.ms",
     "max.compaction.lag.ms": "log.cleaner.max.compaction.lag.ms",
+    "max.decompressed.message.bytes": "max.decompressed.message.bytes",
     "max.message.bytes": "message.max.bytes",
     "min.cleanable.dirty.ratio": "log.cleaner.min.cleanable.ratio",
     "min.compaction.lag.ms": "log.cleaner.min.compaction.lag.ms",
@@ -56,7 +57,9 @@ _RENAMED = {
 TOPIC_DEFAULTS = {
     _RENAMED.get(name, f"log.{name}"): name
     for name in declared(TopicConfig)
-    if not name.endswith((".throttled.replicas", ".storage.enable"))  # only a topic has these
+    if not name.endswith(
+        (".throttled.replicas", ".storage.enable", ".disable", ".group.enable")
+    )  # a topic's alone
 }
 
 # Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
@@ -99,6 +102,12 @@ def _directory(text: str) -> str:
     return text
 
 
+def _rack(text: str) -> str:
+    if len(text) > 255 or not text.isprintable():
+        raise ValueError("at most 255 printable characters")
+    return text
+
+
 def _metrics_endpoint(text: str) -> Endpoint | None:
     match = re.fullmatch(r"\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
     if text and (not match or int(match[2]) > 65535):
@@ -125,6 +134,7 @@ class BrokerConfig:
     broker_id: int = setting(0, integer(0, INT32), "This broker's id. Required.")
     log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
     zookeeper_connect: str = setting("", ensemble, "`host:port,...`, optionally with a `/chroot`. Required.")
+    broker_rack: str = setting("", _rack, "Its rack or zone. A partition's replicas are spread over racks.")
     zookeeper_session_timeout_ms: int = setting(
         6000, integer(500, INT32), "How long a paused or cut-off broker keeps its roles."
     )
@@ -263,6 +273,9 @@ class BrokerConfig:
 
     topic_defaults: TopicConfig = field(default_factory=TopicConfig)
     properties: dict[str, str] = field(default_factory=dict)  # those that were set, by their main names
+    # Those that were set on the running cluster: for every broker, and for this one.
+    dynamic_defaults: dict[str, str] = field(default_factory=dict)
+    dynamic_properties: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> Self:
@@ -272,7 +285,9 @@ class BrokerConfig:
                 raise ConfigError(f"{name} must be set")
         own = {name: text for name, text in properties.items() if name not in TOPIC_DEFAULTS}
         config = cls(
-            **parse_settings(cls, own), topic_defaults=_topic_defaults(properties), properties=properties
+            **parse_settings(cls, own),
+            topic_defaults=parse_topic_defaults(properties, TopicConfig()),
+            properties=properties,
         )
         metrics = config.metrics_endpoint
         if metrics and not (is_loopback(metrics.host) or config.allow_unauthenticated_network):
@@ -392,12 +407,13 @@ def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
     return properties
 
 
-def _topic_defaults(properties: Mapping[str, str]) -> TopicConfig:
+def parse_topic_defaults(properties: Mapping[str, str], base: TopicConfig) -> TopicConfig:
     fields = declared(TopicConfig)
-    return TopicConfig(
+    return dataclasses.replace(
+        base,
         **{
             fields[target].name: parse_value(name, fields[target].metadata["parse"], properties[name])
             for name, target in TOPIC_DEFAULTS.items()
             if name in properties
-        }
+        },
     )

@@ -15,13 +15,19 @@ def setting(default: object, parse: Parser[object], doc: str) -> Any:
     return dataclasses.field(default=default, metadata={"parse": parse, "doc": doc})
 
 
-def integer(minimum: int, maximum: int = 2**63 - 1) -> Parser[int]:
-    def parse(text: str) -> int:
-        if not text.removeprefix("-").isdecimal() or not minimum <= int(text) <= maximum:
-            raise ValueError(f"a whole number from {minimum} to {maximum}")
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Range:
+    minimum: int
+    maximum: int
+
+    def __call__(self, text: str) -> int:
+        if not text.removeprefix("-").isdecimal() or not self.minimum <= int(text) <= self.maximum:
+            raise ValueError(f"a whole number from {self.minimum} to {self.maximum}")
         return int(text)
 
-    return parse
+
+def integer(minimum: int, maximum: int = 2**63 - 1) -> Parser[int]:
+    return _Range(minimum, maximum)
 
 
 def limit(text: str) -> int | None:
@@ -72,6 +78,15 @@ def to_text(value: object) -> str:
 def declared(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     """The settings of a config class, by property name."""
     return {field.name.replace("_", "."): field for field in dataclasses.fields(kind) if field.metadata}
+
+
+def type_of(field: dataclasses.Field[Any]) -> str:
+    """Kafka's name for a setting's type."""
+    parse = field.metadata["parse"]
+    if isinstance(parse, _Range):
+        return "INT" if parse.maximum < 2**31 else "LONG"
+    kinds = {bool: "BOOLEAN", float: "DOUBLE", tuple: "LIST", int: "INT"}
+    return "LONG" if parse is limit else kinds.get(type(field.default), "STRING")
 
 
 def parse_value(name: str, parse: Parser[T], text: str) -> T:

@@ -10,8 +10,11 @@ from kafkalite.config.settings import boolean, integer, limit, list_of, one_of, 
 DAY_MS = 86_400_000
 FOREVER_MS = 2**63 - 1
 MAX_BATCH_BYTES = 64 << 20
+MAX_UNCOMPRESSED_BYTES = 256 << 20  # of one batch's records
 NO_EFFECT = "Accepted, with no effect: "
 
+_MAX_JAVA_ARRAY = 2**31 - 9
+_HOUR_MS = 3_600_000
 _NO_LEVEL = NO_EFFECT + "a batch that the broker recompresses gets the codec's default level."
 _NO_THROTTLE = NO_EFFECT + "a throttle also needs a rate, which is refused."
 _NO_TIERS = NO_EFFECT + "there is no remote storage."
@@ -45,12 +48,20 @@ class TopicConfig:
     max_compaction_lag_ms: int = setting(
         FOREVER_MS, integer(1), "A record this old is compacted whatever the dirty ratio."
     )
+    max_decompressed_message_bytes: int = setting(
+        _MAX_JAVA_ARRAY,
+        integer(MAX_UNCOMPRESSED_BYTES, _MAX_JAVA_ARRAY),
+        "The largest record once decompressed. A whole batch may have 256 MiB, and a lower limit is refused.",
+    )
     max_message_bytes: int = setting(1_048_588, integer(0, MAX_BATCH_BYTES), "The largest record batch.")
     message_timestamp_after_max_ms: int = setting(
-        3_600_000, integer(0), "How far ahead of the broker's clock a `CreateTime` may be, as in Kafka 4."
+        _HOUR_MS, integer(0), "How far ahead of the broker's clock a `CreateTime` may be, as in Kafka 4."
     )
     message_timestamp_before_max_ms: int = setting(
         FOREVER_MS, integer(0), "How far behind the broker's clock a `CreateTime` may be."
+    )
+    message_timestamp_difference_max_ms: int = setting(
+        FOREVER_MS, integer(0), "Kafka 3's name for both of those. It sets each that has its default."
     )
     message_timestamp_type: str = setting(
         "CreateTime", one_of("CreateTime", "LogAppendTime"), "Whose clock a record's timestamp comes from."
@@ -80,6 +91,9 @@ class TopicConfig:
     compression_gzip_level: int = setting(-1, integer(-1, 9), _NO_LEVEL)
     compression_lz4_level: int = setting(9, integer(1, 17), _NO_LEVEL)
     compression_zstd_level: int = setting(3, integer(-131_072, 22), _NO_LEVEL)
+    errors_deadletterqueue_group_enable: bool = setting(
+        False, boolean, NO_EFFECT + "there are no share groups."
+    )
     file_delete_delay_ms: int = setting(60_000, integer(0), NO_EFFECT + "readers keep a deleted file open.")
     follower_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
     leader_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
@@ -88,7 +102,13 @@ class TopicConfig:
     message_downconversion_enable: bool = setting(True, boolean, _NO_FORMATS)
     message_format_version: str = setting("3.0-IV1", str, _NO_FORMATS)
     preallocate: bool = setting(False, boolean, NO_EFFECT + "a segment grows as it is written.")
-    remote_storage_enable: str = setting("false", one_of("false"), _NO_TIERS + " `true` is refused.")
+    remote_copy_lag_bytes: int = setting(-1, integer(-1), _NO_TIERS)
+    remote_copy_lag_ms: int = setting(0, integer(-1), _NO_TIERS)
+    remote_log_copy_disable: bool = setting(False, boolean, _NO_TIERS)
+    remote_log_delete_on_disable: bool = setting(False, boolean, _NO_TIERS)
+    remote_storage_enable: bool = setting(
+        False, lambda text: boolean(one_of("false")(text)), _NO_TIERS + " `true` is refused."
+    )
     segment_index_bytes: int = setting(
         10 << 20, integer(4, 2**31 - 1), NO_EFFECT + "an index grows with its segment."
     )
@@ -96,6 +116,18 @@ class TopicConfig:
 
     def overridden(self, properties: Mapping[str, str]) -> Self:
         return dataclasses.replace(self, **parse_settings(self, properties)) if properties else self
+
+    def with_timestamp_bounds(self) -> Self:
+        """Puts `message.timestamp.difference.max.ms` in force. Call it after the last override."""
+        both_ms = self.message_timestamp_difference_max_ms
+        if both_ms == FOREVER_MS:
+            return self
+        before_ms, after_ms = self.message_timestamp_before_max_ms, self.message_timestamp_after_max_ms
+        return dataclasses.replace(
+            self,
+            message_timestamp_before_max_ms=both_ms if before_ms == FOREVER_MS else before_ms,
+            message_timestamp_after_max_ms=both_ms if after_ms == _HOUR_MS else after_ms,
+        )
 
     @property
     def compacts(self) -> bool:

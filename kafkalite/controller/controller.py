@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kafkalite.api.control import ClusterUpdate, PartitionState, Registration, Term, Topic
-from kafkalite.api.entities import EntityConfig
+from kafkalite.api.entities import EntityConfig, broker_path
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.dynamic_settings import with_dynamic
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.controller.publisher import Publisher
 from kafkalite.controller.rules import election, topics
@@ -47,12 +48,13 @@ class Controller:
         peers: Peers,
         faults: Faults,
     ) -> None:
-        self.config = config
+        self.config = self.static_config = config  # the first has the cluster's dynamic defaults too
         self.world = world
         self.session = fence.session
         self.epoch = fence.epoch
         self.roster = election.Roster()
         self.store = TopicStore(fence, history, faults)
+        self.store.entities.configs.watch("brokers", self._reconfigure)
         self.has_ended = False
         self.tasks = Tasks()
         self.watch_fired = asyncio.Event()
@@ -162,6 +164,9 @@ class Controller:
     async def reconcile(self) -> None:
         await self.save_topics(list(self.store.topics.values()))
         self._is_due.set()  # for the elections that need more than ZooKeeper knows
+
+    def _reconfigure(self, _: object) -> None:
+        self.config = with_dynamic(self.static_config, self.store.entities.configs.get(broker_path(None)), {})
 
     async def _in_turn(self, work: Callable[[], Awaitable[R]]) -> R | KafkaliteError:
         async with self._turn:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from kafkalite.api.admin import (
     AddPartitionsRequest,
+    AlterBrokerConfigRequest,
     AlterTopicConfigRequest,
     CreatedTopic,
     CreateTopicRequest,
@@ -17,12 +18,14 @@ from kafkalite.api.admin import (
     ReassignRequest,
 )
 from kafkalite.api.control import AlterIsrRequest, HandOverRequest, OfflineReplicasRequest, PartitionState
+from kafkalite.api.entities import EntityConfig, broker_path
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, TopicExistsError, error_for
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.api.request import Done, Request
+from kafkalite.config.describing import describe_topic_config
 from kafkalite.controller.controller import Controller
 from kafkalite.controller.log_elections import read_ends
-from kafkalite.controller.rules import election, log_election, topics
+from kafkalite.controller.rules import configs, election, log_election, topics
 
 R = TypeVar("R")
 logger = logging.getLogger(__name__)
@@ -47,7 +50,7 @@ async def create_topic(controller: Controller, request: CreateTopicRequest) -> C
     return CreatedTopic(
         len(topic.partitions),
         len(topic.partitions[0].replicas),
-        topics.describe_config(topic, controller.config),
+        describe_topic_config(topic, controller.config),
     )
 
 
@@ -71,9 +74,21 @@ async def add_partitions(controller: Controller, request: AddPartitionsRequest) 
 
 
 async def alter_topic_config(controller: Controller, request: AlterTopicConfigRequest) -> Done:
-    topic = topics.alter_config(controller.topic(request.topic), request, controller.config.topic_defaults)
+    topic = configs.alter_topic(controller.topic(request.topic), request, controller.config.topic_defaults)
     if not request.validate_only:
         await controller.save_topics([topic])
+        await controller.reconcile()
+    return Done()
+
+
+async def alter_broker_config(controller: Controller, request: AlterBrokerConfigRequest) -> Done:
+    id, known = request.broker_id, controller.roster.known
+    if id is not None and id not in known:
+        raise InvalidRequestError(f"There is no broker {id}: the cluster has {sorted(known)}")
+    path, inherited = broker_path(id), controller.static_config if id is None else controller.config
+    config = configs.alter_broker(controller.store.entities.configs.get(path), request, inherited)
+    if not request.validate_only:
+        await controller.save_entities([EntityConfig(path, config)])
         await controller.reconcile()
     return Done()
 

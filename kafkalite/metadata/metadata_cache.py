@@ -1,29 +1,38 @@
 """The cluster as the controller last described it to this broker."""
 
+import logging
 from dataclasses import replace
 
 from kafkalite.api.control import ClusterUpdate, PartitionState, Registration, Topic
+from kafkalite.api.entities import broker_path
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
 from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import BrokerMetadata, PartitionMetadata, TopicMetadata
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.dynamic_settings import with_dynamic
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from kafkalite.world.world import World
+
+logger = logging.getLogger(__name__)
 
 
 class MetadataCache:
     """The cluster as the controller last described it. An older update never replaces a newer one."""
 
-    def __init__(self, topic_defaults: TopicConfig, world: World) -> None:
+    def __init__(self, config: BrokerConfig, world: World) -> None:
+        self.config = config  # this broker's settings in force
         self.cluster_id = ""
         self.controller_id = 0
         self.brokers: dict[int, Registration] = {}
         self.broker_epochs: dict[int, int] = {}  # every Leader reads this very dict
+        self.racks: dict[int, str | None] = {}  # as each broker last registered
         self.topics: dict[str, Topic] = {}
         self.names_by_uuid: dict[bytes, str] = {}  # of the topics, by their ids in Kafka's protocol
         self.configs: dict[str, TopicConfig] = {}
         self.entities = EntityConfigs()
-        self._topic_defaults = topic_defaults
+        self.entities.watch("brokers", self._reconfigure)
+        self._static_config = config
         self._world = world
         self._described: dict[str, TopicMetadata] = {}
         self._departed: dict[int, tuple[BrokerMetadata, int]] = {}  # and when
@@ -42,6 +51,7 @@ class MetadataCache:
         for id in self.brokers.keys() - brokers.keys():
             self._departed[id] = (self.describe_broker(id), self._world.steady_ms())
         self.brokers = brokers
+        self.racks |= {broker.id: broker.rack for broker in update.brokers}
         self.broker_epochs.clear()
         self.broker_epochs.update({broker.id: broker.epoch for broker in update.brokers})
         self._described.clear()
@@ -62,8 +72,24 @@ class MetadataCache:
             states = {state.index: state for state in (*known, *topic.partitions)}
             self.topics[topic.name] = replace(topic, partitions=tuple(states[i] for i in range(len(states))))
             self.names_by_uuid[topic_uuid(topic.id)] = topic.name
-            self.configs[topic.name] = self._topic_defaults.overridden(topic.config)
+            self.configs[topic.name] = self._topic_config(topic)
         return gone
+
+    def _reconfigure(self, _: object) -> None:
+        cluster, own = (self.entities.get(broker_path(id)) for id in (None, self.config.broker_id))
+        old, new = self.config, with_dynamic(self._static_config, cluster, own)
+        self.config = new
+        if ignored := (cluster.keys() - new.dynamic_defaults) | (own.keys() - new.dynamic_properties):
+            logger.error(
+                "These settings under /config/brokers are not valid, and are ignored: %s", sorted(ignored)
+            )
+        if new != old:
+            logger.info("Dynamic settings are now %s", new.dynamic_defaults | new.dynamic_properties)
+        if new.topic_defaults != old.topic_defaults:
+            self.configs.update({name: self._topic_config(topic) for name, topic in self.topics.items()})
+
+    def _topic_config(self, topic: Topic) -> TopicConfig:
+        return self.config.topic_defaults.overridden(topic.config).with_timestamp_bounds()
 
     def topic(self, name: str) -> Topic:
         if name not in self.topics:
@@ -74,7 +100,8 @@ class MetadataCache:
         return self.topic(partition.topic).state(partition.partition)
 
     def describe_broker(self, broker_id: int) -> BrokerMetadata:
-        return BrokerMetadata(broker_id, self.brokers[broker_id].endpoints)
+        broker = self.brokers[broker_id]
+        return BrokerMetadata(broker_id, broker.endpoints, broker.rack)
 
     def just_departed(self, within_ms: int) -> list[BrokerMetadata]:
         return [

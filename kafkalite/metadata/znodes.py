@@ -146,6 +146,7 @@ def encode_registration(
         endpoints=[f"{endpoint.listener}://{endpoint.address}" for endpoint in kafka],
         listener_security_protocol_map={endpoint.listener: endpoint.protocol for endpoint in kafka},
         jmx_port=-1,
+        rack=config.broker_rack or None,
         timestamp=str(now_ms),
         grpc_endpoints=[f"{e.listener}://{e.address}" for e in config.advertised_listeners if e not in kafka],
         inter_broker_listener=config.inter_broker_listener_name,
@@ -164,7 +165,7 @@ def decode_registration(broker_id: int, node: Node) -> Registration:
         protocol = fields["listener_security_protocol_map"].get(listener, "GRPC")
         return Endpoint(listener, protocol, parts.hostname or "", parts.port or 0)
 
-    _expect(str, fields["incarnation"], fields["inter_broker_listener"])
+    _expect(str, fields["incarnation"], fields["inter_broker_listener"], fields.get("rack") or "")
     _expect(str, *fields["listener_security_protocol_map"].values())
     _expect(int, broker_id, fields["guard_version"], fields["intact_since"] or 0)
     if not any(each.startswith(f"{fields['inter_broker_listener']}://") for each in fields["grpc_endpoints"]):
@@ -176,6 +177,7 @@ def decode_registration(broker_id: int, node: Node) -> Registration:
         incarnation=fields["incarnation"],
         endpoints=tuple(map(endpoint, fields["endpoints"] + fields["grpc_endpoints"])),
         peer_listener=fields["inter_broker_listener"],
+        rack=fields.get("rack") or None,
     )
 
 

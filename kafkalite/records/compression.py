@@ -9,9 +9,9 @@ import cramjam
 
 from kafkalite.api.errors import ConfigError, ErrorCode, InvalidRecordError
 from kafkalite.api.ids import Records
+from kafkalite.config.topic_config import MAX_UNCOMPRESSED_BYTES as MAX_UNCOMPRESSED_BYTES
 from kafkalite.records.buffer import allocate
 
-MAX_UNCOMPRESSED_BYTES = 256 << 20
 """The most that the records of one batch may take once they are decompressed."""
 
 LIKELY_RATIO = 16  # few batches expand more than this

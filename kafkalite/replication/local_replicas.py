@@ -64,7 +64,7 @@ class LocalReplicas:
         self.proposing: dict[Partition, None] = {}
         self.has_reports = asyncio.Event()
         self.has_deletions = asyncio.Event()
-        self._config = config
+        self._config = config  # as of the last update
         self._directory = directory
         self._cache = cache
         self._brokers: tuple[Registration, ...] = ()  # as of the last update
@@ -83,6 +83,11 @@ class LocalReplicas:
             self._went_offline,
             self.has_reports.set,
         )
+
+    @property
+    def config(self) -> BrokerConfig:
+        """The broker's settings in force."""
+        return self._cache.config
 
     def leading(self, id: TopicPartition, leader_epoch: int | None = None) -> tuple[Partition, Leader]:
         partition = self.partitions.get(id)
@@ -118,7 +123,9 @@ class LocalReplicas:
             self._forget_unopened(id)
         if update.full or update.deleted_topic_ids:
             self._delete_unwanted(update)
-        for topic in update.topics:
+        old, self._config = self._config, self._cache.config
+        has_new_defaults = old.topic_defaults != self._config.topic_defaults
+        for topic in self._cache.topics.values() if has_new_defaults else update.topics:
             for state in topic.partitions:
                 self._apply_state(topic, state)
         self._stop_idle_fetchers()

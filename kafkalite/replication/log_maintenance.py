@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 
 from kafkalite.api.errors import UnavailableError
-from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.log.cleaner import plan_cleaning
 from kafkalite.log.directory import LogDirectory
 from kafkalite.log.files import is_full
@@ -24,8 +23,7 @@ _CHECKPOINT_INTERVAL_S = 5
 class LogMaintenance:
     """Runs retention, compaction and the other periodic work on this broker's replicas."""
 
-    def __init__(self, config: BrokerConfig, directory: LogDirectory, replicas: LocalReplicas) -> None:
-        self._config = config
+    def __init__(self, directory: LogDirectory, replicas: LocalReplicas) -> None:
         self._directory = directory
         self._replicas = replicas
         self._world = replicas.world
@@ -74,7 +72,7 @@ class LogMaintenance:
             with contextlib.suppress(UnavailableError), partition.touching_disk():
                 if partition.leader:
                     apply_retention(log, partition.high_watermark, earliest_ms)
-                age(log, earliest_ms, latest_ms, self._config.producer_id_expiration_ms)
+                age(log, earliest_ms, latest_ms, self._replicas.config.producer_id_expiration_ms)
             if log.start_offset > start_offset:
                 notify(partition.on_commit)
             # A turn of the loop costs more than a log with nothing to drop.
@@ -98,7 +96,7 @@ class LogMaintenance:
         replicas = self._replicas
         while True:
             await replicas.has_ticking.wait()
-            await asyncio.sleep(min(0.5, self._config.replica_lag_time_max_ms / 4000))
+            await asyncio.sleep(min(0.5, self._replicas.config.replica_lag_time_max_ms / 4000))
             for partition in list(replicas.ticking):
                 if partition.leader:
                     partition.perform(partition.leader.on_tick(now_ms=self._world.steady_ms()))
@@ -109,12 +107,12 @@ class LogMaintenance:
 
     async def _retain_forever(self) -> None:
         while True:
-            await asyncio.sleep(self._config.log_retention_check_interval_ms / 1000)
+            await asyncio.sleep(self._replicas.config.log_retention_check_interval_ms / 1000)
             await self.apply_retention()
 
     async def _compact_forever(self) -> None:
         while True:
-            await asyncio.sleep(self._config.log_cleaner_backoff_ms / 1000)
+            await asyncio.sleep(self._replicas.config.log_cleaner_backoff_ms / 1000)
             await self.compact()
 
     async def _checkpoint(self) -> None:
@@ -135,8 +133,8 @@ class LogMaintenance:
             directory.set_aside.sweep(
                 earliest_ms=earliest_ms,
                 latest_ms=latest_ms,
-                keep_ms=self._config.log_set_aside_ms,
-                min_free_bytes=self._config.log_set_aside_min_free_bytes,
+                keep_ms=self._replicas.config.log_set_aside_ms,
+                min_free_bytes=self._replicas.config.log_set_aside_min_free_bytes,
             )
             directory.reserve.fill()
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from kafkalite.api.admin import CheckedLog, CheckLogRequest
 from kafkalite.api.errors import InvalidRequestError, UnavailableError, UnknownTopicError
 from kafkalite.api.ids import Records, TopicPartition
-from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.log.log import LogSlice
 from kafkalite.log.scan import FlawError
 from kafkalite.log.uncached import read_uncached
@@ -42,14 +41,16 @@ class Scrubber:
     Then going offline would mend nothing and stop the whole partition, so the damage is only reported.
     """
 
-    def __init__(self, config: BrokerConfig, replicas: LocalReplicas) -> None:
-        self._config = config
+    def __init__(self, replicas: LocalReplicas) -> None:
         self._replicas = replicas
 
     async def scrub_forever(self) -> None:
-        interval_s = self._config.log_scrub_interval_ms / 1000
+        interval_s = self._replicas.config.log_scrub_interval_ms / 1000
         await asyncio.sleep(min(interval_s, _FIRST_PASS_S))
-        while self._config.log_scrub_bytes_per_second:
+        while True:
+            if not self._replicas.config.log_scrub_bytes_per_second:
+                await asyncio.sleep(min(interval_s, _FIRST_PASS_S))
+                continue
             # In a new order each time, or a broker that often restarts would never reach the last ones.
             ids = sorted(id for id, each in self._replicas.partitions.items() if each.log.size_bytes)
             random.Random(self._replicas.world.random_id()).shuffle(ids)
@@ -92,16 +93,16 @@ class Scrubber:
     def _held(self, id: TopicPartition, topic_id: str) -> Partition:
         partition = self._replicas.partitions.get(id)
         if partition is None or partition.topic_id != topic_id:
-            raise UnknownTopicError(f"Broker {self._config.broker_id} holds no replica of {id}")
+            raise UnknownTopicError(f"Broker {self._replicas.config.broker_id} holds no replica of {id}")
         return partition
 
     async def _scrub(self, id: TopicPartition) -> int:
         """Up to where the log ends now, since a busy one can grow faster than it is read."""
         if (partition := self._replicas.partitions.get(id)) is None:
             return 0
-        rate, size_bytes = self._config.log_scrub_bytes_per_second, 0
+        size_bytes = 0
         offset, end_offset = partition.log.start_offset, partition.log.end_offset
-        while offset < end_offset:
+        while offset < end_offset and (rate := self._replicas.config.log_scrub_bytes_per_second):
             try:
                 piece = await self._read(partition, offset, end_offset, min(rate, _PIECE_BYTES))
             except UnavailableError as error:
@@ -141,7 +142,7 @@ class Scrubber:
                 raise content
             return piece.checked(content)
 
-        has_spare = bool(partition.state.isr.keys() - {self._config.broker_id})
+        has_spare = bool(partition.state.isr.keys() - {self._replicas.config.broker_id})
         try:
             return _Piece(partition.read(piece, load) if has_spare else load(piece), piece.end_offset)
         except UnavailableError as error:

@@ -89,6 +89,7 @@ def _lasting_state(cluster: Cluster) -> object:
     """What a test can change, and neither healing nor emptying puts back."""
     controller = cluster.broker(cluster.controller())
     settings = {topic: controller.ask(DescribeConfigRequest(topic)) for topic in INTERNAL_TOPICS}
+    settings |= {str(each.id): each.ask(DescribeConfigRequest(None)) for each in cluster.brokers}
     return settings, {path: path.read_bytes() for path in cluster.data_dir.glob("security/*")}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from kafkalite.api.metadata import Endpoint
 from kafkalite.cluster.cluster import LOCAL_DEFAULTS
 from kafkalite.config.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.dynamic_settings import BROKER_SETTINGS, CLUSTER_WIDE, DYNAMIC
 from kafkalite.config.settings import declared, limit, to_text
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
@@ -32,6 +33,26 @@ These settings of classic Kafka have no meaning here. They are accepted, and `se
 These are refused, unless they have Kafka's default value:
 
 {unsupported}
+
+## Changing a running broker
+
+```python
+admin.alter_broker_config(None, {{"log.retention.ms": 3_600_000}})  # the default of every broker
+admin.alter_broker_config(2, {{"log.scrub.bytes.per.second": 0}})  # broker 2 alone
+```
+
+Stock clients and `kafka-configs.sh --entity-type brokers` do the same. A change is in force on every
+reachable broker when it is answered, and is kept in ZooKeeper until it is removed. A topic's own value
+comes first, then the broker's, then the cluster's default, and then the broker's file.
+
+| Settings | Can change for |
+|---|---|
+| {cluster_wide} | The whole cluster only |
+| Every other default of a topic setting, and {dynamic} | One broker, or the whole cluster |
+| {idle} | Either, with no effect |
+
+Any other is refused with `INVALID_REQUEST`.
+A gRPC listener takes no more clients than `max.connections` allowed at its start.
 
 ## Topic
 
@@ -66,6 +87,9 @@ def render():
         ),
         without_effect=_by_reason(WITHOUT_EFFECT),
         unsupported=_by_reason({name: reason for name, (reason, _) in UNSUPPORTED.items()}),
+        cluster_wide=_listed(CLUSTER_WIDE),
+        dynamic=_listed(name for name in DYNAMIC if name in broker and name not in CLUSTER_WIDE),
+        idle=_listed(name for name in DYNAMIC if name not in BROKER_SETTINGS),
         topic=_table(
             ["Setting", "Broker setting", "Default", "Meaning"],
             [
@@ -83,6 +107,10 @@ def render():
     )
 
 
+def _listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _default(field: dataclasses.Field):
     value = field.default
     if field.metadata["doc"].endswith("Required.") or value in ("", ()):
@@ -98,7 +126,7 @@ def _by_reason(reasons):
     return _table(
         ["Settings", "Why"],
         [
-            [", ".join(f"`{name}`" for name in reasons if reasons[name] == why), why[0].upper() + why[1:]]
+            [_listed(name for name in reasons if reasons[name] == why), why[0].upper() + why[1:]]
             for why in dict.fromkeys(reasons.values())
         ],
     )

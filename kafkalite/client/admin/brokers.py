@@ -8,7 +8,7 @@ from kafkalite.api import admin
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, UnavailableError
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.metadata import Metadata, PartitionMetadata
-from kafkalite.client.admin.asking import Asking, Partition, raise_first
+from kafkalite.client.admin.asking import Asking, Partition, raise_first, set_and_unset
 from kafkalite.client.operation import operation
 
 _SILENT_S = 2
@@ -25,12 +25,28 @@ class BrokerOperations(Asking):
     @operation
     async def describe_logs(self, broker_id: int) -> dict[TopicPartition, admin.ReplicaLog]:
         """The offsets and size of each replica that a broker holds."""
+        logs = await self._ask_broker(broker_id, admin.DescribeLogsRequest(), "describing logs")
+        return {log.partition: log for log in logs.replicas}
 
-        async def attempt() -> admin.BrokerLogs:
-            await self._router.refresh()
-            return await self._router.ask(broker_id, admin.DescribeLogsRequest())
+    @operation
+    async def broker_config(self, broker_id: int | None = None, *, defaults: bool = True) -> dict[str, str]:
+        """Every setting in force on a broker. Without `defaults`, only those set on it while it ran.
 
-        return {log.partition: log for log in (await self._retrying(attempt, "describing logs")).replicas}
+        With no id, the defaults that were set for every broker while the cluster ran.
+        """
+        request = admin.DescribeConfigRequest(None, cluster_defaults=broker_id is None)
+        if broker_id is None:
+            entries = (await self._ask_any(request, "reading the brokers' defaults")).entries
+        else:
+            answer = await self._ask_broker(broker_id, request, f"reading the settings of broker {broker_id}")
+            entries = tuple(each for each in answer.entries if defaults or each.source == "dynamic_broker")
+        return {entry.name: entry.value for entry in entries}
+
+    @operation
+    async def alter_broker_config(self, broker_id: int | None, changes: Mapping[str, object]) -> None:
+        """Changes one broker, or with None the default of all. A value of None removes an earlier change."""
+        request = admin.AlterBrokerConfigRequest(broker_id, *set_and_unset(changes))
+        await self._ask_any(request, "changing brokers' settings")
 
     @operation
     async def describe_set_aside(self) -> dict[int, tuple[admin.SetAsideRecords, ...]]:

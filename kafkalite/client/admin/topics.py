@@ -11,7 +11,7 @@ from kafkalite.api.data import (
 )
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.api.metadata import TopicMetadata
-from kafkalite.client.admin.asking import Asking, Partition
+from kafkalite.client.admin.asking import Asking, Partition, set_and_unset
 from kafkalite.client.operation import operation
 from kafkalite.config.settings import to_text
 from kafkalite.random_id import random_id
@@ -76,11 +76,7 @@ class TopicOperations(Asking):
     @operation
     async def alter_topic_config(self, topic: str, changes: Mapping[str, object]) -> None:
         """Leaves other settings as they are. None returns one to its default."""
-        request = admin.AlterTopicConfigRequest(
-            topic,
-            set={name: to_text(value) for name, value in changes.items() if value is not None},
-            unset=tuple(name for name, value in changes.items() if value is None),
-        )
+        request = admin.AlterTopicConfigRequest(topic, *set_and_unset(changes))
         await self._ask_any(request, f"changing the settings of {topic!r}")
 
     @operation

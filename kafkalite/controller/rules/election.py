@@ -18,6 +18,7 @@ class Roster:
 
     live: Mapping[int, Registration] = field(default_factory=dict)
     known: Collection[int] = ()  # every id that has ever registered
+    racks: dict[int, str | None] = field(default_factory=dict)  # of those that this controller has seen live
     stopping: set[int] = field(default_factory=set)
     failed: dict[int, set[TopicPartition]] = field(default_factory=dict)
     damaged: dict[int, set[TopicPartition]] = field(default_factory=dict)
@@ -34,6 +35,7 @@ class Roster:
                 self.damaged.pop(broker.epoch, None)
                 self.accepted.pop(broker.epoch, None)
         self.live = live
+        self.racks |= {id: broker.rack for id, broker in live.items()}
 
     def on_report(
         self, epoch: int, *, failed: set[TopicPartition], damaged: set[TopicPartition]

@@ -1,26 +1,24 @@
-"""What the controller makes of a request to create, grow or configure a topic."""
+"""What the controller makes of a request to create or grow a topic."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kafkalite.api.admin import (
     AddPartitionsRequest,
-    AlterTopicConfigRequest,
-    ConfigEntry,
     CreateTopicRequest,
     Replicas,
 )
 from kafkalite.api.control import PartitionState, Topic
-from kafkalite.api.errors import ConfigError, ErrorCode, InvalidRequestError, error_for
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, error_for
 from kafkalite.api.ids import INTERNAL_TOPICS, TRANSACTIONS_TOPIC, check_topic_name
-from kafkalite.config.broker_config import MAX_PARTITIONS, TOPIC_DEFAULTS, BrokerConfig
-from kafkalite.config.settings import declared, list_of, to_text, unknown_setting
-from kafkalite.config.topic_config import TopicConfig
+from kafkalite.config.broker_config import MAX_PARTITIONS, BrokerConfig
+from kafkalite.controller.rules.configs import checked_topic_config
 from kafkalite.controller.rules.election import Roster, first_state
+from kafkalite.controller.rules.placement import place
 
 
 def assign(indexes: range, replication_factor: int, roster: Roster) -> list[tuple[int, ...]]:
-    """Replica j of partition i goes to the broker at (i + j) mod n. A death never lowers the factor."""
+    """Live brokers are used if there are enough. A death never lowers the factor."""
     brokers = sorted(roster.staying())
     if len(brokers) < replication_factor:
         brokers = sorted(roster.known)
@@ -30,7 +28,7 @@ def assign(indexes: range, replication_factor: int, roster: Roster) -> list[tupl
             f"The replication factor must be from 1 to the number of brokers, {len(brokers)}, "
             f"not {replication_factor}",
         )
-    return [tuple(brokers[(i + j) % len(brokers)] for j in range(replication_factor)) for i in indexes]
+    return place(indexes, replication_factor, {id: roster.racks.get(id) for id in brokers})
 
 
 def check_replicas(replicas: Replicas, roster: Roster) -> tuple[int, ...]:
@@ -57,7 +55,7 @@ def create(request: CreateTopicRequest, config: BrokerConfig, roster: Roster) ->
         request.assignment,
         roster,
     )
-    return Topic(request.name, request.id, _checked(request.config), partitions)
+    return Topic(request.name, request.id, checked_topic_config(request.config), partitions)
 
 
 def internal_topic_config(name: str, config: BrokerConfig) -> dict[str, str]:
@@ -94,48 +92,6 @@ def add_partitions(topic: Topic, request: AddPartitionsRequest, roster: Roster) 
     indexes = range(len(topic.partitions), request.total)
     added = _partitions(indexes, first.replication_factor, request.assignment, roster)
     return replace(topic, partitions=topic.partitions + added)
-
-
-def describe_config(topic: Topic, broker: BrokerConfig) -> tuple[ConfigEntry, ...]:
-    config = broker.topic_defaults.overridden(topic.config)
-    values = {name: getattr(config, field.name) for name, field in declared(config).items()}
-    values["min.insync.replicas"] = config.min_isr(topic.partitions[0].replication_factor)
-    sources = {target: "broker" for name, target in TOPIC_DEFAULTS.items() if name in broker.properties}
-    sources |= dict.fromkeys(topic.config, "topic")
-    return tuple(
-        ConfigEntry(name, to_text(values[name]), sources.get(name, "default")) for name in sorted(values)
-    )
-
-
-def alter_config(topic: Topic, request: AlterTopicConfigRequest, defaults: TopicConfig) -> Topic:
-    for name in {*request.unset, *request.append, *request.subtract} - declared(TopicConfig).keys():
-        raise unknown_setting(name, list(declared(TopicConfig)))
-    kept = {} if request.replace else {k: v for k, v in topic.config.items() if k not in request.unset}
-    config = _checked(kept | request.set | _edited_lists(defaults.overridden(kept), request))
-    if topic.name in INTERNAL_TOPICS and TopicConfig().overridden(config).cleanup_policy != ("compact",):
-        raise ConfigError(
-            f"{topic.name} must keep cleanup.policy=compact, or retention would delete its state"
-        )
-    return replace(topic, config=config)
-
-
-def _edited_lists(config: TopicConfig, request: AlterTopicConfigRequest) -> dict[str, str]:
-    items, edited = list_of(str), {}
-    for name in request.append | request.subtract:
-        value = getattr(config, declared(config)[name].name)
-        if not isinstance(value, tuple):
-            raise ConfigError(f"{name} is not a list, so nothing can be appended to it or subtracted from it")
-        removed = set(items(request.subtract.get(name, "")))
-        grown = dict.fromkeys(value + items(request.append.get(name, "")))
-        edited[name] = ",".join(item for item in grown if item not in removed)
-    return edited
-
-
-def _checked(properties: Mapping[str, str]) -> dict[str, str]:
-    TopicConfig().overridden(properties)
-    if any(len(text) > 1000 for text in properties.values()):
-        raise ConfigError("A topic setting's value may have at most 1000 characters")
-    return {name: text.strip() for name, text in properties.items()}
 
 
 def _partitions(

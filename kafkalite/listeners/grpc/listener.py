@@ -56,7 +56,7 @@ class GrpcListener:
         self._guard = None
         self._clients: set[Stream] = set()
         broker.connections[endpoint.listener] = self._clients
-        self._max_clients = limit = max_connections(config)
+        self._max_clients = limit = max_connections(config)  # gRPC's own limit cannot be raised later
         # Sockets have room to spare: for other brokers, and so that a client can be told why it is refused.
         options["grpc.max_allowed_incoming_connections"] = min(limit + max(32, limit // 8), INT32)
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
@@ -134,7 +134,7 @@ class GrpcListener:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
             stream = Stream(context, context.peer(), takes_requests=is_client)
             if is_client:
-                if len(self._clients) >= self._max_clients:
+                if len(self._clients) >= min(self._max_clients, max_connections(self._broker.config)):
                     cause = describe_full(self._broker.config, self._endpoint.listener)
                     logger.warning("Refusing a call from %s: %s", stream.peer, cause)
                     await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)

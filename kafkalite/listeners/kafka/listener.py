@@ -25,7 +25,6 @@ class KafkaListener:
         self._socket = listening
         self._connections: set[KafkaConnection] = set()
         self._tasks = Tasks()
-        self._max_connections = max_connections(broker.config)
         broker.connections[self._name] = self._connections
         self._gate = None
         if endpoint.uses_tls or endpoint.uses_sasl:
@@ -62,7 +61,7 @@ class KafkaListener:
 
     def _admit(self, accepted: socket.socket, address: tuple[str, int]) -> None:
         connections = self._connections
-        room = self._max_connections - len(connections)
+        room = max_connections(self._broker.config) - len(connections)
         if room > 0 and self._gate:
             self._gate.admit(accepted, address, room)
         elif room > 0:

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kafkalite.api.control import LogEnd, PartitionState, StoredLog, Term, Topic
-from kafkalite.api.entities import EntityConfig
+from kafkalite.api.entities import EntityConfig, broker_path
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.dynamic_settings import with_dynamic
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.controller.rules.topics import internal_topic_config
 from kafkalite.metadata.rules.known_cluster import (
@@ -106,8 +107,8 @@ class _Planner:
         self, reports: Sequence[DirectoryReport], zookeeper: KnownCluster, config: BrokerConfig
     ) -> None:
         self._reports = {report.broker_id: report for report in reports}
-        self._config = config
         self._branches = _find_branches(reports, zookeeper)
+        self._config = with_dynamic(config, self._branches[0].known.entities.get(broker_path(None)), {})
         self._witnesses = [zookeeper, *(report.known for report in reports)]
         self._plan = RecoveryPlan(
             self._branches[0].known.history,

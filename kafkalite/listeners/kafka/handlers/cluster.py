@@ -102,7 +102,9 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
         ]
     return wire.MetadataResponse(
         brokers=[
-            wire.MetadataResponseBroker(node_id=id, host=each.host, port=each.port)
+            wire.MetadataResponseBroker(
+                node_id=id, host=each.host, port=each.port, rack=call.broker.metadata_cache.racks.get(id)
+            )
             for id, each in (brokers if everything else brokers | _lingering(call, cluster)).items()
         ],
         cluster_id=cluster.cluster_id,
@@ -177,7 +179,9 @@ async def describe_cluster(call: Call, request: wire.DescribeClusterRequest) -> 
         cluster_id=cluster.cluster_id,
         controller_id=controller_id,
         brokers=[
-            wire.DescribeClusterBroker(broker_id=id, host=each.host, port=each.port)
+            wire.DescribeClusterBroker(
+                broker_id=id, host=each.host, port=each.port, rack=call.broker.metadata_cache.racks.get(id)
+            )
             for id, each in brokers.items()
         ],
         cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),

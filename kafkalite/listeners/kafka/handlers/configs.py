@@ -2,16 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import astuple
 from typing import Any
 
 from kafkalite.api import admin
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
 from kafkalite.api.ids import check_topic_name
+from kafkalite.config.dynamic_settings import BROKER_SETTINGS, DYNAMIC
+from kafkalite.config.settings import declared, type_of
+from kafkalite.config.topic_config import TopicConfig
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of
 from kafkalite.wire.kafka.messages import configs as wire
 from kafkalite.wire.kafka.messages.topics import CreatableTopicConfig
 
-SOURCES = {"topic": 1, "broker": 4, "default": 5}
+SOURCES = {"topic": 1, "dynamic_broker": 2, "dynamic_default": 3, "broker": 4, "default": 5}
+_TYPES = {"BOOLEAN": 1, "STRING": 2, "INT": 3, "LONG": 5, "DOUBLE": 6, "LIST": 7}
+_TOPIC_SETTINGS = declared(TopicConfig)
 _TOPIC, _BROKER = 2, 4
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 
@@ -46,7 +52,7 @@ async def describe_configs(call: Call, request: wire.DescribeConfigsRequest) -> 
         result = wire.DescribeConfigsResult(error_message=None, resource_type=kind, resource_name=name)
         try:
             result.configs = [
-                _described(each, request, read_only=kind == _BROKER)
+                _described(each, request, kind)
                 for each in await _entries(call, kind, name)
                 if not keys or each.name in keys
             ]
@@ -60,23 +66,25 @@ async def _entries(call: Call, kind: int, name: str) -> tuple[admin.ConfigEntry,
     _check_resource(call, kind, name)
     if kind == _TOPIC:
         check_topic_name(name)
-    elif not name:
-        return ()
-    return (await call.handle(admin.DescribeConfigRequest(name if kind == _TOPIC else None))).entries
+    request = admin.DescribeConfigRequest(name if kind == _TOPIC else None, cluster_defaults=not name)
+    return (await call.handle(request)).entries
 
 
 def _described(
-    entry: admin.ConfigEntry, request: wire.DescribeConfigsRequest, *, read_only: bool
+    entry: admin.ConfigEntry, request: wire.DescribeConfigsRequest, kind: int
 ) -> wire.DescribeConfigsResourceResult:
-    source = SOURCES[entry.source]
-    itself = wire.DescribeConfigsSynonym(name=entry.name, value=entry.value, source=source)
+    field = (_TOPIC_SETTINGS if kind == _TOPIC else BROKER_SETTINGS).get(entry.name)
     return wire.DescribeConfigsResourceResult(
         name=entry.name,
         value=entry.value,
-        read_only=read_only,
-        config_source=source,
-        synonyms=[itself] if request.include_synonyms else [],
-        documentation=None,
+        read_only=kind == _BROKER and entry.name not in DYNAMIC,
+        config_source=SOURCES[entry.source],
+        synonyms=[
+            wire.DescribeConfigsSynonym(name=each.name, value=each.value, source=SOURCES[each.source])
+            for each in (entry.synonyms if request.include_synonyms else ())
+        ],
+        config_type=_TYPES[type_of(field) if field else "INT"],  # those with no field are counts and sizes
+        documentation=field.metadata["doc"] if field and request.include_documentation else None,
     )
 
 
@@ -130,9 +138,10 @@ async def _alter(
             asked = change(resource)
             if kind == _TOPIC:
                 outcome = await controller.ask(asked)
-            elif asked.set or asked.append or asked.subtract:  # to remove what cannot be set is no change
-                raise InvalidRequestError(
-                    "A running broker's settings cannot change: edit its properties and restart it"
+            else:
+                _, *changes = astuple(asked)
+                outcome = await controller.ask(
+                    admin.AlterBrokerConfigRequest(int(name) if name else None, *changes)
                 )
         except KafkaliteError as error:
             outcome = error

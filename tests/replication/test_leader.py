@@ -82,6 +82,14 @@ def test_a_refused_follower_is_proposed_again_only_after_a_pause():
     assert leader.on_tick(now_ms=600) == [StoreIsr(members(0, 1, 2))]
 
 
+def test_a_leader_that_must_pause_before_it_drops_the_eligible_replicas_is_not_idle():
+    leader = leading({1}, eligible={2})
+    progress(leader, 1, 10)
+    leader.proposed, leader.quiet_until_ms = None, 500
+    assert leader.on_tick(now_ms=1) == [] and not leader.is_idle
+    assert leader.on_tick(now_ms=600) == [StoreIsr(members(0, 1))]
+
+
 def test_a_follower_joins_only_once_it_has_reached_the_epochs_start():
     leader = leading({1}, high_watermark=5)
     assert progress(leader, 2, 9) == []

@@ -82,6 +82,8 @@ class Leader:
     @property
     def is_idle(self) -> bool:
         """Time alone will change nothing."""
+        if self._can_drop_eligible:
+            return False
         return self.proposed is None and all(
             follower.owed_since_ms is None if replica in self.state.isr else not self._has_caught_up(replica)
             for replica, follower in self.followers.items()
@@ -137,11 +139,15 @@ class Leader:
                 isr.pop(replica, None)
             elif replica not in isr and self._has_caught_up(replica):
                 isr[replica] = self.live[replica]
-        # Storing an ISR that is large enough also empties `eligible`, which frees the watermark.
-        if isr == self.state.isr and (self.is_short_of_replicas or not self.state.eligible):
+        if isr == self.state.isr and not self._can_drop_eligible:
             return []
         self.proposed = isr
         return [StoreIsr(isr)]
+
+    @property
+    def _can_drop_eligible(self) -> bool:
+        """Storing an ISR that is large enough also empties `eligible`, which frees the watermark."""
+        return bool(self.state.eligible) and not self.is_short_of_replicas
 
     def _has_caught_up(self, replica: int) -> bool:
         follower = self.followers[replica]

@@ -14,7 +14,6 @@ MEANINGLESS = {
     "socket.send.buffer.bytes": 102400,
     "transaction.state.log.segment.bytes": 1048576,
     "inter.broker.protocol.version": "3.4",
-    "broker.rack": "a",
     "log.cleaner.enable": "TRUE",
 }
 

@@ -13,6 +13,7 @@ from tests.apache import ApacheKafka, require_maven
 from tests.listeners.kafka.client import CALLS, Client, creating, listing, plain
 from tests.support.waiting import eventually
 from tests.system.interop.differential import SCRIPTS
+from tests.system.interop.differential.configs import KAFKAS_TOPIC_SETTINGS
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -42,8 +43,7 @@ DEPARTURES = {
     "Resent batches": ["Produce: idempotent: resent: *.log_append_time_ms"],
     "Fetch sessions": ["Fetch: asks for a session: session_id"],
     "Whole batches": ["Fetch: limit within a batch: *.records"],
-    "Describing settings": ["*Configs: *: *.config_type", "DescribeConfigs: synonyms: *.synonyms.name"],
-    "Broker settings": ["*AlterConfigs: dynamic broker setting: *.error_code"],
+    "Default synonyms": ["DescribeConfigs: synonyms: *.synonyms"],
     "Unknown operations": ["IncrementalAlterConfigs: unknown operation: *.error_code"],
     "Electing everywhere": ["ElectLeaders: all: replica_election_results"],
     "Disk space": ["DescribeLogDirs: *: results.total_bytes", "DescribeLogDirs: *: results.usable_bytes"],
@@ -80,12 +80,10 @@ IDENTIFYING = (
 )
 COMPARED_SETTINGS = {
     "auto.create.topics.enable",
-    "cleanup.policy",
-    "flush.ms",
+    "log.cleaner.delete.retention.ms",
     "offsets.topic.num.partitions",
-    "retention.ms",
-    "segment.bytes",
-}
+    *KAFKAS_TOPIC_SETTINGS,
+} - {"min.insync.replicas"}  # which Kafka sets as a default of the cluster
 
 
 class Side:

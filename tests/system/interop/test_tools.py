@@ -68,6 +68,16 @@ def test_topics(run, native, fresh_name):
     assert fresh_name not in native.list_topics()
 
 
+def test_broker_configs(run, native):
+    for entity, id in (("--entity-default", None), ("--entity-name 1", 1)):
+        brokers = f"--entity-type brokers {entity}"
+        run("ConfigCommand", f"--alter {brokers} --add-config log.roll.ms=604800001")
+        assert "log.roll.ms=604800001" in run("ConfigCommand", f"--describe {brokers}")
+        assert native.broker_config(id, defaults=False) == {"log.roll.ms": "604800001"}
+        run("ConfigCommand", f"--alter {brokers} --delete-config log.roll.ms")
+        assert native.broker_config(id, defaults=False) == {}
+
+
 def test_configs(run, native, fresh_name):
     native.create_topic(fresh_name)
     topic = f"--entity-type topics --entity-name {fresh_name}"

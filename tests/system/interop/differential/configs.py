@@ -87,7 +87,10 @@ def note_broker_settings(s, *operation):
         s.note(f"defaults at {value}", "DescribeConfigs", **describe(BROKER, "", name))
         s.note(f"topic at {value}", "DescribeConfigs", **describe(TOPIC, topic, "delete.retention.ms"))
     for broker, value in (("0", "1001"), ("", "86400000")):
-        s.note(f"back to {value}", **altering(broker, [(name, None, DELETE)] if operation else kept[broker], BROKER))
+        s.note(
+            f"back to {value}",
+            **altering(broker, [(name, None, DELETE)] if operation else kept[broker], BROKER),
+        )
         await_value(value)
 
 

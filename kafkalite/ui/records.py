@@ -50,12 +50,12 @@ class RecordRequests:
         led = [index for index in chosen if topic.partitions[index].leader is not None]
         async with self._consumer(topic, led) as consumer:
             response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-            await response.prepare(request)
 
             async def tell(message: Json) -> None:
                 await response.write(json.dumps(message).encode() + b"\n")
 
             with contextlib.suppress(ConnectionError):
+                await response.prepare(request)
                 try:
                     await tell({"leaderless": sorted(set(chosen) - set(led))})
                     search, decoder = Search(consumer, wanted), Decoder(self._find_codec)

@@ -15,7 +15,7 @@ from kafkalite.wire.grpc.security import Security
 TOPIC = "sample-orders"
 GROUP = "sample-billing"
 
-_PARTITIONS = 6
+_PARTITIONS = 5
 _RETENTION = {"retention.ms": 3_600_000, "segment.ms": 600_000}
 _TICK_S = 0.05
 _RECORDS_PER_TICK = 5

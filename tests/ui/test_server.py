@@ -1,5 +1,8 @@
 import asyncio
+import contextlib
 import gc
+import http.client
+import json
 import random
 import socket
 
@@ -7,6 +10,7 @@ import psutil
 import pytest
 
 from kafkalite import Admin, KafkaliteError, Producer
+from kafkalite.client.consumer import AsyncConsumer
 from kafkalite.ui import serving, znodes
 from tests.support.waiting import eventually
 from tests.ui.visitor import Visitor
@@ -129,6 +133,24 @@ def test_pages_give_each_match_once_whatever_the_timestamps(shared_cluster, visi
     assert sorted(found, key=lambda place: place[0]) == sorted(
         places, key=lambda place: (place[0], -place[1])
     )
+
+
+def test_a_browser_that_hangs_up_ends_its_search_quietly(shared_cluster, visitor, monkeypatch, caplog):
+    closed = []
+
+    async def close(consumer, *, failed, close=AsyncConsumer._close):
+        await close(consumer, failed=failed)
+        closed.append(failed)
+
+    monkeypatch.setattr(AsyncConsumer, "_close", close)
+    for waits_for_answer in (False, True):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", visitor.port)) as connection:
+            question = json.dumps({"topic": "__consumer_offsets", "follow": True})
+            connection.request("POST", "/api/search", question, {"Authorization": f"Bearer {visitor.secret}"})
+            if waits_for_answer:
+                assert connection.getresponse().readline()
+    eventually(lambda: len(closed) == 2)
+    assert (closed, caplog.records) == ([False, False], [])
 
 
 def test_a_large_topic_is_sent_a_page_at_a_time(shared_cluster, visitor, fresh_name):

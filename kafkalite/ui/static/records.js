@@ -47,7 +47,7 @@ function progress({ phase, scanned, total, arrived, older }) {
 const isFiltered = () => FILTERS.some((name) => view()[name]);
 
 function drawSearch() {
-  const { topic, phase, records, older, leaderless, error } = search;
+  const { topic, phase, records, older, leaderless, error, isRemade } = search;
   const nothing = { done: isFiltered() ? "No committed record matches." : "No committed records here.", following: "Waiting for records." }[phase];
   draw(byId("record-pager"),
     button("‹ Newer", { "data-turn": "newer" }, !trailOf(topic).length),
@@ -57,6 +57,7 @@ function drawSearch() {
   draw(byId("record-list"),
     h("div", null,
       error && h("p.reason.bad", null, error),
+      isRemade && h("p.reason.warn", null, `Topic ${topic.name} was deleted. This is a new one of that name.`),
       leaderless.length > 0 && h("p.reason.warn", null, `Left out for want of a leader: partition ${leaderless.join(", ")}.`)),
     records.length
       ? h("table", null,
@@ -65,9 +66,9 @@ function drawSearch() {
       : !leaderless.length && nothing && h("p.empty", null, nothing));
 }
 
-async function run(topic) {
+async function run(topic, isRemade) {
   const { partition, offset, key, text, header, since, before, follow } = view();
-  const mine = (search = { topic, stopper: new AbortController(), phase: "searching", records: [], leaderless: [], scanned: 0, total: 0, arrived: 0 });
+  const mine = (search = { topic, isRemade, stopper: new AbortController(), phase: "searching", records: [], leaderless: [], scanned: 0, total: 0, arrived: 0 });
   const question = {
     topic: topic.name, topicId: topic.id, partition, offset, key, text, header, follow: Boolean(follow),
     since: since && String(Date.parse(since)), before: before && String(Date.parse(before)), below: trailOf(topic).at(-1),
@@ -120,7 +121,8 @@ export function drawRecords({ topics, isCurrent, isLost }) {
   const hasGrown = view().follow && search?.topic.partitionCount !== topic.partitionCount;
   if (search?.topic.id === topic.id && !hasGrown) return;
   stopReading();
-  run((lastTopic = topic));
+  run(topic, lastTopic?.name === name && lastTopic.id !== topic.id);
+  lastTopic = topic;
 }
 
 export function openPartition(topic, partition) {

@@ -202,6 +202,21 @@ def test_two_dead_brokers_refuse_writes_and_three_leave_no_leader(page, cluster,
     expect(page.locator(".broker .controller")).to_have_count(0)
 
 
+def test_a_partition_with_no_leader_is_left_out_of_a_search_and_leaves_the_lag_unknown(page, cluster):
+    with Admin(cluster.grpc_servers) as admin, Producer(cluster.grpc_servers) as producer:
+        admin.create_topic("fragile", assignment=[[0], [1]])
+        admin.reset_offsets("fragile", "fragile", "earliest")
+        for partition in (0, 1):
+            producer.send("fragile", b"in %d" % partition, partition=partition).result()
+        press(page, 0, "Kill")
+        eventually(lambda: admin.describe_lag("fragile")["fragile", 0].lag is None)
+    open_tab(page, "Groups")
+    expect(page.locator("article", has_text="fragile").locator("b.lag")).to_have_text("Lag unknown")
+    open_tab(page, "Records")
+    expect(page.locator("#record-list")).to_contain_text("Left out for want of a leader: partition 0")
+    expect(shown_values(page)).to_have_text(["in 1"])
+
+
 def test_a_dead_zookeeper_and_a_failed_start_are_both_told(page, cluster, orders):
     headline, timeline = page.locator("#headline"), page.locator("#timeline")
     with Producer(cluster.grpc_servers) as producer:
@@ -373,7 +388,9 @@ def test_a_deleted_topic_is_said_to_be_gone(page, link, admin, producer, fresh_n
     expect(page.locator("[name=records]")).to_have_value(fresh_name)
 
     admin.create_topic(fresh_name)
-    expect(page.locator("#record-list")).to_have_text("No committed records here.")
+    expect(page.locator("#record-list")).to_contain_text(
+        "This is a new one of that name.No committed records"
+    )
 
 
 def test_a_partition_that_ends_in_an_aborted_transaction_shows_its_last_committed_records(

@@ -43,7 +43,7 @@ class PartitionState:
     version: int = 0  # of its node; every change raises it by one
     unclean_epoch: int | None = None  # the leader epoch that the latest unclean election began
     # The ISR ran out in this leader epoch, and nothing has been committed since. While it is set, a leader
-    # comes from `eligible`, and gives way if an eligible replica returns with a more complete log.
+    # comes from `eligible`, and gives way if a replica returns with a more complete log.
     offline_epoch: int | None = None
 
     @property
@@ -153,6 +153,9 @@ class ReplicaEnd:
     whole: LogEnd
     committable: LogEnd  # without the epochs after the state's offline epoch
     is_sound: bool
+    epoch_ends: dict[int, int] = field(
+        default_factory=dict
+    )  # the offset at which each of its last epochs ends
 
 
 @dataclass(frozen=True, slots=True)

@@ -262,6 +262,7 @@ class Broker:
         self.replicas.apply(update, gone)
         if gone:
             self.groups.on_topics_gone()
+        await self.replicas.take_roles()
         if not self.ready.is_set():
             self._tasks.start(report_forever(self.replicas, self.lifecycle))
             self._tasks.start(self.producer_ids.reserve_forever())

@@ -106,9 +106,9 @@ class LogElections:
             and replica in roster.live
             and end.broker_epoch == roster.live[replica].epoch
         }
-        if candidates := roster.candidates(id, state):
+        if roster.candidates(id, state):
             waited_ms = controller.world.steady_ms() - self._waiting_since_ms[id]
-            if candidates.keys() - ends.keys() and waited_ms < self._silent_wait_ms:
+            if roster.available(id, state).keys() - ends.keys() and waited_ms < self._silent_wait_ms:
                 return None
             return log_election.elect_most_complete(id, state, ends, roster)
         with contextlib.suppress(KafkaliteError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Callable
 
@@ -34,6 +35,7 @@ from kafkalite.world.world import World
 
 logger = logging.getLogger(__name__)
 
+_ROLES_PER_TURN = 200
 _MOVED = "the partition was moved to other brokers while this one was away"
 
 
@@ -65,6 +67,7 @@ class LocalReplicas:
         self.has_reports = asyncio.Event()
         self.has_deletions = asyncio.Event()
         self._config = config  # as of the last update
+        self._changed: dict[TopicPartition, None] = {}  # their states are yet to be taken from the cache
         self._directory = directory
         self._cache = cache
         self._brokers: tuple[Registration, ...] = ()  # as of the last update
@@ -111,12 +114,13 @@ class LocalReplicas:
 
     def drop_roles(self) -> None:
         self.broker_epoch = None
+        self._changed.clear()
         for partition in self.partitions.values():
             self._end_role(partition)
         self._stop_idle_fetchers()
 
     def apply(self, update: ClusterUpdate, gone: list[str]) -> None:
-        """Follows the metadata cache, which has just taken the same update."""
+        """Follows the metadata cache, which has just taken the same update. `take_roles` does the rest."""
         for partition in [each for each in self.partitions.values() if each.id.topic in gone] if gone else ():
             self._forget(partition)
         for id in [each for each in self.unopened if each.topic in gone]:
@@ -126,11 +130,7 @@ class LocalReplicas:
         old, self._config = self._config, self._cache.config
         has_new_defaults = old.topic_defaults != self._config.topic_defaults
         for topic in self._cache.topics.values() if has_new_defaults else update.topics:
-            for state in topic.partitions:
-                self._apply_state(topic, state)
-        self._stop_idle_fetchers()
-        for sender in self.senders:
-            sender.on_roles_changed()
+            self._changed.update({TopicPartition(topic.name, each.index): None for each in topic.partitions})
         if update.brokers != self._brokers:
             self._brokers = update.brokers
             # A follower can catch up before its leader hears that it is live, and then has no more to say.
@@ -139,6 +139,20 @@ class LocalReplicas:
                     self._needs_ticks(partition)
         if update.full:
             self.has_reports.set()
+
+    async def take_roles(self) -> None:
+        """Gives each changed replica its latest state. Between slices of many, the broker serves others."""
+        while True:
+            for id in list(itertools.islice(self._changed, _ROLES_PER_TURN)):
+                del self._changed[id]
+                if (topic := self._cache.topics.get(id.topic)) and id.partition < len(topic.partitions):
+                    self._apply_state(topic, topic.partitions[id.partition])
+            for sender in self.senders:
+                sender.on_roles_changed()
+            if not self._changed:
+                break
+            await asyncio.sleep(0)
+        self._stop_idle_fetchers()
 
     def recover(self) -> None:
         """Lets each replica whose disk failed it try again, and likewise each deletion."""

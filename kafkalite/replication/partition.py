@@ -27,7 +27,8 @@ from kafkalite.world.world import World
 
 logger = logging.getLogger(__name__)
 
-FIRST_APPEND_COST_BYTES = 256 << 10  # making a partition's files takes as long as checking this many bytes
+_EPOCHS_COMPARED = 16
+FIRST_APPEND_COST_BYTES = 512 << 10  # making a partition's files takes as long as checking this many bytes
 
 
 class PartitionListener(Protocol):
@@ -109,7 +110,10 @@ class Partition:
         whole = committable = LogEnd(-1 if log.last_epoch is None else log.last_epoch, log.end_offset)
         if offline_epoch is not None and offline_epoch < whole.epoch:
             committable = LogEnd(*log.end_of_epoch(offline_epoch) or (-1, log.state.epochs.start_offsets[0]))
-        return ReplicaEnd(self.id, broker_epoch, self.state.version, whole, committable, not self.problem)
+        epoch_ends = dict(filter(None, map(log.end_of_epoch, log.state.epochs.epochs[-_EPOCHS_COMPARED:])))
+        return ReplicaEnd(
+            self.id, broker_epoch, self.state.version, whole, committable, not self.problem, epoch_ends
+        )
 
     def resign(self) -> None:
         """Waiting writes fail now, before a truncation can put other records at their offsets."""

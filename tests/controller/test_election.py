@@ -132,6 +132,15 @@ def test_a_replica_that_led_alone_is_compared_with_one_that_returns_and_its_own_
     assert (state.eligible, state.offline_epoch) == ({}, None)
 
 
+def test_a_replica_that_is_not_eligible_leads_only_if_it_extends_the_best_eligible_log():
+    now = roster({0: 20, 1: 21})
+    state = after(roster({1: 11, 2: 12}), roster({}), now)
+    assert state.eligible == {1: 11, 2: 12}
+    for epoch_ends, leader in [({0: 9}, 0), ({0: 5, 1: 9}, 0), ({0: 4, 1: 9}, 1), ({0: 5}, 1)]:
+        other = replace(end(*max(epoch_ends.items())), epoch_ends=epoch_ends)
+        assert compared(state, now, {0: other, 1: end(0, 5)}).leader == leader
+
+
 def test_a_leader_that_lacks_committed_records_is_deposed_and_is_not_eligible():
     assert after(roster(ALL), state=election.depose_damaged(FULL, 2)).isr == {1: 11, 2: 12}
     copies = replace(FULL, isr={0: 10, 1: 11})

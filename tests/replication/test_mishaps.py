@@ -76,27 +76,36 @@ def test_a_short_log_that_looks_whole_gives_way_to_a_longer_one(start_cluster, s
     assert (b"not replicated" in set_aside_bytes(a)) is starts_alone
 
 
-def test_a_follower_does_not_cut_what_it_knows_to_be_committed_and_the_leader_is_deposed(start_cluster):
-    cluster = start_cluster(config=SETTLED)
-    a, b, c = create_t(cluster)
+def start_short_and_alone(cluster, min_isr):
+    """A has lost two records. C has all three, but left an ISR that was large enough."""
+    a, b, c = create_t(cluster, {"min.insync.replicas": min_isr})
     for word in WORDS:
         commit(a, word)
     eventually(lambda: replica(c).high_watermark == 3)
-    c.stop()  # it leaves an ISR that is still large enough, so it is not eligible
+    c.stop()
     await_isr(cluster, a, b)
+    if min_isr == 1:
+        b.stop()
     kill_at_once(a, b)
     lose_last_batches(a, 2)
-
     a.start()
     eventually(lambda: write(a, b"not replicated", acks=1).error is None)
+    return a, b, c
+
+
+def test_a_short_log_gives_way_to_one_that_extends_it_though_that_replica_is_not_eligible(start_cluster):
+    a, _, c = start_short_and_alone(cluster := start_cluster(config=SETTLED), min_isr=2)
+    c.start()
+    await_isr(cluster, a, c)
+    assert values(cluster) == stored_values(a) == WORDS
+
+
+def test_a_follower_does_not_cut_what_it_knows_to_be_committed_and_the_leader_is_deposed(start_cluster):
+    a, _, c = start_short_and_alone(cluster := start_cluster(config=SETTLED), min_isr=1)
     c.start()
     eventually(lambda: state(cluster)["leader"] == -1)
-    assert stored_values(c) == WORDS
+    assert (stored_values(a), stored_values(c)) == ([b"first", b"not replicated"], WORDS)
     assert "is committed up to offset 3" in c.log_file.read_text()
-
-    b.start()
-    await_isr(cluster, a, b, c)
-    assert values(cluster) == stored_values(a) == WORDS
 
 
 def test_what_an_unclean_election_cuts_is_set_aside_and_shown(start_cluster):

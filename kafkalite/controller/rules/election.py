@@ -24,7 +24,7 @@ class Roster:
     damaged: dict[int, set[TopicPartition]] = field(default_factory=dict)
     # Damaged, but elected uncleanly. The broker goes on reporting them until it has heard of that.
     accepted: dict[int, set[TopicPartition]] = field(default_factory=dict)
-    # By partition and offline epoch: the broker epochs of the candidates in its last election by logs.
+    # By partition and offline epoch: the broker epochs of the replicas in its last election by logs.
     compared: dict[tuple[TopicPartition, int | None], set[int]] = field(default_factory=dict)
 
     def on_brokers(self, live: Mapping[int, Registration]) -> None:
@@ -63,15 +63,17 @@ class Roster:
         failed, damaged = self.failed.get(broker.epoch, ()), self.damaged.get(broker.epoch, ())
         return None if partition in failed or partition in damaged else broker.epoch
 
-    def candidates(self, partition: TopicPartition, state: PartitionState) -> dict[int, int]:
-        """The eligible replicas that could lead now, in the assignment's order, with their broker epochs."""
+    def available(self, partition: TopicPartition, state: PartitionState) -> dict[int, int]:
+        """The replicas that serve and are not stopping, in the assignment's order, with their epochs."""
         return {
             replica: epoch
             for replica in state.replicas
-            if replica in state.eligible
-            and (epoch := self.serving(replica, partition)) is not None
-            and epoch not in self.stopping
+            if (epoch := self.serving(replica, partition)) is not None and epoch not in self.stopping
         }
+
+    def candidates(self, partition: TopicPartition, state: PartitionState) -> dict[int, int]:
+        """The available replicas that are eligible."""
+        return {id: epoch for id, epoch in self.available(partition, state).items() if id in state.eligible}
 
     def is_worth_waiting(self, partition: TopicPartition, state: PartitionState) -> bool:
         """Whether an eligible replica is away, while all that are here have restarted since they were in
@@ -83,14 +85,17 @@ class Roster:
         )
 
     def on_compared(self, partition: TopicPartition, state: PartitionState) -> None:
-        self.compared[partition, state.offline_epoch] = set(self.candidates(partition, state).values())
+        self.compared[partition, state.offline_epoch] = set(self.available(partition, state).values())
 
     def has_uncompared(self, partition: TopicPartition, state: PartitionState) -> bool:
-        """Whether the leader came from the eligible replicas, and another of them has returned since."""
+        """Whether the leader came from the eligible replicas, and another replica has returned since."""
         if state.offline_epoch is None:
             return False
         compared = self.compared.get((partition, state.offline_epoch), ())
-        return any(epoch not in compared for epoch in self.candidates(partition, state).values())
+        return any(
+            id not in state.isr and epoch not in compared
+            for id, epoch in self.available(partition, state).items()
+        )
 
     def has_lost(self, replica: int, partition: TopicPartition, since_epoch: int) -> bool:
         broker = self.live.get(replica)
@@ -140,14 +145,16 @@ def reconcile(
 def _elect(
     partition: TopicPartition, state: PartitionState, config: TopicConfig, roster: Roster
 ) -> PartitionState:
-    """The first replica that is in sync, or else a lone eligible one. Among several, their logs decide."""
+    """The first replica that is in sync, or else an eligible one that is alone. Otherwise logs decide."""
     for replica in state.replicas:
         if replica in state.isr:
             return led_by(state, replica)
     if state.offline_epoch is None:
         state = replace(state, offline_epoch=state.leader_epoch)
     candidates = roster.candidates(partition, state)
-    if len(candidates) == 1 and not roster.is_worth_waiting(partition, state):
+    if len(candidates) == len(roster.available(partition, state)) == 1 and not roster.is_worth_waiting(
+        partition, state
+    ):
         return _finish_move(led_by_eligible(state, *candidates.popitem()), config)
     return state if state.leader is None else led_by(state, None)
 

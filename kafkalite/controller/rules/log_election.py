@@ -16,7 +16,9 @@ from kafkalite.controller.rules.election import Roster, led_by, led_by_eligible
 def elect_most_complete(
     partition: TopicPartition, state: PartitionState, ends: Mapping[int, ReplicaEnd], roster: Roster
 ) -> PartitionState | None:
-    """Among the eligible replicas whose ends are given. None if none of them is sound.
+    """Elects among the replicas whose ends are given. None if no eligible one of them is sound.
+
+    A replica that is not eligible wins only if the best eligible log is a strict prefix of its own.
 
     A leads alone with a short log, takes acks=1 writes in a new epoch, and is then compared with B. Those
     writes cannot have been committed, so they only break a tie.
@@ -26,8 +28,18 @@ def elect_most_complete(
     if not sound:
         return None
     roster.on_compared(partition, state)
-    leader = max(sound, key=lambda replica: (ends[replica].committable, ends[replica].whole))
-    return led_by_eligible(state, leader, candidates[leader])
+    best = max(sound, key=lambda replica: (ends[replica].committable, ends[replica].whole))
+    available = roster.available(partition, state)
+    longer = [replica for replica in available if replica in ends and _extends(ends[replica], ends[best])]
+    leader = max(longer, key=lambda replica: ends[replica].committable, default=best)
+    return led_by_eligible(state, leader, available[leader])
+
+
+def _extends(log: ReplicaEnd, other: ReplicaEnd) -> bool:
+    """Whether `log` is sound, and has all that `other` may have committed, and more."""
+    end = other.committable
+    has_all = end.epoch < 0 or log.epoch_ends.get(end.epoch, -1) >= end.offset
+    return log.is_sound and has_all and log.committable.offset > end.offset
 
 
 def elect_unclean(

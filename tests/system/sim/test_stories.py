@@ -7,6 +7,7 @@ import pytest
 from kafkalite.api.admin import DeleteTopicRequest, ElectLeadersRequest
 from kafkalite.api.data import DeleteRecordsRequest, PartitionOffset, ProducerId
 from kafkalite.config.topic_config import DAY_MS
+from kafkalite.controller.rules import log_election
 from kafkalite.controller.rules.election import Roster
 from tests.system.sim import clients, sabotage
 from tests.system.sim.faults import Focus
@@ -131,7 +132,7 @@ def test_an_older_copy_that_starts_alone_makes_no_follower_cut_what_is_committed
         backup = restored.disk.image()
         await producer.work()
         await asyncio.sleep(6)  # the watermark is saved
-        witness.kill()  # so it is not eligible, and has only its objection
+        witness.kill()  # so it is not eligible
         await asyncio.sleep(1)
         restored.kill()
         last.kill()
@@ -143,6 +144,8 @@ def test_an_older_copy_that_starts_alone_makes_no_follower_cut_what_is_committed
             await asyncio.sleep(5)
         return [producer]
 
+    tell(story)
+    monkeypatch.setattr(log_election, "_extends", lambda *_: False)  # as if the witness had not answered
     tell(story)
     sabotage.a_follower_cuts_what_it_knows_to_be_committed(monkeypatch)
     with pytest.raises(Violation, match="has not stored all that is committed"):

@@ -99,3 +99,5 @@ class Framer:
         self._large[: len(head)] = head
         self._missing = size - len(head)
         self._start = self._end = 0
+        if not self._is_committed:
+            self._shared = _uncommitted(SHARED_BYTES)  # which frees the pages of the head

@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kafkalite.api.acls import Acl as Acl
+    from kafkalite.api.acls import AclFilter as AclFilter
     from kafkalite.api.assignors import Assignor as Assignor
     from kafkalite.api.data import ProducerId as ProducerId
     from kafkalite.api.errors import *  # noqa: F403
@@ -33,12 +35,14 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "client.admin": ["Admin"],
     "client.consumer": ["Consumer"],
+    "api.acls": ["Acl", "AclFilter"],
     "api.assignors": ["Assignor"],
     "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],
     "cluster.cluster": ["Cluster"],
     "log.files": ["replace_file", "sync_path"],  # for the Spark connector, which imports only from here
     "api.errors": [
         "AuthenticationError",
+        "AuthorizationError",
         "ConfigError",
         "ErrorCode",
         "FencedError",

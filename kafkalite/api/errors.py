@@ -62,6 +62,7 @@ class ErrorCode(IntEnum):
     CONCURRENT_TRANSACTIONS = 51
     TRANSACTION_COORDINATOR_FENCED = 52
     TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
+    SECURITY_DISABLED = 54
     OPERATION_NOT_ATTEMPTED = 55
     KAFKA_STORAGE_ERROR = 56
     SASL_AUTHENTICATION_FAILED = 58
@@ -166,6 +167,7 @@ class InvalidRequestError(KafkaliteError, ValueError):
         ErrorCode.INVALID_TRANSACTION_TIMEOUT,
         ErrorCode.POLICY_VIOLATION,
         ErrorCode.TOPIC_DELETION_DISABLED,
+        ErrorCode.SECURITY_DISABLED,
     )
 
 
@@ -182,7 +184,17 @@ class AuthenticationError(KafkaliteError):
         ErrorCode.SASL_AUTHENTICATION_FAILED,
         ErrorCode.UNSUPPORTED_SASL_MECHANISM,
         ErrorCode.ILLEGAL_SASL_STATE,
+    )
+
+
+class AuthorizationError(KafkaliteError):
+    """The cluster's ACLs do not allow this client the operation. The message names it, and the resource."""
+
+    codes = (
         ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+        ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+        ErrorCode.GROUP_AUTHORIZATION_FAILED,
+        ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     )
 
 

@@ -22,11 +22,15 @@ class ResourceType(enum.IntEnum):
     GROUP = 3
     CLUSTER = 4
     TRANSACTIONAL_ID = 5
+    # Kafka's tools know these two, so their ACLs are kept, although no request needs them.
+    DELEGATION_TOKEN = 6
+    USER = 7
 
 
 class AclOperation(enum.IntEnum):
     """With Kafka's codes."""
 
+    ALL = 2
     READ = 3
     WRITE = 4
     CREATE = 5
@@ -37,6 +41,9 @@ class AclOperation(enum.IntEnum):
     DESCRIBE_CONFIGS = 10
     ALTER_CONFIGS = 11
     IDEMPOTENT_WRITE = 12
+    CREATE_TOKENS = 13
+    DESCRIBE_TOKENS = 14
+    TWO_PHASE_COMMIT = 15
 
 
 class Need(NamedTuple):
@@ -48,6 +55,9 @@ class Need(NamedTuple):
     # What is needed where the request names none: "nothing"; the operation on each that the answer would list
     # ("listed"), on "any" one at all, or on the "cluster".
     if_unnamed: Literal["nothing", "listed", "any", "cluster"] = "nothing"
+    withheld: str | None = (
+        None  # without the operation, the request is served with this field of its answer empty
+    )
 
 
 class Parts(NamedTuple):
@@ -57,6 +67,7 @@ class Parts(NamedTuple):
     answers: str = "partitions"  # the answer's field that lists the outcomes
     # Makes a part's outcome from its error, where outcomes go by order. Else they are PartitionOutcomes.
     failed: Callable[..., Any] | None = None
+    is_all_or_none: bool = False  # if an ACL denies one, the others are not attempted
 
 
 @dataclass(frozen=True)  # no slots: with them, a generic one cannot be made through its alias
@@ -72,6 +83,10 @@ class RequestSpec(Generic[B]):
     topics: str | None = None  # without `parts`: the request's field that names its topics or partitions
     group: str | None = None  # the request's field that names its group
     other_apis: tuple[str, ...] = ()  # Kafka's other calls that become this request
+    listing: str | None = None  # the answer's field from which a "listed" need removes what is denied
+
+    def __post_init__(self) -> None:
+        assert self.listing or all(need.if_unnamed != "listed" for need in self.needs), self.api
 
     @property
     def apis(self) -> tuple[str, ...]:
@@ -99,9 +114,9 @@ class RequestSpec(Generic[B]):
             case ResourceType.TRANSACTIONAL_ID:
                 names = [getattr(getattr(request, "transaction", request), "transactional_id", None)]
             case ResourceType.GROUP:
-                names = [each.group for each in self.subjects(request, topics)]
-            case ResourceType.TOPIC:
-                names = [each.topic for each in self.subjects(request, topics)]
+                names = [getattr(request, self.group) if self.group else None]
+            case _:
+                names = [topic for topic, _ in self._partitions(request, topics)]
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def _partitions(self, request: Any, topics: Mapping[str, Topic]) -> Iterator[tuple[str, int | None]]:
@@ -116,4 +131,5 @@ class RequestSpec(Generic[B]):
 
 
 def partition_of(part: Any) -> TopicPartition:
-    return TopicPartition(*(part if isinstance(part, tuple) else part.partition))
+    partition = part if isinstance(part, tuple) else part.partition
+    return partition if type(partition) is TopicPartition else TopicPartition(*partition)

@@ -5,12 +5,14 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sized
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sized
 from time import perf_counter
 from typing import Any, TypeVar
 
+from kafkalite.access.authorizer import Authorizer
+from kafkalite.access.enforcement import serve_allowed
 from kafkalite.api import data
-from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest, UpdateTaken
+from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest, Topic, UpdateTaken
 from kafkalite.api.errors import (
     ErrorCode,
     InvalidRequestError,
@@ -74,6 +76,7 @@ class Broker:
         self.world = world
         self.faults = faults or Faults()
         self.metadata_cache = MetadataCache(config, world)
+        self.authorizer = Authorizer(config, self.metadata_cache.entities, world.steady_ms)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
         self.replicas = LocalReplicas(config, world, directory, self.metadata_cache, self._tasks, self.faults)
@@ -141,9 +144,18 @@ class Broker:
             answer = await handler(self, context, request)
         else:
             await self.faults.passing(row.request)
+            if context.origin is Origin.FORWARDED and self.authorizer.is_on:
+                # The first broker may be behind, and does not check a topic that it creates in passing.
+                handler = self._guarded(row, handler, self.lifecycle.elected().store.topics)
             answer = await handler(self, context, request)
             await self.faults.passing(row.request, is_done=True)
         return answer
+
+    def _guarded(self, row: Row, handler: Handler, topics: Mapping[str, Topic]) -> Handler:
+        """The same handler, behind the ACLs."""
+        return lambda _, context, request: serve_allowed(
+            self.authorizer, context.identity, row, topics, functools.partial(handler, self, context), request
+        )
 
     async def answering(self, call: ApiCall, who: Identity, work: Awaitable[R]) -> R:
         """Spans one request on the wire, however many the `work` handles: it is timed and replied to once."""
@@ -207,6 +219,8 @@ class Broker:
         if not self.ready.is_set() and row.request is not ListenerRequest:
             await self._await_start()
         faults, who = self.faults, context.identity
+        if self.authorizer.is_on:
+            handler = self._guarded(row, handler, self.metadata_cache.topics)
         try:
             if faults.armed:
                 await faults.passing(row.request)

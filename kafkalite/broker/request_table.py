@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from kafkalite.api import admin, control, data, groups, metadata, transactions
+from kafkalite.access.authorizer import Authorizer
+from kafkalite.api import acls, admin, control, data, groups, metadata, transactions
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.request import Done, ListenerRequest, Origin, Request, RequestContext
 from kafkalite.api.request_spec import AclOperation as Op
@@ -18,6 +19,7 @@ from kafkalite.broker.lifecycle import Lifecycle
 from kafkalite.broker.metadata_requests import MetadataRequests
 from kafkalite.broker.produce_requests import Writes
 from kafkalite.broker.producer_ids import ProducerIds
+from kafkalite.controller import acl_requests
 from kafkalite.controller import requests as controller
 from kafkalite.coordinator.groups.coordinator import GroupCoordinator
 from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
@@ -29,6 +31,7 @@ from kafkalite.replication.scrubber import Scrubber
 class Subsystems(Protocol):
     """What handlers use of the broker."""
 
+    authorizer: Authorizer
     replicas: LocalReplicas
     reads: Reads
     writes: Writes
@@ -57,7 +60,7 @@ _AS_BROKER = Need(Op.CLUSTER_ACTION, CLUSTER)
 _IN_TRANSACTION = Need(Op.WRITE, TRANSACTIONAL_ID)
 
 
-def _for_controller(request: type, api: str, work: controller.Work, need: Need, **fields: Any) -> Row:
+def _for_controller(request: type, api: str, work: controller.Work, *needs: Need, **fields: Any) -> Row:
     """The controller does the `work`. Any broker takes a client's request for it, and forwards that."""
 
     def handler(broker: Subsystems, context: RequestContext, request: Any) -> Awaitable[Any]:
@@ -65,8 +68,20 @@ def _for_controller(request: type, api: str, work: controller.Work, need: Need, 
             return broker.forward(context, request)
         return controller.serve(broker.lifecycle.elected(), work, request)
 
-    senders = _PEERS if need is _AS_BROKER else tuple(Origin)
-    return Row(request, api, handler, (need,), senders, **fields)
+    senders = _PEERS if needs == (_AS_BROKER,) else tuple(Origin)
+    return Row(request, api, handler, needs, senders, **fields)
+
+
+def _changing_acls(request: type, api: str, work: controller.Work) -> Row:
+    """A client is refused where there is no authorizer, since its ACLs would guard nothing."""
+    row = _for_controller(request, api, work, Need(Op.ALTER, CLUSTER))
+
+    def handler(broker: Subsystems, context: RequestContext, request: Any) -> Awaitable[Any]:
+        if context.origin is Origin.CLIENT:
+            broker.authorizer.check_is_on()
+        return row.handler(broker, context, request)
+
+    return replace(row, handler=handler)
 
 
 def _from_peers(request: type, api: str, handler: Handler) -> Row:
@@ -87,13 +102,14 @@ def _of_listener(api: str, **fields: Any) -> Row:
 # fmt: off
 _RECORDS = (
     Row(data.ProduceRequest, "Produce", lambda b, c, r: b.writes.produce(r),
-        (Need(Op.WRITE, TOPIC), _IN_TRANSACTION), parts=Parts("batches", "batches", data.Appended)),
+        (_IN_TRANSACTION, Need(Op.WRITE, TOPIC)), parts=Parts("batches", "batches", data.Appended)),
     Row(data.FetchRequest, "Fetch", lambda b, c, r: b.reads.fetch(r),
         (Need(Op.READ, TOPIC),), parts=Parts("partitions", failed=data.Fetched)),
     Row(data.ListOffsetsRequest, "ListOffsets", lambda b, c, r: b.reads.list_offsets(r),
         (Need(Op.DESCRIBE, TOPIC),), _CLIENTS_AND_PEERS, Parts("partitions", failed=data.FoundOffset)),
     Row(data.EpochEndRequest, "OffsetForLeaderEpoch", lambda b, c, r: b.reads.epoch_ends(r),
-        (Need(Op.DESCRIBE, TOPIC),), parts=Parts("partitions", failed=data.FoundOffset)),
+        (Need(Op.DESCRIBE, TOPIC, or_on_cluster=Op.CLUSTER_ACTION),),
+        parts=Parts("partitions", failed=data.FoundOffset)),
     Row(data.DeleteRecordsRequest, "DeleteRecords", lambda b, c, r: b.writes.delete_records(r),
         (Need(Op.DELETE, TOPIC),), parts=Parts("partitions", failed=data.FoundOffset)),
     Row(data.InitProducerIdRequest, "InitProducerId", lambda b, c, r: b.producer_ids.take(r),
@@ -105,7 +121,7 @@ _RECORDS = (
 _DESCRIBING = (
     Row(metadata.MetadataRequest, "Metadata",
         lambda b, c, r: b.metadata_requests.metadata(r, functools.partial(b.forward, c)),
-        (Need(Op.DESCRIBE, TOPIC),), topics="topics"),
+        (Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"),), topics="topics", listing="topics"),
     Row(metadata.DescribeClusterRequest, "DescribeCluster",
         lambda b, c, r: b.metadata_requests.cluster(), ()),
     Row(metadata.ListReassignmentsRequest, "ListPartitionReassignments",
@@ -120,9 +136,11 @@ _DESCRIBING = (
 
 _CHANGES = (
     _for_controller(admin.CreateTopicRequest, "CreateTopics", controller.create_topic,
-        Need(Op.CREATE, TOPIC, or_on_cluster=Op.CREATE), topics="name"),
+        Need(Op.CREATE, TOPIC, or_on_cluster=Op.CREATE), Need(Op.DESCRIBE_CONFIGS, TOPIC, withheld="config"),
+        topics="name"),
     _for_controller(admin.DeleteTopicRequest, "DeleteTopics", controller.delete_topic,
-        Need(Op.DELETE, TOPIC), topics="id"),
+        Need(Op.DELETE, TOPIC, or_on_cluster=Op.DELETE), Need(Op.DESCRIBE, TOPIC, or_on_cluster=Op.DELETE),
+        topics="id"),
     _for_controller(admin.AddPartitionsRequest, "CreatePartitions", controller.add_partitions,
         Need(Op.ALTER, TOPIC), topics="topic"),
     _for_controller(admin.AlterTopicConfigRequest, "IncrementalAlterConfigs", controller.alter_topic_config,
@@ -146,7 +164,8 @@ _GROUPS = (
     _of_group(groups.CommitOffsetsRequest, "OffsetCommit", lambda b, c, r: b.groups.commit(r),
         Need(Op.READ, GROUP), Need(Op.READ, TOPIC), parts=Parts("offsets")),
     _of_group(groups.FetchOffsetsRequest, "OffsetFetch", lambda b, c, r: b.groups.ask(r),
-        Need(Op.DESCRIBE, GROUP), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"), topics="partitions"),
+        Need(Op.DESCRIBE, GROUP), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"), topics="partitions",
+        listing="offsets"),
     _of_group(groups.DeleteOffsetsRequest, "OffsetDelete", lambda b, c, r: b.groups.write(r),
         Need(Op.DELETE, GROUP), Need(Op.READ, TOPIC), parts=Parts("partitions")),
     _of_group(groups.DescribeGroupRequest, "DescribeGroups", lambda b, c, r: b.groups.ask(r),
@@ -154,7 +173,7 @@ _GROUPS = (
     _of_group(groups.DeleteGroupRequest, "DeleteGroups", lambda b, c, r: b.groups.write(r),
         Need(Op.DELETE, GROUP)),
     Row(groups.ListGroupsRequest, "ListGroups", lambda b, c, r: b.groups.list_groups(r),
-        (Need(Op.DESCRIBE, GROUP, or_on_cluster=Op.DESCRIBE, if_unnamed="listed"),)),
+        (Need(Op.DESCRIBE, GROUP, or_on_cluster=Op.DESCRIBE, if_unnamed="listed"),), listing="groups"),
 )
 
 _TRANSACTIONS = (
@@ -164,7 +183,7 @@ _TRANSACTIONS = (
         lambda b, c, r: b.transactions.init(r), (_IN_TRANSACTION,)),
     Row(transactions.AddPartitionsToTransactionRequest, "AddPartitionsToTxn",
         lambda b, c, r: b.transactions.change(r), (_IN_TRANSACTION, Need(Op.WRITE, TOPIC)),
-        parts=Parts("partitions")),
+        parts=Parts("partitions", is_all_or_none=True)),
     _of_group(transactions.AddOffsetsToTransactionRequest, "AddOffsetsToTxn",
         lambda b, c, r: b.transactions.change(r), _IN_TRANSACTION, Need(Op.READ, GROUP)),
     _of_group(transactions.CommitTransactionOffsetsRequest, "TxnOffsetCommit",
@@ -180,10 +199,19 @@ _TRANSACTIONS = (
         lambda b, c, r: b.transactions.change(r), (_IN_TRANSACTION,)),
     Row(transactions.DescribeTransactionRequest, "DescribeTransactions",
         lambda b, c, r: b.transactions.describe(r),
-        (Need(Op.DESCRIBE, TRANSACTIONAL_ID), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed"))),
+        (Need(Op.DESCRIBE, TRANSACTIONAL_ID), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed")),
+        listing="partitions"),
     Row(transactions.ListTransactionsRequest, "ListTransactions",
         lambda b, c, r: b.transactions.list_transactions(r),
-        (Need(Op.DESCRIBE, TRANSACTIONAL_ID, if_unnamed="listed"),)),
+        (Need(Op.DESCRIBE, TRANSACTIONAL_ID, if_unnamed="listed"),), listing="transactions"),
+)
+
+_ACCESS = (
+    Row(acls.DescribeAclsRequest, "DescribeAcls", lambda b, c, r: b.authorizer.describe(r),
+        (Need(Op.DESCRIBE, CLUSTER),)),
+    Row(acls.AuthorizeRequest, "DescribeAcls", lambda b, c, r: b.authorizer.authorize(c.identity, r), ()),
+    _changing_acls(acls.CreateAclsRequest, "CreateAcls", acl_requests.create_acls),
+    _changing_acls(acls.DeleteAclsRequest, "DeleteAcls", acl_requests.delete_acls),
 )
 
 _BETWEEN_BROKERS = (
@@ -224,7 +252,16 @@ _OF_LISTENERS = (
 )
 # fmt: on
 
-TABLE = (*_RECORDS, *_DESCRIBING, *_CHANGES, *_GROUPS, *_TRANSACTIONS, *_BETWEEN_BROKERS, *_OF_LISTENERS)
+TABLE = (
+    *_RECORDS,
+    *_DESCRIBING,
+    *_CHANGES,
+    *_GROUPS,
+    *_TRANSACTIONS,
+    *_ACCESS,
+    *_BETWEEN_BROKERS,
+    *_OF_LISTENERS,
+)
 _ROWS = {row.api if row.request is ListenerRequest else row.request: row for row in TABLE}
 
 

@@ -32,6 +32,7 @@ from kafkalite.config.broker_config import BrokerConfig, ensemble
 from kafkalite.config.settings import parse_value, to_text
 from kafkalite.faults.kinds import LinkCut
 from kafkalite.faults.tally import Tally
+from kafkalite.random_id import random_id
 from kafkalite_zk.local import NotInstalled, class_archive, server_command
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ class Cluster(Disruptions):
             self.data_dir = self._claim_directory(data_dir, brokers)
             if security is not None or users is not None:
                 self._make_secrets(security or "SASL_SSL", users)
+            elif self._properties.get("authorizer.class.name"):
+                self._make_brokers_secret()
             self._start_supervisor()
             self.zookeeper = self._join_zookeeper(zookeeper) if zookeeper else self._start_zookeeper()
             self._start_brokers([self._add_broker() for _ in range(brokers)])
@@ -233,6 +236,14 @@ class Cluster(Disruptions):
 
         self._secrets = Secrets(self.data_dir / "security", security, users, self._properties)
         self._properties |= self._secrets.properties
+
+    def _make_brokers_secret(self) -> None:
+        """Even where no client authenticates, ACLs hold only if none can pass for a broker."""
+        if "inter.broker.secret.file" not in self._properties:
+            path = self.data_dir / "broker.secret"
+            path.touch(0o600)
+            path.write_text(random_id())
+            self._properties["inter.broker.secret.file"] = str(path)
 
     @property
     def _zookeeper_credentials(self) -> str | None:
@@ -393,7 +404,8 @@ def _shared_properties(brokers: int, config: Mapping[str, object], *, sync: bool
         | {"cluster.size": str(brokers), "log.flush.before.ack": to_text(sync)}
         | {name: to_text(value) for name, value in config.items()}
     )
-    # Each broker checks ssl.client.auth against its listeners, which are not known yet.
+    # Each broker checks ssl.client.auth against its listeners, which are not known yet. Nor is the secret.
     checked = {name: text for name, text in properties.items() if name != "ssl.client.auth"}
+    checked.setdefault("inter.broker.secret.file", "-")
     BrokerConfig.parse(checked | {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": HOST})
     return properties

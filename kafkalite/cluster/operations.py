@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from kafkalite.api import admin, groups, transactions
+from kafkalite.api import acls, admin, groups, transactions
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE, decode_assignment
 from kafkalite.api.errors import (
     ErrorCode,
@@ -176,7 +176,7 @@ class Operations:
         self._run_everywhere("run_compaction", topic, timeout)
 
     def empty(self, timeout: float = 30) -> None:
-        """Aborts open transactions, and deletes every group, topic and schema. All brokers must be up."""
+        """Aborts open transactions, and deletes every group, topic, schema and ACL. All brokers must run."""
         kept = {*INTERNAL_TOPICS, *self._empty_registry(timeout)}
 
         def attempt() -> None:
@@ -187,6 +187,7 @@ class Operations:
             for topic in self._ask_controller(MetadataRequest(all_topics=True)).topics:
                 if topic.name not in kept:
                     self._ask_controller(admin.DeleteTopicRequest(topic.id))
+            self._ask_controller(acls.DeleteAclsRequest((acls.AclFilter(),)))
             # Or the controller would move these coordinators later, unasked.
             self._ask_controller(admin.ElectLeadersRequest(all_partitions=True))
 

@@ -30,6 +30,10 @@ PLAINTEXT = "PLAINTEXT"
 SECURED = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
 PROTOCOLS = (PLAINTEXT, *SECURED, GRPC, *(f"{GRPC}_{each}" for each in SECURED))
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+AUTHORIZERS = (
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "kafka.security.authorizer.AclAuthorizer",
+)
 MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
 INT32 = 2**31 - 1
 
@@ -120,6 +124,20 @@ def _metrics_address(text: str) -> str:
     return text
 
 
+def _authorizer(text: str) -> str:
+    if text and text not in AUTHORIZERS:
+        raise ValueError(f"{' or '.join(AUTHORIZERS)}, since no Java class can run in the broker")
+    return text
+
+
+def _principals(text: str) -> str:
+    """Semicolons part them, because a certificate's subject has commas."""
+    principals = tuple(each.strip() for each in text.split(";") if each.strip())
+    if not all(re.fullmatch(r"\w+:.+", each) and not re.search(r",\s*User:", each) for each in principals):
+        raise ValueError("a list such as User:alice;User:bob")
+    return ";".join(principals)
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -189,6 +207,13 @@ class BrokerConfig:
     )
     connection_authentication_timeout_ms: int = setting(
         10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
+    )
+    authorizer_class_name: str = setting(
+        "", _authorizer, "Kafka's `StandardAuthorizer` or `AclAuthorizer`, in full, turns [ACLs](acls.md) on."
+    )
+    super_users: str = setting("", _principals, "Principals that may do anything: `User:a;User:b`.")
+    allow_everyone_if_no_acl_found: bool = setting(
+        False, boolean, "Open a resource to which no ACL applies to every client."
     )
     log_flush_before_ack: bool = setting(
         True, boolean, "A replica counts a record only once it is synced. `false` is Kafka's behaviour."
@@ -295,6 +320,7 @@ class BrokerConfig:
                 f"metrics.address {metrics.address} would show the names of topics and groups to anyone on "
                 "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
             )
+        config._check_acls_are_enforced()
         return config._with_listeners_resolved()
 
     @property
@@ -319,6 +345,16 @@ class BrokerConfig:
             OFFSETS_TOPIC: offsets,
             TRANSACTIONS_TOPIC: self.transaction_state_log_replication_factor or offsets,
         }
+
+    def _check_acls_are_enforced(self) -> None:
+        if self.authorizer_class_name and not self.inter_broker_secret_file:
+            raise ConfigError(
+                "authorizer.class.name needs inter.broker.secret.file, or any client could pass for a broker"
+            )
+        is_closed = self.properties.get("allow.everyone.if.no.acl.found", "").lower() == "false"
+        if (self.super_users or is_closed) and "authorizer.class.name" not in self.properties:
+            name = "super.users" if self.super_users else "allow.everyone.if.no.acl.found"
+            raise ConfigError(f"{name} would protect nothing, since authorizer.class.name is not set")
 
     def _with_listeners_resolved(self) -> Self:
         protocols = dict(self.listener_security_protocol_map)

@@ -50,7 +50,6 @@ _IGNORED = {
 }
 WITHOUT_EFFECT = {name: reason for reason, names in _IGNORED.items() for name in names.split()}
 
-_NO_ACLS = "there are no ACLs, so every client that is let in could do everything"
 _NO_KRAFT = "this is a file for KRaft, and kafkalite keeps its metadata in ZooKeeper: set zookeeper.connect"
 _NO_JAVA = "no Java class can run in the broker, so the policy would not be enforced"
 _NO_LIMIT = "the limit would not be enforced"
@@ -59,9 +58,7 @@ _OLD_ADDRESS = "Kafka 3 removed it. Put the address in listeners and advertised.
 UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
     "advertised.host.name": (_OLD_ADDRESS, ("",)),
     "advertised.port": (_OLD_ADDRESS, ("",)),
-    "allow.everyone.if.no.acl.found": (_NO_ACLS, ("true",)),
     "alter.config.policy.class.name": (_NO_JAVA, ("",)),
-    "authorizer.class.name": (_NO_ACLS, ("",)),
     "control.plane.listener.name": (
         "the controller would use the listener in inter.broker.listener.name, however that is secured",
         ("",),
@@ -83,7 +80,6 @@ UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
         "brokers speak gRPC to each other: name their listener in inter.broker.listener.name",
         ("plaintext",),
     ),
-    "super.users": (_NO_ACLS, ("",)),
     "zookeeper.metadata.migration.enable": ("there is no KRaft to migrate to", ("false",)),
     "zookeeper.set.acl": ("zookeeper.credentials.file is what closes the nodes to others", ("false",)),
     "zookeeper.ssl.client.enable": ("the connection to ZooKeeper would not be encrypted", ("false",)),

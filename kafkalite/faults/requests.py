@@ -5,22 +5,18 @@ CreateTopics. They share an `ApiCall`, so a fault fires once for them all.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kafkalite.api.admin import PartitionOutcome, PartitionOutcomes
 from kafkalite.api.control import Topic
-from kafkalite.api.data import Fetched, FetchRequest, FetchResponse, ProduceBatch, ProduceRequest
+from kafkalite.api.data import Fetched, FetchResponse, ProduceBatch, ProduceRequest
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnavailableError, UnknownTopicError
-from kafkalite.api.metadata import Metadata, MetadataRequest, TopicMetadata
+from kafkalite.api.metadata import MetadataRequest
+from kafkalite.api.partial_answers import Errors, Serve, serve_rest
 from kafkalite.api.request import ApiCall, Identity, Subject
-from kafkalite.api.request_spec import RequestSpec, partition_of
+from kafkalite.api.request_spec import RequestSpec
 from kafkalite.faults.armed import ArmedFault, Faults
 from kafkalite.faults.kinds import DelayReply, Fail, InjectedError, LoseReply, ReplyLost, RequestFault
-
-Serve = Callable[[Any], Awaitable[Any]]
-Errors = dict[int, KafkaliteError]  # by the place of the subject that each fails
 
 _RETRIED = {*UnavailableError.codes, *UnknownTopicError.codes, ErrorCode.CORRUPT_MESSAGE}
 
@@ -43,12 +39,11 @@ class RequestFaults:
         subjects = spec.subjects(request, self._topics)  # now, since the request may delete its topic
         is_metadata = isinstance(request, MetadataRequest)
         errors = {} if is_metadata and subjects[0].topic is None else self._errors(call, who, subjects)
-        if not errors:
-            answer = await serve(request)
-        elif is_metadata:
-            answer = await _describe_rest(request, serve, subjects, errors)
-        else:
-            answer = await self._serve_rest(spec, request, serve, errors)
+        if isinstance(request, ProduceRequest):
+            for place, batch in enumerate(request.batches):
+                if place in errors and errors[place].code in _RETRIED:
+                    self._on_refusal(batch)
+        answer = await (serve_rest(spec, request, subjects, serve, errors) if errors else serve(request))
         return self.on_served(call, who, subjects, answer)
 
     def on_served(self, call: ApiCall, who: Identity, subjects: Sequence[Subject], answer: Any) -> Any:
@@ -85,7 +80,7 @@ class RequestFaults:
                 yield armed, fault
 
     def _errors(self, call: ApiCall, who: Identity, subjects: Sequence[Subject | None]) -> Errors:
-        errors: Errors = {}
+        errors: dict[int, KafkaliteError] = {}
         for armed, fault in self._facing(call, who):
             hit = [i for i, each in enumerate(subjects) if each and i not in errors and _covers(fault, each)]
             if isinstance(fault.effect, Fail) and hit and (armed in call.failed_by or armed.fire()):
@@ -93,36 +88,6 @@ class RequestFaults:
                 error = InjectedError(f"A fault was injected at {call.api}", fault.effect.code)
                 errors |= dict.fromkeys(hit, error)
         return errors
-
-    async def _serve_rest(self, spec: RequestSpec[Any], request: Any, serve: Serve, errors: Errors) -> Any:
-        if not spec.parts or not (parts := getattr(request, spec.parts.field)):
-            raise errors[min(errors)]
-        field, answers, failed = spec.parts
-        rest = replace(request, **{field: tuple(p for i, p in enumerate(parts) if i not in errors)})
-        if isinstance(rest, FetchRequest):
-            rest = replace(rest, max_wait_ms=0)  # an error is answered at once
-        for place in sorted(errors) if isinstance(request, ProduceRequest) else ():
-            if errors[place].code in _RETRIED:
-                self._on_refusal(parts[place])
-        if failed is None:
-            served = (await serve(rest)).partitions if len(errors) < len(parts) else ()
-            refused = (PartitionOutcome(partition_of(parts[i]), error) for i, error in errors.items())
-            return PartitionOutcomes((*refused, *served))
-        answer = await serve(rest)
-        others = iter(getattr(answer, answers))
-        outcomes = [failed(error=errors[i]) if i in errors else next(others) for i in range(len(parts))]
-        return replace(answer, **{answers: tuple(outcomes)})
-
-
-async def _describe_rest(
-    request: MetadataRequest, serve: Serve, subjects: Sequence[Subject], errors: Errors
-) -> Metadata:
-    """Kafka's Metadata has errors for topics only. A topic that fails is not created."""
-    names = [str(each.topic) for each in subjects]
-    failed = {names[i]: TopicMetadata(names[i], error=error) for i, error in errors.items()}
-    answer: Metadata = await serve(replace(request, topics=tuple(n for n in names if n not in failed)))
-    topics = {topic.name: topic for topic in answer.topics} | failed
-    return replace(answer, topics=tuple(topics[name] for name in dict.fromkeys(names) if name in topics))
 
 
 def _covers(fault: RequestFault, subject: Subject) -> bool:

@@ -32,6 +32,7 @@ _BY_CLASS: dict[type, StatusCode] = {
     errors.OffsetOutOfRangeError: StatusCode.OUT_OF_RANGE,
     errors.RebalanceError: StatusCode.ABORTED,
     errors.AuthenticationError: StatusCode.PERMISSION_DENIED,
+    errors.AuthorizationError: StatusCode.PERMISSION_DENIED,
     errors.FencedError: StatusCode.FAILED_PRECONDITION,
 }
 

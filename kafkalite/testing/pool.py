@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kafkalite.access.authorizer import DENIED
 from kafkalite.api.admin import DescribeConfigRequest
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.ids import INTERNAL_TOPICS
@@ -17,6 +19,7 @@ logger = logging.getLogger(__name__)
 _MOST_IDLE = 3
 _RESET_TIMEOUT_S = 15
 _SHOWN_BYTES = 16 << 10
+_SHOWN_DENIALS = 50
 # A cluster with any of these holds something that is the test's own.
 _NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "metrics_port", "broker_config")
 
@@ -31,12 +34,18 @@ class Loan:
         self._log_starts = {each.id: each.log_file.stat().st_size for each in cluster.brokers}
 
     def logs(self) -> Iterator[tuple[str, str]]:
-        """Titles and texts: what each broker has said since the loan began, and the faults in force."""
+        """Titles and texts: what each broker has said since the loan began, its denials, and the faults."""
         where = self.cluster.data_dir.name
+        denials: Counter[str] = Counter()
         for broker in self.cluster.brokers:
             with contextlib.suppress(FileNotFoundError):  # the test has closed its cluster
-                text = _tail(broker.log_file, self._log_starts.get(broker.id, 0))
+                start = self._log_starts.get(broker.id, 0)
+                denials.update(_denials(broker.log_file, start))
+                text = _tail(broker.log_file, start)
                 yield f"Log of broker {broker.id} ({where})", text or "(nothing during this test)"
+        if denials:
+            lines = (f"{text} ({count}x)" for text, count in denials.most_common(_SHOWN_DENIALS))
+            yield f"Denied by ACLs ({where})", "\n".join(lines)
         if faults := self.cluster.faults:
             yield f"Faults in force ({where})", "\n".join(map(repr, faults))
 
@@ -91,6 +100,14 @@ def _lasting_state(cluster: Cluster) -> object:
     settings = {topic: controller.ask(DescribeConfigRequest(topic)) for topic in INTERNAL_TOPICS}
     settings |= {str(each.id): each.ask(DescribeConfigRequest(None)) for each in cluster.brokers}
     return settings, {path: path.read_bytes() for path in cluster.data_dir.glob("security/*")}
+
+
+def _denials(path: Path, start: int) -> Iterator[str]:
+    with path.open("rb") as file:
+        file.seek(start)
+        for line in file:
+            if text := line.decode(errors="replace").partition(DENIED)[2]:
+                yield text.rstrip()
 
 
 def _tail(path: Path, start: int) -> str:

@@ -79,7 +79,10 @@ def test_the_added_listener_is_no_less_secure(read):
     ("line", "cause"),
     [
         ("num.network.thread=3", "did you mean 'num.network.threads'"),
-        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "no ACLs"),
+        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "inter.broker.secret.file"),
+        ("authorizer.class.name=com.example.Authorizer", "no Java class"),
+        ("super.users=User:admin", "would protect nothing"),
+        ("super.users=User:a,User:b", "User:alice;User:bob"),
         ("log.cleaner.enable=false", "always cleaned"),
         ("process.roles=broker", "KRaft"),
         ("zookeeper.set.acl=true", "zookeeper.credentials.file"),

@@ -1,5 +1,6 @@
 """The admin client. docs/admin.md is its reference."""
 
+from kafkalite.client.admin.access import AccessOperations
 from kafkalite.client.admin.brokers import BrokerOperations
 from kafkalite.client.admin.comparison import Finding
 from kafkalite.client.admin.coordinators import GroupDescription, MemberDescription
@@ -12,11 +13,25 @@ from kafkalite.client.operation import Awaiting, Blocking
 __all__ = ["Admin", "AsyncAdmin", "Finding", "GroupDescription", "MemberDescription", "Verification"]
 
 
-class Admin(TopicOperations, BrokerOperations, LagOperations, JointOperations, VerifyOperations, Blocking):
+class Admin(
+    TopicOperations,
+    BrokerOperations,
+    LagOperations,
+    JointOperations,
+    VerifyOperations,
+    AccessOperations,
+    Blocking,
+):
     """Creates, describes and changes topics and groups."""
 
 
 class AsyncAdmin(
-    TopicOperations, BrokerOperations, LagOperations, JointOperations, VerifyOperations, Awaiting
+    TopicOperations,
+    BrokerOperations,
+    LagOperations,
+    JointOperations,
+    VerifyOperations,
+    AccessOperations,
+    Awaiting,
 ):
     """Admin, for asyncio."""

@@ -13,7 +13,13 @@ from kafkalite.api.data import (
     ListOffsetsRequest,
     OffsetQuery,
 )
-from kafkalite.api.errors import ErrorCode, InvalidRequestError, UnavailableError, error_for
+from kafkalite.api.errors import (
+    AuthorizationError,
+    ErrorCode,
+    InvalidRequestError,
+    UnavailableError,
+    error_for,
+)
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.api.request import Request
 from kafkalite.client.admin.asking import Asking, R, raise_first
@@ -152,9 +158,13 @@ class CoordinatorOperations(Asking):
 
     async def _ask_coordinators(self, topic: str, request: Request[Listed], what: str) -> list[Listed]:
         async def attempt() -> list[Listed]:
-            [described] = await self._router.describe([topic])
+            try:
+                [described] = await self._router.describe([topic])
+                leaders = {partition.leader for partition in described.partitions}
+            except AuthorizationError:  # the internal topic is hidden from this client
+                leaders = set(self._router.brokers)
             lists = []
-            for leader in {partition.leader for partition in described.partitions}:
+            for leader in leaders:
                 if leader is None:
                     raise UnavailableError(
                         f"Some {what} have no coordinator", ErrorCode.COORDINATOR_NOT_AVAILABLE

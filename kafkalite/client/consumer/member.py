@@ -17,6 +17,7 @@ from kafkalite.api.consumer_protocol import (
     encode_subscription,
 )
 from kafkalite.api.errors import (
+    AuthorizationError,
     ErrorCode,
     KafkaliteError,
     RebalanceError,
@@ -170,7 +171,9 @@ class GroupMember:
         if self.interest.pattern:
             await self._router.refresh(None)
         elif not self.interest.topics <= self._router.topics.keys():
-            await self._router.refresh(self.interest.topics)
+            for topic in (await self._router.refresh(self.interest.topics)).topics:
+                if isinstance(topic.error, AuthorizationError):  # or it would wait as for one to be created
+                    raise topic.error
         self._topics = self._wanted_topics()
         self._watch_topics()
         held_s = self._config.max_poll_interval_ms / 1000

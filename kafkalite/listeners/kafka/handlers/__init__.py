@@ -7,6 +7,7 @@ from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.request import ApiCall, Origin, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.handlers import (
+    acls,
     cluster,
     configs,
     fetch,
@@ -39,6 +40,7 @@ HANDLERS: dict[int, Handler] = {
         configs,
         replicas,
         transactions,
+        acls,
     )
     for api, handler in module.HANDLERS.items()
 }

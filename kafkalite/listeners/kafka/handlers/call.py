@@ -9,6 +9,7 @@ from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.request import ANONYMOUS, Identity, Request, RequestContext
+from kafkalite.api.request_spec import AclOperation, ResourceType
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.pipelining import Pipelining
 from kafkalite.wire.grpc.retry import retry
@@ -54,6 +55,14 @@ class Call:
 
     def topic_name(self, topic_id: bytes) -> str | None:
         return self.broker.metadata_cache.names_by_uuid.get(topic_id)
+
+    def operations(self, kind: ResourceType, name: str) -> int:
+        """What an answer lists as the caller's authorized operations."""
+        return self.broker.authorizer.operations(self.context.identity, kind, name)
+
+    def may_describe(self, kind: ResourceType, name: str) -> bool:
+        """Only for the shape of an answer: the broker itself refuses what is denied."""
+        return self.broker.authorizer.allows(self.context.identity, AclOperation.DESCRIBE, kind, name)
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:

@@ -16,15 +16,13 @@ from kafkalite.api.metadata import (
     TopicMetadata,
 )
 from kafkalite.api.request import ListenerRequest
+from kafkalite.api.request_spec import CLUSTER_NAME, ResourceType
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, message_of
 from kafkalite.wire.kafka.codec.api import Api
 from kafkalite.wire.kafka.codec.schema import NO_UUID
 from kafkalite.wire.kafka.messages import APIS
 from kafkalite.wire.kafka.messages import cluster as wire
 
-# There are no ACLs, so a client may do all that applies. The bits are Kafka's codes for operations.
-_TOPIC_OPERATIONS = sum(1 << code for code in (3, 4, 5, 6, 7, 8, 10, 11))
-_CLUSTER_OPERATIONS = sum(1 << code for code in (5, 7, 8, 9, 10, 11, 12))
 _SOFTWARE_NAME = r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?"  # KIP-511
 _LINGER_MS = 2000
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
@@ -92,7 +90,7 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
     topics = [_topic(each, brokers, call.version) for each in cluster.topics]
     if request.include_topic_authorized_operations:
         for topic in topics:
-            topic.topic_authorized_operations = _TOPIC_OPERATIONS
+            topic.topic_authorized_operations = call.operations(ResourceType.TOPIC, topic.name or "")
     if ids:
         known = {topic.topic_id: topic for topic in topics}
         unknown = ErrorCode.UNKNOWN_TOPIC_ID
@@ -110,7 +108,9 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
         cluster_id=cluster.cluster_id,
         controller_id=controller_id,
         topics=topics,
-        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+        cluster_authorized_operations=_cluster_operations(
+            call, request.include_cluster_authorized_operations
+        ),
     )
 
 
@@ -158,8 +158,11 @@ def _partition(
     )
 
 
-def _cluster_operations(wanted: bool) -> int:
-    return _CLUSTER_OPERATIONS if wanted else wire.OPERATIONS_OMITTED
+def _cluster_operations(call: Call, wanted: bool) -> int:
+    if not wanted:
+        return wire.OPERATIONS_OMITTED
+    cluster = ResourceType.CLUSTER, CLUSTER_NAME
+    return call.operations(*cluster) if call.may_describe(*cluster) else 0
 
 
 async def describe_cluster(call: Call, request: wire.DescribeClusterRequest) -> wire.DescribeClusterResponse:
@@ -184,7 +187,9 @@ async def describe_cluster(call: Call, request: wire.DescribeClusterRequest) -> 
             )
             for id, each in brokers.items()
         ],
-        cluster_authorized_operations=_cluster_operations(request.include_cluster_authorized_operations),
+        cluster_authorized_operations=_cluster_operations(
+            call, request.include_cluster_authorized_operations
+        ),
     )
 
 

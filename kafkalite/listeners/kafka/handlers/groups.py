@@ -4,21 +4,22 @@ from typing import Any
 
 from kafkalite.api import groups
 from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.request_spec import ResourceType
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, message_of
 from kafkalite.wire.kafka.messages import groups as wire
 from kafkalite.wire.kafka.messages.cluster import OPERATIONS_OMITTED
 
-_GROUP_OPERATIONS = sum(1 << code for code in (3, 6, 8, 10, 11))  # all that apply: there are no ACLs
-
 
 async def describe_groups(call: Call, request: wire.DescribeGroupsRequest) -> wire.DescribeGroupsResponse:
-    operations = _GROUP_OPERATIONS if request.include_authorized_operations else OPERATIONS_OMITTED
+    with_operations = request.include_authorized_operations
     return wire.DescribeGroupsResponse(
-        groups=[await _describe(call, group_id, operations) for group_id in dict.fromkeys(request.groups)]
+        groups=[
+            await _describe(call, group_id, with_operations) for group_id in dict.fromkeys(request.groups)
+        ]
     )
 
 
-async def _describe(call: Call, group_id: str, operations: int) -> wire.DescribedGroup:
+async def _describe(call: Call, group_id: str, with_operations: bool) -> wire.DescribedGroup:
     group = await call.ask(groups.DescribeGroupRequest(group_id))
     if isinstance(group, KafkaliteError):
         return wire.DescribedGroup(error_code=group.code, error_message=message_of(group), group_id=group_id)
@@ -45,7 +46,9 @@ async def _describe(call: Call, group_id: str, operations: int) -> wire.Describe
             )
             for each in group.members
         ],
-        authorized_operations=operations,
+        authorized_operations=call.operations(ResourceType.GROUP, group_id)
+        if with_operations
+        else OPERATIONS_OMITTED,
     )
 
 

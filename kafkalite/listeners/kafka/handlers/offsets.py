@@ -8,6 +8,7 @@ from kafkalite.api import groups
 from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError
 from kafkalite.api.ids import TopicPartition, topic_uuid
+from kafkalite.api.request_spec import ResourceType
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
 from kafkalite.wire.kafka.messages import offsets as wire
 from kafkalite.wire.kafka.messages.transactions import TxnOffsetCommitRequest
@@ -138,6 +139,12 @@ async def _fetch_group(
         request.group_id, tuple(asked), request.topics is None, require_stable, member
     )
     found = await call.ask(whole)
+    hidden = []
+    if code_of(found) == ErrorCode.TOPIC_AUTHORIZATION_FAILED:  # clients expect the other topics' offsets
+        hidden = [each for each in asked if not call.may_describe(ResourceType.TOPIC, each.topic)]
+    if hidden:
+        whole = replace(whole, partitions=tuple(asked.keys() - hidden))
+        found = await call.ask(whole)
     is_unstable = code_of(found) == ErrorCode.UNSTABLE_OFFSET_COMMIT
     if is_unstable:
         found = await call.ask(replace(whole, require_stable=False))
@@ -154,6 +161,7 @@ async def _fetch_group(
     for partition in offsets if is_unstable else ():  # clients expect to hear which are pending
         one = await call.ask(replace(whole, partitions=(partition,), all_partitions=False))
         offsets[partition], codes[partition] = _offset_of(partition, one), code_of(one)
+    codes |= dict.fromkeys(hidden, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
     return wire.OffsetFetchResponseGroup(
         group_id=request.group_id,
         error_code=code_of(found) if has_moved else 0,

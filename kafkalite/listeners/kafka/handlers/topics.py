@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from kafkalite.api import admin, data
 from kafkalite.api.errors import (
+    AuthorizationError,
     ErrorCode,
     InvalidRequestError,
     KafkaliteError,
@@ -59,6 +60,13 @@ async def create_topics(call: Call, request: wire.CreateTopicsRequest) -> wire.C
         created = await controller.ask(asked)
         if isinstance(created, KafkaliteError):
             return created
+        if not created.config:  # it is withheld from one who may not describe it
+            return wire.CreatableTopicResult(
+                name=topic.name,
+                topic_id=topic_uuid(asked.id),
+                error_message=None,
+                topic_config_error_code=ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+            )
         return wire.CreatableTopicResult(
             name=topic.name,
             topic_id=topic_uuid(asked.id),
@@ -119,7 +127,7 @@ async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.D
         if isinstance(described, KafkaliteError):
             return described
         [topic] = described.topics
-        if isinstance(topic.error, InjectedError):
+        if isinstance(topic.error, InjectedError | AuthorizationError):
             return topic.error
         if topic.error:
             return UnknownTopicError(str(topic.error))

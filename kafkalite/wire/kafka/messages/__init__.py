@@ -8,6 +8,7 @@ from typing import Any
 
 from kafkalite.wire.kafka.codec.api import Api
 from kafkalite.wire.kafka.messages import (
+    acls,
     cluster,
     configs,
     fetch,
@@ -33,6 +34,7 @@ APIS: dict[int, Api[Any, Any]] = {
         configs,
         replicas,
         transactions,
+        acls,
     )
     for api in vars(module).values()
     if isinstance(api, Api)

@@ -1,0 +1,1 @@
+"""The decisions of ACLs and quotas, with no clock or I/O."""

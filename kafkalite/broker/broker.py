@@ -198,6 +198,8 @@ class Broker:
         A stock client asks where to go the instant that its broker dies. If it is sent back to the dead
         one, it backs off for much longer than the failover takes.
         """
+        if self.config.strict_answers_enable:
+            return
         while any(map(self.lifecycle.is_just_lost, self.metadata_cache.brokers.values())):
             await asyncio.sleep(0.005)
 

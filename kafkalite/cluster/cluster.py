@@ -51,6 +51,18 @@ LOCAL_DEFAULTS = {
     "log.retention.check.interval.ms": "1000",
     "log.cleaner.backoff.ms": "1000",
 }
+# In place of those: what Kafka does when it is told nothing.
+KAFKA_DEFAULTS = {
+    "default.replication.factor": "1",
+    "min.insync.replicas": "1",
+    "log.flush.before.ack": "false",
+    "group.initial.rebalance.delay.ms": "3000",
+    "group.min.session.timeout.ms": "6000",
+    "log.retention.check.interval.ms": "300000",
+    "offsets.topic.segment.bytes": "104857600",
+    "zookeeper.session.timeout.ms": "18000",
+    "strict.answers.enable": "true",
+}
 _CHOSEN_BY_THE_CLUSTER = {"broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect", "listeners"}
 
 
@@ -61,6 +73,7 @@ class Cluster(Disruptions):
     With `kafka_port`, `grpc_port` or `metrics_port`, broker N listens on that plus N; otherwise on free ones.
     `broker_config` gives the settings of the broker with an id, such as its `advertised.listeners`. Its
     `listeners` are added to the two on `host`. The schema registry listens on `registry_port`, or a free one.
+    `kafka_defaults` gives Kafka's own defaults and answers, so that a suite fails where production would.
     """
 
     def __init__(
@@ -78,6 +91,7 @@ class Cluster(Disruptions):
         broker_config: Callable[[int], Mapping[str, object]] = lambda id: {},
         security: str | None = None,
         users: Mapping[str, str] | None = None,
+        kafka_defaults: bool = False,
     ) -> None:
         if not isinstance(brokers, int) or not 1 <= brokers <= MAX_BROKERS:
             raise ConfigError(f"brokers must be from 1 to {MAX_BROKERS}, not {brokers!r}")
@@ -90,7 +104,9 @@ class Cluster(Disruptions):
         self._secrets: Secrets | None = None
         self._registry: RegistryServer | None = None
         self._registry_port, self._registry_lock = registry_port, threading.Lock()
-        self._properties = _shared_properties(brokers, config or {}, sync=not self._is_temporary)
+        self._properties = _shared_properties(
+            brokers, config or {}, sync=not self._is_temporary, as_kafka=kafka_defaults
+        )
         self._resources = contextlib.ExitStack()
         try:
             self.data_dir = self._claim_directory(data_dir, brokers)
@@ -397,12 +413,16 @@ def _refuse_chosen(names: set[str]) -> None:
         raise ConfigError(f"A local cluster chooses {name} itself")
 
 
-def _shared_properties(brokers: int, config: Mapping[str, object], *, sync: bool) -> dict[str, str]:
+def _shared_properties(
+    brokers: int, config: Mapping[str, object], *, sync: bool, as_kafka: bool
+) -> dict[str, str]:
     _refuse_chosen(set(config))
+    if as_kafka:
+        defaults = KAFKA_DEFAULTS | {"transaction.state.log.min.isr": str(min(2, brokers))}
+    else:
+        defaults = LOCAL_DEFAULTS | {"log.flush.before.ack": to_text(sync)}
     properties = (
-        LOCAL_DEFAULTS
-        | {"cluster.size": str(brokers), "log.flush.before.ack": to_text(sync)}
-        | {name: to_text(value) for name, value in config.items()}
+        defaults | {"cluster.size": str(brokers)} | {name: to_text(value) for name, value in config.items()}
     )
     # Each broker checks ssl.client.auth against its listeners, which are not known yet. Nor is the secret.
     checked = {name: text for name, text in properties.items() if name != "ssl.client.auth"}

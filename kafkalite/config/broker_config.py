@@ -228,6 +228,9 @@ class BrokerConfig:
     )
     num_partitions: int = setting(1, integer(1, MAX_PARTITIONS), "For a topic that names no count.")
     auto_create_topics_enable: bool = setting(True, boolean, "Create a topic that a client asks to use.")
+    strict_answers_enable: bool = setting(
+        False, boolean, "Act as Kafka does [where kafkalite is kinder](testing.md#kafkas-own-defaults)."
+    )
     delete_topic_enable: bool = setting(True, boolean, "Allow topics to be deleted.")
     replica_lag_time_max_ms: int = setting(
         30_000, integer(1), "How long a follower may trail before it leaves the ISR."

@@ -34,8 +34,11 @@ def age(log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int) -> 
         log.roll()
 
 
-def apply_retention(log: Log, high_watermark: int, now_ms: int) -> None:
-    """Deletes a leader's segments that are too old or too many. Its followers follow its start offset."""
+def apply_retention(log: Log, high_watermark: int, now_ms: int, *, as_kafka: bool = False) -> None:
+    """Deletes a leader's segments that are too old or too many. Its followers follow its start offset.
+
+    Kafka ages a segment by its largest timestamp alone, if it has one.
+    """
     config = log.config
     if not config.deletes or not log.is_writable:
         return
@@ -43,9 +46,10 @@ def apply_retention(log: Log, high_watermark: int, now_ms: int) -> None:
     start_offset, size_bytes = log.start_offset, log.size_bytes
     for segment in log.state.segments:
         size_bytes -= segment.size_bytes
-        too_old = (
-            config.retention_ms is not None and now_ms - newest_ms(segment, config) > config.retention_ms
+        since_ms = (
+            segment.max_timestamp if as_kafka and segment.max_timestamp >= 0 else newest_ms(segment, config)
         )
+        too_old = config.retention_ms is not None and now_ms - since_ms > config.retention_ms
         too_much = config.retention_bytes is not None and size_bytes >= config.retention_bytes
         if not (too_old or too_much) or segment.end_offset > stable_offset:
             break

@@ -71,7 +71,8 @@ class LogMaintenance:
             earliest_ms, latest_ms = self._clock.bounds_ms()
             with contextlib.suppress(UnavailableError), partition.touching_disk():
                 if partition.leader:
-                    apply_retention(log, partition.high_watermark, earliest_ms)
+                    as_kafka = self._replicas.config.strict_answers_enable
+                    apply_retention(log, partition.high_watermark, earliest_ms, as_kafka=as_kafka)
                 age(log, earliest_ms, latest_ms, self._replicas.config.producer_id_expiration_ms)
             if log.start_offset > start_offset:
                 notify(partition.on_commit)

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from kafkalite.api.metadata import Endpoint
-from kafkalite.cluster.cluster import LOCAL_DEFAULTS
+from kafkalite.cluster.cluster import KAFKA_DEFAULTS, LOCAL_DEFAULTS
 from kafkalite.config.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.config.dynamic_settings import BROKER_SETTINGS, CLUSTER_WIDE, DYNAMIC
 from kafkalite.config.settings import declared, limit, to_text
@@ -74,6 +74,11 @@ themselves. They set `cluster.size` to the number of brokers, turn `log.flush.be
 is no data directory, and change these defaults:
 
 {local}
+
+With [`kafka_defaults=True`](testing.md#kafkas-own-defaults) they set these instead, and
+`transaction.state.log.min.isr` to 2, or to 1 on one broker:
+
+{as_kafka}
 """
 
 
@@ -99,6 +104,9 @@ def render():
         ),
         synonyms=_table(
             ["Name", "Sets"], [[f"`{name}`", f"`{main}`"] for name, (main, _) in _SYNONYMS.items()]
+        ),
+        as_kafka=_table(
+            ["Setting", "Value"], [[f"`{name}`", f"`{text}`"] for name, text in KAFKA_DEFAULTS.items()]
         ),
         local=_table(
             ["Setting", "Local", "Deployed"],

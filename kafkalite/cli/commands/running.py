@@ -70,6 +70,11 @@ def quieten_kazoo() -> None:
     help="The schema registry's port. Default: 8081, or a free one if that is taken or --kafka-port is 0.",
 )
 @click.option("--ui-port", type=_PORT, default=0, help="The cluster page's port. 0 takes a free one.")
+@click.option(
+    "--kafka-defaults",
+    is_flag=True,
+    help="Use Kafka's own defaults and answers where kafkalite's are kinder.",
+)
 @click.option("--no-ui", is_flag=True, help="Serve no cluster page.")
 def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **options: Any) -> None:
     """Run a local cluster until Ctrl-C.

@@ -258,7 +258,9 @@ class TransactionalIds:
         held = self._entries[name].held
         held.append((request, caller))
         if len(held) == 1:
-            self._turn.wake((self._stop_holding, name), MAX_HOLD_MS)
+            self._turn.wake(
+                (self._stop_holding, name), 0 if self._config.strict_answers_enable else MAX_HOLD_MS
+            )
 
     def _release(self, name: str) -> list[tuple[Request[Any], Caller]]:
         entry = self._entries[name]

@@ -50,6 +50,11 @@ class Call:
     version: int
     context: RequestContext
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether to answer as Kafka would, where another answer would spare the client."""
+        return self.broker.config.strict_answers_enable
+
     def handle(self, request: Request[R]) -> Awaitable[R]:
         return self.broker.handle(self.context, request)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kafkalite.api.admin import DescribeLogsRequest
-from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnknownTopicError
 from kafkalite.api.ids import INTERNAL_TOPICS, topic_uuid
 from kafkalite.api.metadata import (
     DescribeClusterRequest,
@@ -85,9 +85,15 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
     everything = bool(ids) or request.topics is None or (call.version == 0 and not asked)
     names = () if everything else tuple(each.name or "" for each in asked)
     await call.broker.await_failover()
+    missing = (
+        {name for name in names if name not in call.broker.metadata_cache.topics} if call.is_strict else ()
+    )
     cluster = await call.handle(MetadataRequest(names, everything, request.allow_auto_topic_creation))
     brokers, controller_id = _reachable(call, cluster)
-    topics = [_topic(each, brokers, call.version) for each in cluster.topics]
+    topics = [
+        _topic(_as_unknown(each) if each.name in missing else each, brokers, call.version)
+        for each in cluster.topics
+    ]
     if request.include_topic_authorized_operations:
         for topic in topics:
             topic.topic_authorized_operations = call.operations(ResourceType.TOPIC, topic.name or "")
@@ -103,7 +109,9 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
             wire.MetadataResponseBroker(
                 node_id=id, host=each.host, port=each.port, rack=call.broker.metadata_cache.racks.get(id)
             )
-            for id, each in (brokers if everything else brokers | _lingering(call, cluster)).items()
+            for id, each in (
+                brokers if everything or call.is_strict else brokers | _lingering(call, cluster)
+            ).items()
         ],
         cluster_id=cluster.cluster_id,
         controller_id=controller_id,
@@ -112,6 +120,11 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
             call, request.include_cluster_authorized_operations
         ),
     )
+
+
+def _as_unknown(topic: TopicMetadata) -> TopicMetadata:
+    """Kafka answers before it has created a topic on demand."""
+    return TopicMetadata(topic.name, error=topic.error or UnknownTopicError("It is being created"))
 
 
 def _lingering(call: Call, cluster: Metadata) -> dict[int, Endpoint]:

@@ -60,7 +60,7 @@ async def _find(call: Call, key_type: int, key: str) -> wire.Coordinator:
 
 
 async def join_group(call: Call, request: wire.JoinGroupRequest) -> wire.JoinGroupResponse:
-    if call.caller.software == "kafka-python" and not request.member_id:
+    if call.caller.software == "kafka-python" and not request.member_id and not call.is_strict:
         await asyncio.sleep(_KAFKA_PYTHON_DELAY_S)
     joined = await call.ask(
         groups.JoinGroupRequest(

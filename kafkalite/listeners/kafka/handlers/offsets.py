@@ -150,7 +150,7 @@ async def _fetch_group(
         found = await call.ask(replace(whole, require_stable=False))
     # librdkafka never asks again after these errors, and leaves its partitions unread until a rebalance.
     # It does if the partitions are also pending. Other clients look no further than the group's error.
-    has_moved = require_stable and code_of(found) in _COORDINATOR_HAS_MOVED
+    has_moved = require_stable and code_of(found) in _COORDINATOR_HAS_MOVED and not call.is_strict
     if isinstance(found, KafkaliteError) and call.version >= 2 and not has_moved:
         # v1 has only its partitions' errors.
         return wire.OffsetFetchResponseGroup(group_id=request.group_id, error_code=found.code)

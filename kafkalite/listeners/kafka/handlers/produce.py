@@ -38,7 +38,8 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
             if result.error:  # a closed connection is the only way to make this client look again
                 raise KafkaliteError(f"A Produce with acks=0 failed: {result.error}")
         return None
-    appended = map(call.caller.pipelining.answer, repeat(call.caller.software), batches, results)
+    software = "" if call.is_strict else call.caller.software
+    appended = map(call.caller.pipelining.answer, repeat(software), batches, results)
     most_listed = _MAX_RECORD_ERRORS // (len(results) or 1)
     return wire.ProduceResponse(
         responses=[

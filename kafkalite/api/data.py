@@ -73,6 +73,7 @@ class Fetched:
     error: KafkaliteError | None = None
     last_stable_offset: int | None = None  # None when the watermark is
     aborted: tuple[AbortedRange, ...] = ()  # with read_committed, all that overlap the records
+    preferred_replica: int | None = None  # the broker to ask instead, for a request that names a rack
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,7 @@ class FetchRequest(Request[FetchResponse]):
     max_bytes: int
     min_bytes: int = 1
     read_committed: bool = False  # stop at the last stable offset
+    rack: str = ""  # the consumer's. With one, a follower may answer
 
 
 @dataclass(frozen=True, slots=True)

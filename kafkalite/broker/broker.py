@@ -87,7 +87,7 @@ class Broker:
         self.lifecycle = Lifecycle(
             config, world, directory, self._memory, self._tasks, self.faults, self.replicas.drop_roles
         )
-        self.reads = Reads(self.replicas)
+        self.reads = Reads(self.replicas, self.metadata_cache)
         self.log_maintenance = LogMaintenance(directory, self.replicas)
         self.scrubber = Scrubber(self.replicas)
         self.producer_ids = ProducerIds(config.broker_id, world, self.lifecycle, self._memory)

@@ -1,4 +1,4 @@
-"""Requests that read a log that this broker leads. None of them sees past the high watermark."""
+"""Requests that read this broker's logs. None of them sees past the high watermark."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,8 +21,10 @@ from kafkalite.api.data import (
 )
 from kafkalite.api.errors import ErrorCode, KafkaliteError, OffsetOutOfRangeError, error_for
 from kafkalite.api.ids import Records
+from kafkalite.broker.follower_reads import choose_replica
 from kafkalite.log.by_time import offset_for_time, offset_of_max_timestamp
 from kafkalite.log.log import LogSlice
+from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.replication.partition import Partition
 from kafkalite.replication.rules.leader import Leader
@@ -32,7 +34,7 @@ MAX_FETCH_BYTES = 55 << 20
 
 class _Found(NamedTuple):
     partition: Partition
-    leader: Leader
+    leader: Leader | None  # None on a follower
     piece: LogSlice | None
     offset: int
     has_more: bool  # so waiting would not add to it
@@ -41,8 +43,9 @@ class _Found(NamedTuple):
 class Reads:
     """Answers Fetch, ListOffsets and OffsetForLeaderEpoch from this broker's replicas."""
 
-    def __init__(self, replicas: LocalReplicas) -> None:
+    def __init__(self, replicas: LocalReplicas, cache: MetadataCache) -> None:
         self._replicas = replicas
+        self._cache = cache
 
     async def fetch(
         self,
@@ -95,13 +98,11 @@ class Reads:
         return FoundOffsets(tuple(map(self._epoch_end, request.partitions)))
 
     def _find(self, request: FetchRequest) -> tuple[list[_Found | Fetched], bool]:
-        """A Fetched is an error. The flag says that there is enough to answer with."""
+        """A Fetched is an error or a redirection. The flag says that there is enough to answer with."""
         found: list[_Found | Fetched] = []
         limit, size, is_enough = min(request.max_bytes, MAX_FETCH_BYTES), 0, not request.partitions
         for position in request.partitions:
-            each = self._find_one(
-                position, min(position.max_bytes, limit - size), request.read_committed, is_first=not size
-            )
+            each = self._find_one(position, min(position.max_bytes, limit - size), request, is_first=not size)
             found.append(each)
             if isinstance(each, Fetched):
                 is_enough = True
@@ -111,10 +112,17 @@ class Reads:
         return found, is_enough or size >= request.min_bytes
 
     def _find_one(
-        self, position: FetchPosition, room: int, read_committed: bool, *, is_first: bool
+        self, position: FetchPosition, room: int, request: FetchRequest, *, is_first: bool
     ) -> _Found | Fetched:
         try:
-            partition, leader = self._replicas.leading(position.partition, position.leader_epoch)
+            if request.rack and (
+                chosen := choose_replica(self._replicas, self._cache, position, request.rack)
+            ):
+                (partition, reader), leader = chosen, None
+                if reader != self._cache.config.broker_id:
+                    return Fetched(preferred_replica=reader)
+            else:
+                partition, leader = self._replicas.leading(position.partition, position.leader_epoch)
             if position.topic_id not in (None, partition.topic_id):
                 raise error_for(
                     ErrorCode.INCONSISTENT_TOPIC_ID, f"{partition.id.topic} was deleted and made again"
@@ -124,8 +132,8 @@ class Reads:
                 error = OffsetOutOfRangeError(
                     f"{partition.id} has offsets {log.start_offset} up to {log.end_offset}, and not {offset}"
                 )
-                return Fetched(b"", None, _shown_watermark(leader), log.start_offset, error)
-            end_offset = partition.last_stable_offset if read_committed else partition.high_watermark
+                return Fetched(b"", None, _shown_watermark(partition, leader), log.start_offset, error)
+            end_offset = partition.last_stable_offset if request.read_committed else partition.high_watermark
             if offset < end_offset and (room > 0 or is_first):
                 piece = partition.slice(offset, end_offset, room)
                 if piece and (is_first or piece.size_bytes <= room):
@@ -180,7 +188,7 @@ def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Record
     partition, leader, piece, offset, _ = found
     if partition.problem:  # the request names it twice, and the first read met damage
         return Fetched(error=partition.offline_error())
-    high_watermark, start_offset = _shown_watermark(leader), partition.log.start_offset
+    high_watermark, start_offset = _shown_watermark(partition, leader), partition.log.start_offset
     last_stable = None if high_watermark is None else partition.last_stable_offset
     if piece:
         partition.bytes_out += piece.size_bytes
@@ -194,13 +202,13 @@ def _load(found: _Found, read_committed: bool, load: Callable[[LogSlice], Record
             return Fetched(error=partition.fail(error))
         except KafkaliteError as error:
             return Fetched(error=error)
-    if high_watermark is None and leader.is_short_of_replicas:
+    if high_watermark is None and leader and leader.is_short_of_replicas:
         return Fetched(error=_watermark_unknown(partition, leader))
     return Fetched(b"", None, high_watermark, start_offset, None, last_stable)
 
 
-def _shown_watermark(leader: Leader) -> int | None:
-    return leader.high_watermark if leader.knows_watermark else None
+def _shown_watermark(partition: Partition, leader: Leader | None) -> int | None:
+    return partition.high_watermark if leader is None or leader.knows_watermark else None
 
 
 def _watermark_unknown(partition: Partition, leader: Leader) -> KafkaliteError:

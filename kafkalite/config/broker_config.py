@@ -35,6 +35,7 @@ AUTHORIZERS = (
     "kafka.security.authorizer.AclAuthorizer",
 )
 MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
+RACK_AWARE_SELECTOR = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 INT32 = 2**31 - 1
 
 # The broker setting that gives each topic setting its default, where it is not "log." and the same name.
@@ -153,6 +154,11 @@ class BrokerConfig:
     log_dirs: str = setting("", _directory, "The one directory that holds this broker's logs. Required.")
     zookeeper_connect: str = setting("", ensemble, "`host:port,...`, optionally with a `/chroot`. Required.")
     broker_rack: str = setting("", _rack, "Its rack or zone. A partition's replicas are spread over racks.")
+    replica_selector_class: str = setting(
+        "",
+        lambda text: text and one_of(RACK_AWARE_SELECTOR)(text),
+        "Set it to let consumers [read from a follower](kafka-clients.md#racks) in their `client.rack`.",
+    )
     zookeeper_session_timeout_ms: int = setting(
         6000, integer(500, INT32), "How long a paused or cut-off broker keeps its roles."
     )

@@ -38,7 +38,6 @@ _IGNORED = {
     "nothing is reported to anyone": "confluent.support.customer.id confluent.support.metrics.enable",
     "broker.id must be set": "broker.id.generation.enable reserved.broker.max.id",
     "the ZooKeeper client needs no tuning": "zookeeper.max.in.flight.requests zookeeper.sync.time.ms",
-    "consumers always read from the leader": "replica.selector.class",
     "there are no quotas, and nothing is throttled": """
         log.cleaner.io.max.bytes.per.second quota.window.num quota.window.size.seconds
         replication.quota.window.num replication.quota.window.size.seconds""",

@@ -75,6 +75,7 @@ class Partition:
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
         self.failure: str | None = None  # why it cannot write
         self.served_epoch = -1  # the last leader epoch in which it may have claimed to hold its records
+        self.matched_epoch = -1  # the last leader epoch in which it followed with a log known to match
         self.objected_epoch: int | None = None  # its leader in this epoch lacks committed records
         # The leader from which it began to copy the log afresh, and that leader's purged offset at the time.
         self.copied_purge: tuple[int | None, int] = (None, 0)
@@ -227,7 +228,9 @@ class Partition:
         except OSError as error:
             raise self.fail(error) from error
         self.high_watermark = max(self.high_watermark, min(chunk.high_watermark, log.end_offset))
-        self._replicated_offset = chunk.replicated_offset
+        self._replicated_offset, self.matched_epoch = chunk.replicated_offset, self.state.leader_epoch
+        if self.on_commit:  # consumers that read from this follower
+            notify(self.on_commit)
 
     def object_to_leader(self) -> None:
         """Instead of cutting records that it knows to be committed. The controller deposes that leader."""

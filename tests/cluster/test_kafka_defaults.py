@@ -32,7 +32,7 @@ def test_the_defaults_are_kafkas_and_the_users_settings_win(strict):
 
 def test_a_backfill_of_old_events_expires_at_once(strict):
     with Producer(strict.grpc_servers) as producer, Admin(strict.grpc_servers) as admin:
-        producer.send("old", b"of 1970", timestamp_ms=1000).result()
+        producer.send("old", b"of 1970", timestamp=1000).result()
         strict.run_retention("old")
         assert admin.describe_logs(0)["old", 0].start_offset == 1
 

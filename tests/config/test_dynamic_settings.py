@@ -15,7 +15,7 @@ from kafkalite.config.settings import declared, type_of
 from kafkalite.config.topic_config import FOREVER_MS, TopicConfig
 from kafkalite.controller.rules.configs import alter_broker
 from tests.cli.commands import run_here
-from tests.support.probe import await_isr, create_t, node, write
+from tests.support.probe import await_isr, node, write
 
 STATIC = BrokerConfig.parse(
     {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": "127.0.0.1", "log.retention.hours": "1"}
@@ -100,7 +100,7 @@ def test_types_have_kafkas_names():
 
 
 def test_a_change_is_in_force_when_it_is_answered_and_outlives_every_broker(cluster, admin):
-    create_t(cluster)
+    admin.create_topic("t")
     stock = AdminClient({"bootstrap.servers": cluster.bootstrap_servers, "log_level": 0})
 
     def alter(broker, name, value):

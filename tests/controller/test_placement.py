@@ -4,7 +4,9 @@ from collections import Counter
 
 import pytest
 
+from kafkalite import Admin
 from kafkalite.controller.rules.placement import place
+from tests.listeners.kafka.client import Client
 
 
 @pytest.mark.parametrize("rack", [None, "a"])
@@ -28,3 +30,12 @@ def test_a_partition_uses_as_many_racks_as_it_can_and_each_broker_leads_in_turn(
     for rack in set(racks.values()):
         loads = [load[id] for id in racks if racks[id] == rack]
         assert max(loads) - min(loads) <= 2
+
+
+def test_a_brokers_rack_reaches_the_controller_and_stock_clients(start_cluster):
+    cluster = start_cluster(broker_config=lambda id: {"broker.rack": "aab"[id]})
+    with Admin(cluster.grpc_servers) as admin, Client(cluster.broker(0).kafka_address) as client:
+        admin.create_topic("t", 3, 2)
+        assert all(2 in each.replicas for each in admin.describe_topic("t").partitions)
+        assert [each.rack for each in client.ask("DescribeCluster").brokers] == ["a", "a", "b"]
+        assert [each.rack for each in client.ask("Metadata", topics=[]).brokers] == ["a", "a", "b"]

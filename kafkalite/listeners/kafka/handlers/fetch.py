@@ -47,7 +47,12 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
     ]
     read_committed = request.isolation_level == _READ_COMMITTED
     asked = data.FetchRequest(
-        tuple(positions), request.max_wait_ms, request.max_bytes, request.min_bytes, read_committed
+        tuple(positions),
+        request.max_wait_ms,
+        request.max_bytes,
+        request.min_bytes,
+        read_committed,
+        request.rack_id,
     )
     fetched: Iterator[data.Fetched]
     try:
@@ -77,6 +82,7 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
             last_stable_offset=or_unset(found.last_stable_offset),
             log_start_offset=or_unset(found.log_start_offset),
             aborted_transactions=aborted if read_committed else None,
+            preferred_read_replica=or_unset(found.preferred_replica),
             records=found.records,
         )
 

@@ -175,6 +175,11 @@ class ConfigError(KafkaliteError, ValueError):
     """A setting is unknown, or its value is not allowed."""
 
     codes = (ErrorCode.INVALID_CONFIG, ErrorCode.INCONSISTENT_CLUSTER_ID)
+    several: tuple[str, ...] = ()  # if more than one thing is wrong. The message has a line for each
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.several or (str(self),)
 
 
 class AuthenticationError(KafkaliteError):

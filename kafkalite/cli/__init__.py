@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
-from kafkalite.api.errors import KafkaliteError, StartError
+from kafkalite.api.errors import ConfigError, KafkaliteError, StartError
 from kafkalite.cli.commands import (
     broker,
     completion,
@@ -154,7 +154,8 @@ def run(arguments: list[str]) -> int:
     except KafkaliteError as error:
         # These two may end with the last lines of another process's log.
         has_log = isinstance(error, StartError) or type(error) is KafkaliteError
-        report(*(str(error).split("\n") if has_log else [error]))
+        has_lines = has_log or (isinstance(error, ConfigError) and error.several)
+        report(*(str(error).split("\n") if has_lines else [error]))
     except UnicodeEncodeError as error:
         report(f"{error.object!r} is not UTF-8 text")
     except OSError as error:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kafkalite.api.errors import ConfigError
 
 _PREFIX = "kafkalite-up-"
+_NO_CONTROLS = "no-controls"
 _ADVICE = "Give --servers, or set KAFKALITE_SERVERS"
 
 
@@ -37,9 +38,18 @@ def announced(up: Up) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def announced_broker(servers: str) -> Iterator[None]:
+    """For a lone broker. Commands find its address, but it has none of the controls of `up`."""
+    with private_folder() as folder:
+        (folder / _NO_CONTROLS).touch()
+        with announced(Up(servers, folder)):
+            yield
+
+
 def find_up(servers: str | None) -> Up | None:
     """The one that has any of `servers`, or without them the only one."""
-    found = _running()
+    found = [up for up in _running() if not (up.folder / _NO_CONTROLS).exists()]
     if servers:
         wanted = {address.strip().replace("localhost:", "127.0.0.1:") for address in servers.split(",")}
         found = [up for up in found if wanted.intersection(up.servers.split(","))]
@@ -50,7 +60,7 @@ def find_up(servers: str | None) -> Up | None:
 
 
 def find_servers() -> str:
-    if up := find_up(None):
+    if up := find_up(None) or next(iter(_running()), None):
         return up.servers
     raise ConfigError(f"No kafkalite up is running. {_ADVICE}, to the brokers' gRPC addresses")
 

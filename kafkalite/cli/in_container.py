@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import tempfile
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self
 
 from kafkalite.api.errors import ConfigError, KafkaliteError, StartError, UnavailableError
 from kafkalite.cli.control import call
-from kafkalite.cli.discovery import find_up
+from kafkalite.cli.discovery import announced_broker, find_up
 from kafkalite.cluster.waiting import wait_for
 from kafkalite.config import container_ports as ports
 
@@ -20,6 +21,14 @@ if TYPE_CHECKING:
 _HAND_OVER_TIMEOUT_S = 120
 _LONGEST_CALL_S = 86_400  # each of the cluster's waits has a timeout of its own
 _ZOOKEEPER_PORT = 2181
+_OF_ONE_BROKER = {
+    "advertised.listeners",
+    "broker.id",
+    "listeners",
+    "node.id",
+    "process.roles",
+    "zookeeper.connect",
+}
 _CHOSEN_HERE = ("advertised.listeners", "listener.security.protocol.map", "inter.broker.listener.name")
 
 
@@ -88,6 +97,31 @@ def start_cluster(
         registry_port=ports.SCHEMA_REGISTRY,
         broker_config=listeners,
     )
+
+
+def describes_a_broker(settings: Mapping[str, str]) -> bool:
+    """As the variables for one of Kafka's images do. The container is then that one broker."""
+    return bool(settings.keys() & _OF_ONE_BROKER)
+
+
+def become_broker(settings: Mapping[str, str], ignored: Mapping[str, str], data_dir: Path | None) -> NoReturn:
+    """What the settings leave out is as in Kafka's images."""
+    from kafkalite.cli.properties import read_config
+    from kafkalite.cli.serve import run_broker
+
+    told = settings.get("advertised.listeners", "")
+    bound = settings.get("listeners") or re.sub(r"://[^,]*:", "://:", told) or "PLAINTEXT://:9092"
+    # Kafka advertises the machine's name for a listener that has no host.
+    named = {each.partition(":")[0].strip(): each for each in f"{bound},{told}".split(",") if each.strip()}
+    told = re.sub(r"://(0\.0\.0\.0)?:", f"://{socket.gethostname()}:", ",".join(named.values()))
+    defaults = {"node.id": "1", "log.dir": str(data_dir or "broker")}
+    if "zookeeper.connect" not in settings:
+        defaults["process.roles"] = "broker,controller"
+    config = read_config(
+        None, {**defaults, **settings, "listeners": bound, "advertised.listeners": told}, ignored
+    )
+    with announced_broker(config.inter_broker_listener.address):
+        run_broker(config)
 
 
 def answer_call(arguments: list[object]) -> dict[str, object]:

@@ -1,77 +1,67 @@
-"""A broker's settings as a user gives them, which may have been written for classic Kafka."""
+"""A broker's settings as a user gives them: in a file, in the variables of Kafka's images, or with --set."""
 
+import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import javaproperties
 
 from kafkalite.api.errors import ConfigError
 from kafkalite.cli.terminal import report
-from kafkalite.config.broker_config import GRPC, PLAINTEXT, SECURED, BrokerConfig
-from kafkalite.config.settings import declared, parse_value
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.kafka_file import KafkaFile
 from kafkalite.config.unsupported_settings import ignored_settings
 
-_FIRST_GRPC_PORT = 50051
+_PREFIX = re.compile("KAFKA_(CFG_)?")  # Bitnami's image has the longer one
+_NOT_SETTINGS = re.compile(
+    r"""KAFKA_( (\w+_)?OPTS | JMX_\w+ | (TOOLS_)?LOG4J_\w+ | VERSION | HOME | ENABLE_KRAFT
+              | (KRAFT_)?CLUSTER_ID | SERVICE_(HOST|PORT\w*) | PORT_\d+_\w+ )""",
+    re.VERBOSE,
+)
 
 
-def read_config(path: Path | None, overrides: Mapping[str, str] | None = None) -> BrokerConfig:
+def read_config(
+    path: Path | None, overrides: Mapping[str, str] | None = None, ignored: Mapping[str, str] | None = None
+) -> BrokerConfig:
+    """Says what it changed, and what has no effect. `ignored` adds names to those, each with its reason."""
+    source = f"{path} with --set" if path and overrides else path
     try:
         given = javaproperties.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        given.update(overrides or {})
-        completed = _with_grpc_listener(given)
-        config = BrokerConfig.parse(completed)
+        file = KafkaFile(given | dict(overrides or {}))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except (ConfigError, javaproperties.InvalidUEscapeError) as error:
-        source = f"{path} with --set" if path and overrides else path or "--set"
+    except javaproperties.InvalidUEscapeError as error:
         raise ConfigError(f"{source}: {error}") from None
-    report_ignored(completed)
-    if completed != given:
-        added = completed["listeners"].rpartition(",")[2]
-        report(f"listeners has none for gRPC, which brokers speak to each other, so {added} is added")
-    return _sized(config)
+    except ConfigError as error:
+        error.args = (f"{source}: {error}" if source else str(error),)
+        raise
+    report_ignored({}, file.ignored | dict(ignored or {}))
+    for change in file.changes:
+        report(change)
+    return file.config
 
 
-def report_ignored(given: Mapping[str, str]) -> None:
-    for name, reason in ignored_settings(given).items():
-        report(f"{name} has no effect: {reason}")
+def read_variables() -> tuple[dict[str, str], dict[str, str]]:
+    """The settings in KAFKA_* variables, and the reason for each other variable that Kafka's images read."""
+    settings, ignored = {}, {}
+    for variable, text in sorted(os.environ.items()):
+        # Kubernetes sets KAFKA_PORT to an address, and KAFKA_SERVICE_HOST, for a service named kafka.
+        if _NOT_SETTINGS.fullmatch(variable) or (variable == "KAFKA_PORT" and "://" in text):
+            ignored[variable] = "it is for Kafka's JVM or its image, and is no broker setting"
+        elif prefix := _PREFIX.match(variable):
+            name = variable[prefix.end() :].lower()
+            settings[re.sub("_{1,3}", lambda run: "._-"[len(run[0]) - 1], name)] = text
+    return settings, ignored
 
 
-def _sized(config: BrokerConfig) -> BrokerConfig:
-    """Kafka's sample file is for one broker, which could create no topic of three replicas."""
-    replicas = config.offsets_topic_replication_factor
-    if config.cluster_size or config.default_replication_factor or replicas not in (1, 2):
-        return config
-    report(f"default.replication.factor is taken to be {replicas}, as offsets.topic.replication.factor is")
-    return BrokerConfig.parse(config.properties | {"default.replication.factor": str(replicas)})
-
-
-def _with_grpc_listener(given: dict[str, str]) -> dict[str, str]:
-    """Where there is none, one on the host that the brokers would have used, and secured as that is."""
-
-    def parsed(name: str) -> Any:
-        return parse_value(name, declared(BrokerConfig)[name].metadata["parse"], given.get(name, ""))
-
-    protocols = dict(parsed("listener.security.protocol.map"))
-    bound = {each.listener: each for each in parsed("listeners")}
-    kinds = {name: protocols.get(name, each.protocol) for name, each in bound.items()}
-    named = given.get("inter.broker.listener.name") or given.get("security.inter.broker.protocol", PLAINTEXT)
-    peer = named.strip().upper()
-    id = given.get("broker.id", given.get("node.id", "")).strip()
-    if kinds.get(peer) not in (PLAINTEXT, *SECURED) or not id.isdecimal():
-        return given
-    if any(kind.startswith(GRPC) for kind in kinds.values()):
-        return given
-    name = GRPC if kinds[peer] == PLAINTEXT else f"{GRPC}_{kinds[peer]}"
-    port = _FIRST_GRPC_PORT + int(id) % 1000
-    completed = given | {"inter.broker.listener.name": name}
-    completed.pop("security.inter.broker.protocol", None)
-    for setting in ("listeners", "advertised.listeners"):
-        for each in parsed(setting):
-            if each.listener == peer:
-                completed[setting] += f",{name}://{replace(each, port=port).address}"
-    return completed
+def report_ignored(given: Mapping[str, str], others: Mapping[str, str] | None = None) -> None:
+    names_by_reason = defaultdict(list)
+    for name, reason in (ignored_settings(given) | dict(others or {})).items():
+        names_by_reason[reason].append(name)
+    if names_by_reason:
+        lines = (f"  {', '.join(names)}: {reason}" for reason, names in names_by_reason.items())
+        report("These have no effect here:", *lines)

@@ -5,12 +5,9 @@ import fcntl
 import functools
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
@@ -22,9 +19,9 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import SCHEMAS_TOPIC
 from kafkalite.api.metadata import MetadataRequest
-from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
+from kafkalite.cluster.launching import start_supervisor, start_zookeeper
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
 from kafkalite.cluster.waiting import insist, wait_for
@@ -33,7 +30,7 @@ from kafkalite.config.settings import parse_value, to_text
 from kafkalite.faults.kinds import LinkCut
 from kafkalite.faults.tally import Tally
 from kafkalite.random_id import random_id
-from kafkalite_zk.local import NotInstalled, class_archive, server_command
+from kafkalite_zk.local import NotInstalled, class_archive
 
 if TYPE_CHECKING:
     from kafkalite.cluster.security import Access, Secrets
@@ -269,43 +266,17 @@ class Cluster(Disruptions):
         tally = Tally(self._resources.enter_context(tempfile.TemporaryFile(dir=self.data_dir)).fileno())  # noqa: SIM115
         self._injector = Injector(tally)
         self._resources.callback(self._injector.close)
-        ours, theirs = Pipe()
-        with theirs:
-            process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "kafkalite.cluster.supervisor",
-                    str(theirs.fileno()),
-                    str(tally.descriptor),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), self._lock.fileno(), tally.descriptor],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the launcher, which then stops the rest in order
-            )
-        self._supervisor, self._supervisor_pid = Channel(ours, "The cluster"), process.pid
-
-        def end() -> None:
-            with ours, contextlib.suppress(UnavailableError):
-                self._supervisor.call("close", timeout_s=START_TIMEOUT_S)
-            process.wait()
-
-        self._resources.callback(end)
+        self._supervisor, self._supervisor_pid = start_supervisor(
+            self._resources, self._lock, tally.descriptor
+        )
 
     def _start_zookeeper(self) -> str:
-        directory, port = self.data_dir / "zookeeper", reserve_port(self._resources, HOST)
-        try:
-            command = server_command(directory, port, sync=not self._is_temporary)
-        except NotInstalled as error:
-            raise StartError(str(error)) from None
-        self.local_zookeeper = LocalZooKeeper(self._supervisor, command, directory)
-        self.local_zookeeper.start()
+        self.local_zookeeper, address = start_zookeeper(
+            self._resources, self._supervisor, self.data_dir / "zookeeper", sync=not self._is_temporary
+        )
         if self._is_temporary:
             self._supervisor.call("delete_at_exit", self.data_dir, None, None)
-        return f"{HOST}:{port}"
+        return address
 
     def _join_zookeeper(self, connect: str) -> str:
         from kafkalite.cluster.ensemble import check_is_vacant

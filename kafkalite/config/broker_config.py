@@ -16,9 +16,11 @@ from kafkalite.config.settings import (
     integer,
     limit,
     list_of,
+    noting,
     one_of,
     parse_settings,
     parse_value,
+    raise_together,
     setting,
     unknown_setting,
 )
@@ -75,6 +77,9 @@ _SYNONYMS = {
     "log.dir": ("log.dirs", None),
     "node.id": ("broker.id", None),
 }
+
+_REQUIRED = {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": "localhost"}  # each with a sound value
+_OF_LISTENERS = ("advertised.listeners", "allow.unauth", "inter.broker.", "listener", "sasl.", "ssl.")
 
 
 def _endpoint(text: str) -> Endpoint:
@@ -313,8 +318,37 @@ class BrokerConfig:
 
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> Self:
+        """Whatever is wrong is raised in one error."""
+        try:
+            return cls._parse(given)
+        except ConfigError as error:
+            first = error
+        raise_together(cls._problems(given))
+        raise first
+
+    @classmethod
+    def _problems(cls, given: Mapping[str, str]) -> list[str]:
+        """Those of each setting by itself, and then those between the settings that are sound."""
+        given = {name: text for name, text in given.items() if name not in _REQUIRED or text.strip()}
+        problems, sound = list[str](), dict[str, str]()
+        for name, text in given.items():
+            with noting(problems):
+                alone = _by_main_names({name: text})
+                parse_settings(cls, {each: alone[each] for each in alone.keys() - TOPIC_DEFAULTS.keys()})
+                parse_topic_defaults(alone, TopicConfig())
+                sound[name] = text
+        named = {_SYNONYMS.get(name, (name,))[0] for name in given}
+        problems += [f"{name} must be set" for name in _REQUIRED if name not in named]
+        # Without one of these, the checks of the listeners would find faults that are not there.
+        if not any(name.startswith(_OF_LISTENERS) for name in given.keys() - sound.keys()):
+            with noting(problems):
+                cls._parse(_REQUIRED | sound)
+        return problems
+
+    @classmethod
+    def _parse(cls, given: Mapping[str, str]) -> Self:
         properties = _by_main_names(given)
-        for name in ("broker.id", "log.dirs", "zookeeper.connect"):
+        for name in _REQUIRED:
             if not properties.get(name):
                 raise ConfigError(f"{name} must be set")
         own = {name: text for name, text in properties.items() if name not in TOPIC_DEFAULTS}
@@ -368,24 +402,27 @@ class BrokerConfig:
     def _with_listeners_resolved(self) -> Self:
         protocols = dict(self.listener_security_protocol_map)
         advertised = {endpoint.listener: endpoint for endpoint in self.advertised_listeners}
-        bound, told = [], []
+        bound, told, problems = [], [], list[str]()
         for listener in self.listeners:
             name, protocol = listener.listener, protocols.get(listener.listener, listener.protocol)
             bound.append(dataclasses.replace(listener, protocol=protocol))
             told.append(dataclasses.replace(advertised.pop(name, listener), protocol=protocol))
-            self._check_listener(bound[-1], told[-1])
+            with noting(problems):
+                self._check_listener(bound[-1], told[-1])
         if len({listener.listener for listener in bound}) < len(bound):
-            raise ConfigError("listeners must each have a name of their own")
+            problems.append("listeners must each have a name of their own")
         for name in advertised:
-            raise ConfigError(f"advertised.listeners names {name}, which is not in listeners")
-        self._refuse_idle_guards(bound)
+            problems.append(f"advertised.listeners names {name}, which is not in listeners")
+        with noting(problems):
+            self._refuse_idle_guards(bound)
         speak_grpc = [listener.listener for listener in bound if listener.speaks_grpc]
         peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
         if peer_listener not in speak_grpc:
-            raise ConfigError(
+            problems.append(
                 "Brokers speak gRPC to each other: listeners needs one such as GRPC://127.0.0.1:50051, "
                 "and inter.broker.listener.name, if set, must name it"
             )
+        raise_together(problems)
         return dataclasses.replace(
             self,
             listeners=tuple(bound),
@@ -420,17 +457,20 @@ class BrokerConfig:
             "sasl.enabled.mechanisms": bound.uses_sasl and not bound.speaks_grpc,
             "inter.broker.secret.file": self.authenticates(bound),
         }
-        for name, is_needed in needs.items():
-            if is_needed and not getattr(self, name.replace(".", "_")):
-                raise ConfigError(f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set")
+        problems = [
+            f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set"
+            for name, is_needed in needs.items()
+            if is_needed and not getattr(self, name.replace(".", "_"))
+        ]
         if not (is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
-            raise ConfigError(
+            problems.append(
                 f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
                 "write all data. Listen on 127.0.0.1, make it authenticate (SASL or mutual TLS), "
                 "or set allow.unauthenticated.network=true"
             )
         if told.host in ("0.0.0.0", "::"):
-            raise ConfigError(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
+            problems.append(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
+        raise_together(problems)
 
 
 def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:

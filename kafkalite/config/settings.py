@@ -1,7 +1,8 @@
 """How a setting is declared, parsed from Kafka's property text, and written back."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from kafkalite.api.errors import ConfigError
@@ -105,6 +106,26 @@ def parse_settings(kind: Any, properties: Mapping[str, str]) -> dict[str, Any]:
         fields[name].name: parse_value(name, fields[name].metadata["parse"], text)
         for name, text in properties.items()
     }
+
+
+def raise_together(problems: Iterable[str]) -> None:
+    """Does nothing if there are none."""
+    distinct = tuple(dict.fromkeys(problems))
+    if len(distinct) == 1:
+        raise ConfigError(distinct[0])
+    if distinct:
+        error = ConfigError("\n  ".join([f"The settings have {len(distinct)} problems:", *distinct]))
+        error.several = distinct
+        raise error
+
+
+@contextlib.contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """A ConfigError ends only this block, and is added to `problems`."""
+    try:
+        yield
+    except ConfigError as error:
+        problems += error.problems
 
 
 def unknown_setting(name: str, known: list[str]) -> ConfigError:

@@ -49,7 +49,7 @@ _IGNORED = {
 }
 WITHOUT_EFFECT = {name: reason for reason, names in _IGNORED.items() for name in names.split()}
 
-_NO_KRAFT = "this is a file for KRaft, and kafkalite keeps its metadata in ZooKeeper: set zookeeper.connect"
+_NO_KRAFT = "there is no KRaft, and only `kafkalite serve` and the image adapt a file that is written for it"
 _NO_JAVA = "no Java class can run in the broker, so the policy would not be enforced"
 _NO_LIMIT = "the limit would not be enforced"
 _OLD_ADDRESS = "Kafka 3 removed it. Put the address in listeners and advertised.listeners"

@@ -81,7 +81,7 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, content, c
     if content is not None:
         path.write_bytes(content)
 
-    with pytest.raises(ConfigError, match=f"broker.properties.*{cause}"):
+    with pytest.raises(ConfigError, match=f"(?s)broker.properties.*{cause}"):
         read_config(path)
 
 
@@ -139,7 +139,8 @@ def test_an_unknown_setting_is_refused_with_the_nearest(refusal):
 
 
 def test_a_listener_beyond_loopback_needs_the_opt_in(refusal, used_port):
-    assert "allow.unauthenticated.network=true" in refusal(listeners=f"GRPC://0.0.0.0:{used_port}")
+    told = {"advertised_listeners": f"GRPC://broker:{used_port}"}
+    assert "allow.unauthenticated.network=true" in refusal(listeners=f"GRPC://0.0.0.0:{used_port}", **told)
 
 
 def test_a_port_in_use_is_named(refusal, used_port):

@@ -31,15 +31,27 @@ def cluster(brokers: int, host: str, data_dir: Path | None, settings: dict[str, 
     For the host, broker N listens on 9092 (Kafka) and 9192 (gRPC), plus N. Unless it awaits other addresses,
     it advertises them as 127.0.0.1:9092 and 127.0.0.1:50051, plus N. Other containers use 19092 and 19192.
     The schema registry is on 8081.
+
+    KAFKA_* variables are settings. If they give an id, listeners or ZooKeeper, it runs that one broker.
     """
-    from kafkalite.cli.in_container import Published, await_addresses, start_cluster
-    from kafkalite.cli.properties import report_ignored
+    from kafkalite.cli.in_container import (
+        Published,
+        await_addresses,
+        become_broker,
+        describes_a_broker,
+        start_cluster,
+    )
+    from kafkalite.cli.properties import read_variables, report_ignored
     from kafkalite.cli.up import run_up
 
+    variables, ignored = read_variables()
+    settings = variables | settings
+    if describes_a_broker(variables) and not awaits:
+        become_broker(settings, ignored, data_dir)
     quieten_kazoo()
     published = await_addresses() if awaits else Published.as_up_has_them(brokers)
     with start_cluster(brokers, host, published, settings, data_dir) as started:
-        report_ignored(settings)
+        report_ignored(settings, ignored)
         print(f"From the host  {','.join(published.kafka)} (Kafka), {','.join(published.grpc)} (gRPC)")
         print("Inside the container:")
         run_up(started, is_temporary=data_dir is None, is_secured=False, page_port=None)

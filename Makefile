@@ -10,7 +10,7 @@ PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo lint check test test-interop chaos simulate load fuzz bench protos settings clean setup
+.PHONY: demo lint check test test-interop test-install test-wheel test-lowest test-newest chaos simulate load fuzz bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
@@ -30,6 +30,16 @@ test: lint
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
 	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/system/interop
+
+# Each of these builds a wheel, and tests it in an environment of its own. See scripts/test-install.
+test-install: test-wheel
+	PYTHON=$(PYTHON) scripts/with-java scripts/test-install git
+
+test-wheel: | $(BIN)/uv
+	PYTHON=$(PYTHON) scripts/with-java scripts/test-install plain
+
+test-lowest test-newest: | $(BIN)/uv
+	PYTHON=$(PYTHON) scripts/with-java scripts/test-install $(@:test-%=%) $(ARGS)
 
 chaos: setup .venv/dev.stamp
 	scripts/with-java $(BIN)/python -m tests.system.chaos --faults $(FAULTS) $(ARGS)

@@ -120,6 +120,7 @@ class ReassignRequest(Request[PartitionOutcomes]):
     """Answered once the moves have begun. Metadata shows those still in progress."""
 
     partitions: tuple[Reassignment, ...]
+    keep_replication_factor: bool = False  # refuse a move that would change it
 
 
 @dataclass(frozen=True, slots=True)

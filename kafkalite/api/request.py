@@ -12,6 +12,7 @@ MAX_ELEMENTS = 50_000
 
 ANONYMOUS = "User:ANONYMOUS"  # Kafka's principal for a client of a listener that does not authenticate
 BROKER_PRINCIPAL = "Broker:kafkalite"  # not of the type User, so no login or certificate can give it
+UNSUPPORTED_MARK = "Unsupported request from"  # by which such a line of a broker's log is found
 
 
 class Request(Generic[R_co]):

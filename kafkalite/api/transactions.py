@@ -1,8 +1,8 @@
 """Requests to a transaction's coordinator, and those between it and the partitions' leaders.
 
-A transaction either shares its producer's epoch with the next, as stock clients' do, or has an epoch of its
-own (`own_epoch`, KIP-890). Then ending it raises the epoch, which fences whatever of it is still on its way,
-and a partition joins it by being written to.
+A transaction either shares its producer's epoch with the next, or has an epoch of its own (`own_epoch`,
+which is Kafka's transactions v2, KIP-890). Then ending it raises the epoch, which fences whatever of it is
+still on its way, and a partition joins it by being written to.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from kafkalite.api.request import Done, Request
 
 # A producer that is given this epoch must initialise again before its next transaction, and gets a new id.
 WORN_EPOCH = 32_000
+# No transaction can have this one. A stock producer that reaches it is given a new id by its EndTxn.
+LAST_EPOCH = 2**15 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,7 @@ class CommitTransactionOffsetsRequest(Request[PartitionOutcomes]):
     group_id: str
     member: Membership | None
     offsets: tuple[CommittedOffset, ...]
+    knows_member_epochs: bool = False  # as in CommitOffsetsRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +178,7 @@ class DescribeProducersRequest(Request[ActiveProducers]):
 @dataclass(frozen=True, slots=True)
 class Confirmed:
     coordinator_epoch: int
+    sequence: int = 0  # this transaction's markers will have this one or a later, and the last one's had not
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +187,7 @@ class ConfirmTransactionRequest(Request[Confirmed]):
 
     transaction: Transaction
     partitions: tuple[TopicPartition, ...]
+    connection: int | None = None  # if the producer itself asks
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,3 +205,14 @@ class WriteMarkersRequest(Request[PartitionOutcomes]):
     coordinator_epoch: int
     sequence: int  # rises with each transaction that this coordinator ends, so a late copy ends no later one
     targets: tuple[MarkerTarget, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ForceMarkersRequest(Request[PartitionOutcomes]):
+    """From an operator to a leader, for a transaction that hangs there. Only Kafka's protocol has it."""
+
+    producer: ProducerId
+    commit: bool
+    coordinator_epoch: int
+    partitions: tuple[TopicPartition, ...]
+    own_epoch: bool = False  # then the producer's epoch must be above that of its open transaction

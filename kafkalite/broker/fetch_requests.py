@@ -1,7 +1,7 @@
 """Requests that read this broker's logs. None of them sees past the high watermark."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from kafkalite.api.data import (
@@ -21,6 +21,7 @@ from kafkalite.api.data import (
 )
 from kafkalite.api.errors import ErrorCode, KafkaliteError, OffsetOutOfRangeError, error_for
 from kafkalite.api.ids import Records
+from kafkalite.broker.fetch_watch import FetchWatch, K
 from kafkalite.broker.follower_reads import choose_replica
 from kafkalite.log.by_time import offset_for_time, offset_of_max_timestamp
 from kafkalite.log.log import LogSlice
@@ -54,32 +55,25 @@ class Reads:
         await_room: Callable[[], Awaitable[bool]] | None = None,
     ) -> FetchResponse:
         """`await_room` holds back the reading of records, and tells whether it had to wait."""
-        found, is_enough = self._find(request)
+        positions = request.partitions
+        found, is_enough = self._find(request, positions)
         if not is_enough and request.max_wait_ms > 0:
-            loop = asyncio.get_running_loop()
-            changed, is_late = asyncio.Event(), False
-
-            def give_up() -> None:
-                nonlocal is_late
-                is_late = True
-                changed.set()
-
-            timer = loop.call_later(request.max_wait_ms / 1000, give_up)
-            wake = changed.set
-            watched = [each.partition.on_commit for each in found if isinstance(each, _Found)]
-            for watchers in watched:
-                watchers[wake] = None
+            watch: FetchWatch[int] = FetchWatch()
+            for place, each in enumerate(found):
+                assert isinstance(each, _Found)  # an error would have been enough
+                watch.listen(place, each.partition)
+                if each.piece:
+                    watch.due.add(place)
             try:
-                while not is_enough and not is_late:
-                    await changed.wait()
-                    changed.clear()
-                    found, is_enough = self._find(request)
+                await self.wait(request, watch, positions.__getitem__)
             finally:
-                timer.cancel()
-                for watchers in watched:
-                    watchers.pop(wake, None)
+                watch.close()
+            places = sorted(watch.due)
+            again, _ = self._find(request, [positions[place] for place in places])
+            for place, each in zip(places, again, strict=True):
+                found[place] = each
         if await_room and await await_room():
-            found, _ = self._find(request)
+            found, _ = self._find(request, positions)
         return FetchResponse(
             tuple(
                 [
@@ -89,6 +83,48 @@ class Reads:
             )
         )
 
+    async def wait(
+        self, request: FetchRequest, watch: FetchWatch[K], position_of: Callable[[K], FetchPosition | None]
+    ) -> None:
+        """Until the watch's partitions hold the request's `min_bytes`, one has an error, or its time is up.
+
+        It looks only at those that are or become due, and leaves them so. The request's own are ignored.
+        """
+        sizes: dict[K, int] = {}
+        size, is_late = 0, False
+
+        def give_up() -> None:
+            nonlocal is_late
+            is_late = True
+            watch.wake()
+
+        timer = None
+        try:
+            while size < request.min_bytes and not is_late:
+                if not watch.due:
+                    timer = timer or asyncio.get_running_loop().call_later(
+                        request.max_wait_ms / 1000, give_up
+                    )
+                    await watch.woken()
+                    continue
+                key = watch.due.pop()
+                size -= sizes.setdefault(key, 0)
+                if (position := position_of(key)) is None:
+                    return
+                if request.min_bytes == 1:  # any record will do, so none needs to be measured
+                    if self._has_news(position, request):
+                        return
+                    continue
+                each = self._find_one(position, position.max_bytes, request, is_first=True)
+                if isinstance(each, Fetched) or each.has_more:
+                    return
+                sizes[key] = each.piece.size_bytes if each.piece else 0
+                size += sizes[key]
+        finally:
+            watch.due.update(sizes)
+            if timer:
+                timer.cancel()
+
     async def list_offsets(self, request: ListOffsetsRequest) -> FoundOffsets:
         return FoundOffsets(
             tuple(self._list_offset(each, request.read_committed) for each in request.partitions)
@@ -97,11 +133,22 @@ class Reads:
     async def epoch_ends(self, request: EpochEndRequest) -> FoundOffsets:
         return FoundOffsets(tuple(map(self._epoch_end, request.partitions)))
 
-    def _find(self, request: FetchRequest) -> tuple[list[_Found | Fetched], bool]:
+    def _has_news(self, position: FetchPosition, request: FetchRequest) -> bool:
+        each = self._find_one(position, 0, request, is_first=False)
+        if isinstance(each, Fetched):
+            return True
+        partition = each.partition
+        return position.offset < (
+            partition.last_stable_offset if request.read_committed else partition.high_watermark
+        )
+
+    def _find(
+        self, request: FetchRequest, positions: Sequence[FetchPosition]
+    ) -> tuple[list[_Found | Fetched], bool]:
         """A Fetched is an error or a redirection. The flag says that there is enough to answer with."""
         found: list[_Found | Fetched] = []
-        limit, size, is_enough = min(request.max_bytes, MAX_FETCH_BYTES), 0, not request.partitions
-        for position in request.partitions:
+        limit, size, is_enough = min(request.max_bytes, MAX_FETCH_BYTES), 0, not positions
+        for position in positions:
             each = self._find_one(position, min(position.max_bytes, limit - size), request, is_first=not size)
             found.append(each)
             if isinstance(each, Fetched):

@@ -192,15 +192,16 @@ class Writes:
             header, records = admitted
             partition, _ = self._replicas.leading(batch.partition)
             producers = partition.log.producers
+            if header.attributes & TRANSACTIONAL and refusal is None:
+                raise error_for(ErrorCode.INVALID_TXN_STATE, "A transactional batch needs a transactional id")
             if (
-                header.attributes & TRANSACTIONAL
+                refusal
+                and header.attributes & TRANSACTIONAL
                 and confirmed != ProducerId(header.producer_id, header.producer_epoch)
                 and not producers.has_open(header.producer_id, header.producer_epoch)
                 and not producers.check(header)
             ):
-                raise refusal or error_for(
-                    ErrorCode.INVALID_TXN_STATE, "A transactional batch needs a transactional id"
-                )
+                raise refusal
             self._refused.admit(batch.partition, header, known=header.producer_id in producers)
             return partition.append(records, header, acks)
         except KafkaliteError as error:

@@ -117,6 +117,12 @@ async def reassign(controller: Controller, request: ReassignRequest) -> Partitio
     def move(partition: TopicPartition, state: PartitionState) -> PartitionState:
         target = targets[partition]
         checked = None if target is None else topics.check_replicas(target, controller.roster)
+        factor = len(state.replicas) - len(state.removing)
+        if request.keep_replication_factor and checked is not None and len(checked) != factor:
+            raise error_for(
+                ErrorCode.INVALID_REPLICATION_FACTOR,
+                f"The replication factor of {partition} would change from {factor} to {len(checked)}",
+            )
         return election.begin_move(partition, state, checked)
 
     return PartitionOutcomes(

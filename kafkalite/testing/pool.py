@@ -12,6 +12,7 @@ from kafkalite.access.authorizer import DENIED
 from kafkalite.api.admin import DescribeConfigRequest
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.ids import INTERNAL_TOPICS
+from kafkalite.api.request import UNSUPPORTED_MARK
 from kafkalite.cluster.cluster import Cluster
 
 logger = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 _MOST_IDLE = 3
 _RESET_TIMEOUT_S = 15
 _SHOWN_BYTES = 16 << 10
-_SHOWN_DENIALS = 50
+_SHOWN_REFUSALS = 50
 # A cluster with any of these holds something that is the test's own.
 _NOT_SHARED = ("data_dir", "zookeeper", "kafka_port", "grpc_port", "metrics_port", "broker_config")
 
@@ -34,18 +35,21 @@ class Loan:
         self._log_starts = {each.id: each.log_file.stat().st_size for each in cluster.brokers}
 
     def logs(self) -> Iterator[tuple[str, str]]:
-        """Titles and texts: what each broker has said since the loan began, its denials, and the faults."""
+        """Titles and texts: what each broker has said and refused since the loan began, and the faults."""
         where = self.cluster.data_dir.name
         denials: Counter[str] = Counter()
+        unsupported: Counter[str] = Counter()
         for broker in self.cluster.brokers:
             with contextlib.suppress(FileNotFoundError):  # the test has closed its cluster
                 start = self._log_starts.get(broker.id, 0)
-                denials.update(_denials(broker.log_file, start))
+                denials.update(_marked(broker.log_file, start, DENIED))
+                unsupported.update(_marked(broker.log_file, start, UNSUPPORTED_MARK))
                 text = _tail(broker.log_file, start)
                 yield f"Log of broker {broker.id} ({where})", text or "(nothing during this test)"
+        if unsupported:
+            yield f"Asked for, and not supported ({where})", _commonest(unsupported)
         if denials:
-            lines = (f"{text} ({count}x)" for text, count in denials.most_common(_SHOWN_DENIALS))
-            yield f"Denied by ACLs ({where})", "\n".join(lines)
+            yield f"Denied by ACLs ({where})", _commonest(denials)
         if faults := self.cluster.faults:
             yield f"Faults in force ({where})", "\n".join(map(repr, faults))
 
@@ -102,12 +106,17 @@ def _lasting_state(cluster: Cluster) -> object:
     return settings, {path: path.read_bytes() for path in cluster.data_dir.glob("security/*")}
 
 
-def _denials(path: Path, start: int) -> Iterator[str]:
+def _commonest(texts: Counter[str]) -> str:
+    return "\n".join(f"{text} ({count}x)" for text, count in texts.most_common(_SHOWN_REFUSALS))
+
+
+def _marked(path: Path, start: int, mark: str) -> Iterator[str]:
+    """What follows the mark on each line that has it."""
     with path.open("rb") as file:
         file.seek(start)
         for line in file:
-            if text := line.decode(errors="replace").partition(DENIED)[2]:
-                yield text.rstrip()
+            if text := line.decode(errors="replace").partition(mark)[2]:
+                yield text.strip()
 
 
 def _tail(path: Path, start: int) -> str:

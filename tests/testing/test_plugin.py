@@ -11,6 +11,7 @@ import psutil
 ROOT = Path(__file__).parents[2]
 
 SHARING = """
+import socket, struct
 import pytest
 from confluent_kafka import Consumer, Producer
 from kafkalite import Admin
@@ -49,6 +50,9 @@ def test_gets_a_new_one_after_a_broker_was_added_and_fails(kafkalite_cluster):
     assert len(kafkalite_cluster.brokers) == 3
     kafkalite_cluster.create_topic("seen-in-the-log")
     kafkalite_cluster.hold_follower(0)
+    with socket.create_connection(kafkalite_cluster.broker(1).kafka_address.split(":")) as client:
+        client.sendall(struct.pack(">ihhih", 10, 78, 1, 1, -1))
+        assert not client.recv(1)
     pytest.fail("on purpose")
 """
 
@@ -92,6 +96,7 @@ def test_a_cluster_is_shared_healed_and_emptied_and_a_failure_shows_its_logs(tmp
     assert len(re.findall("Log of broker", output)) == 3
     assert "Created seen-in-the-log" in output and "serves on" not in output
     assert "the hold on follower 0" in output
+    assert re.search(r"Asked for, and not supported .*\n.*\(ShareFetch\) is not supported", output)
 
 
 def test_each_xdist_worker_has_clusters_of_its_own(tmp_path):

@@ -10,12 +10,12 @@ from kafkalite.api.data import InitProducerIdRequest, ProducerId
 from kafkalite.api.errors import FencedError, UnavailableError
 from kafkalite.api.ids import TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.api.metadata import BrokerMetadata
-from kafkalite.api.request import Done
+from kafkalite.api.request import Done, Request
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.runtime.runtime import Runtime
 from kafkalite.coordinator.transactions.participant import AskBroker
 from kafkalite.coordinator.transactions.rules.markers import Markers
-from kafkalite.coordinator.transactions.rules.transactions import Init, Join, TransactionalIds
+from kafkalite.coordinator.transactions.rules.transactions import Init, Join, LastEnd, TransactionalIds
 from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.wire.grpc.retry import retry
@@ -57,6 +57,13 @@ class TransactionCoordinator:
     async def init(self, request: model.InitTransactionsRequest) -> ProducerId:
         spare = await self._take_producer_id(InitProducerIdRequest())
         return await self._runtime.shard(request.transactional_id).ask(Init(request, spare.id), writes=True)
+
+    async def end(self, request: model.EndTransactionRequest) -> ProducerId:
+        transaction = request.transaction
+        step: Request[ProducerId] = request
+        if transaction.own_epoch and transaction.producer.epoch == model.LAST_EPOCH - 1:
+            step = LastEnd(request, (await self._take_producer_id(InitProducerIdRequest())).id)
+        return await self._runtime.shard(transaction.transactional_id).ask(step, writes=True)
 
     async def join(self, request: model.JoinTransactionRequest) -> model.JoinedTransaction:
         spare = await self._take_producer_id(InitProducerIdRequest())

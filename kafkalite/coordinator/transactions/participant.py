@@ -6,18 +6,20 @@ last stable offset for ever (KIP-890).
 
 import asyncio
 import functools
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from kafkalite.api.admin import PartitionOutcome, PartitionOutcomes
 from kafkalite.api.data import ACKS_ALL, Appended
-from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
-from kafkalite.api.ids import TopicPartition, check_topic_name
+from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, TimedOutError, error_for
+from kafkalite.api.ids import TRANSACTIONS_TOPIC, TopicPartition, check_topic_name
 from kafkalite.api.request import Request
 from kafkalite.api.transactions import (
     ActiveProducers,
     ConfirmTransactionRequest,
     DescribeProducersRequest,
+    ForceMarkersRequest,
     MarkerTarget,
     Transaction,
     WriteMarkersRequest,
@@ -29,6 +31,8 @@ from kafkalite.replication.acknowledgements import refused, settled
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.replication.partition import Partition
 from kafkalite.wire.grpc.retry import retry
+
+logger = logging.getLogger(__name__)
 
 R = TypeVar("R")
 Append = Callable[[], asyncio.Future[Appended]]
@@ -45,7 +49,6 @@ class AskBroker(Protocol):
 class _Marker(NamedTuple):
     order: tuple[int, int]  # the coordinator's epoch and sequence
     leader_epoch: int
-    producer_epoch: int
 
 
 class Participant:
@@ -66,15 +69,16 @@ class Participant:
         request = ConfirmTransactionRequest(transaction, tuple(partition.id for partition in partitions))
 
         def markers() -> list[_Marker | None]:
-            found = [self._last_markers.get((partition.id, producer.id)) for partition in partitions]
-            if transaction.own_epoch:  # only a marker with a higher epoch can be this transaction's
-                return [each if each and each.producer_epoch > producer.epoch else None for each in found]
-            return found
+            return [self._last_markers.get((partition.id, producer.id)) for partition in partitions]
 
         async def attempt() -> None:
             before = markers()
             confirmed = await self._ask(self._coordinator_of(transaction.transactional_id), request)
-            if markers() != before:
+            # The last transaction's markers often arrive meanwhile, and they end nothing of this one.
+            own = (confirmed.coordinator_epoch, confirmed.sequence)
+            if any(
+                now and now != old and now.order >= own for now, old in zip(markers(), before, strict=True)
+            ):
                 raise error_for(ErrorCode.CONCURRENT_TRANSACTIONS, "A marker has voided the confirmation")
             for partition in partitions:
                 partition.log.producers.check_coordinator(producer.id, confirmed.coordinator_epoch)
@@ -99,6 +103,14 @@ class Participant:
         ids = [target.partition for target in request.targets]
         return PartitionOutcomes(tuple(map(PartitionOutcome, ids, [result.error for result in results])))
 
+    async def force_markers(self, request: ForceMarkersRequest) -> PartitionOutcomes:
+        results = await settled(
+            [self._force_marker(request, id) for id in request.partitions], _MARKER_TIMEOUT_MS
+        )
+        return PartitionOutcomes(
+            tuple(map(PartitionOutcome, request.partitions, [each.error for each in results]))
+        )
+
     async def describe_producers(self, request: DescribeProducersRequest) -> ActiveProducers:
         check_topic_name(request.partition.topic)
         partition, _ = self._replicas.leading(request.partition)
@@ -106,23 +118,14 @@ class Participant:
 
     def _write_marker(self, request: WriteMarkersRequest, target: MarkerTarget) -> asyncio.Future[Appended]:
         producer = request.producer
-        marker = _Marker((request.coordinator_epoch, request.sequence), target.leader_epoch, producer.epoch)
+        marker = _Marker((request.coordinator_epoch, request.sequence), target.leader_epoch)
         try:
             partition, _ = self._replicas.leading(target.partition, target.leader_epoch)
             partition.log.producers.check_coordinator(producer.id, request.coordinator_epoch)
             last = self._last_markers.get((partition.id, producer.id))
             if last and last.leader_epoch == marker.leader_epoch and last.order >= marker.order:
                 return partition.when_committed(partition.log.end_offset, Appended())
-            batch = build_marker(
-                producer.id,
-                producer.epoch,
-                commit=request.commit,
-                coordinator_epoch=request.coordinator_epoch,
-                timestamp_ms=partition.clock.latest_ms(),
-            )
-            append = functools.partial(partition.append, batch, read_header(batch), ACKS_ALL)
-            writer = self.marker_writers.get(target.partition.topic)
-            written = writer(partition, Ended(producer.id, request.commit), append) if writer else append()
+            written = self._append_marker(partition, request)
         except KafkaliteError as error:
             return refused(error)
         self._last_markers.pop((partition.id, producer.id), None)
@@ -130,3 +133,36 @@ class Participant:
         if len(self._last_markers) > _REMEMBERED_MARKERS:
             del self._last_markers[next(iter(self._last_markers))]
         return written
+
+    def _force_marker(self, request: ForceMarkersRequest, id: TopicPartition) -> asyncio.Future[Appended]:
+        producer = request.producer
+        try:
+            if min(producer.id, producer.epoch) < 0 or id.topic == TRANSACTIONS_TOPIC:
+                raise InvalidRequestError(f"Producer {producer.id} can have no transaction in {id!s:.300}")
+            partition, _ = self._replicas.leading(id)
+            partition.log.producers.check_coordinator(producer.id, request.coordinator_epoch)
+            if request.own_epoch and partition.log.producers.has_open(producer.id, producer.epoch):
+                raise error_for(
+                    ErrorCode.INVALID_PRODUCER_EPOCH, "The marker must raise the producer's epoch"
+                )
+            written = self._append_marker(partition, request)
+        except KafkaliteError as error:
+            return refused(error)
+        verb = "commits" if request.commit else "aborts"
+        logger.warning("A client %s the transaction of producer %d in %s", verb, producer.id, id)
+        return written
+
+    def _append_marker(
+        self, partition: Partition, request: WriteMarkersRequest | ForceMarkersRequest
+    ) -> asyncio.Future[Appended]:
+        producer = request.producer
+        batch = build_marker(
+            producer.id,
+            producer.epoch,
+            commit=request.commit,
+            coordinator_epoch=request.coordinator_epoch,
+            timestamp_ms=partition.clock.latest_ms(),
+        )
+        append = functools.partial(partition.append, batch, read_header(batch), ACKS_ALL)
+        writer = self.marker_writers.get(partition.id.topic)
+        return writer(partition, Ended(producer.id, request.commit), append) if writer else append()

@@ -98,6 +98,8 @@ class KafkaConnection:
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()
         self._outbox.clear()
+        if self.caller.fetch_session:
+            self.caller.fetch_session.close()
         while self._in_flight:
             self._in_flight.pop().abandon()
         self._account.close()

@@ -85,15 +85,18 @@ class Client:
         self.socket.sendall(self.frame(call, version, **fields))
         return self.last_id
 
-    def receive(self):
-        """The next reply's id and response, or None if the broker has closed the connection."""
+    def next_frame(self):
+        """None if the broker has closed the connection."""
         try:
             length = self._input.read(4)
         except ConnectionResetError:
             return None
-        if not length:
+        return memoryview(self._input.read(int.from_bytes(length))) if length else None
+
+    def receive(self):
+        """The next reply's id and response, or None if the broker has closed the connection."""
+        if (frame := self.next_frame()) is None:
             return None
-        frame = memoryview(self._input.read(int.from_bytes(length)))
         api, version = self._sent.pop(int.from_bytes(frame[:4]))
         return api.read_response(version, frame)
 
@@ -109,7 +112,25 @@ class Client:
         return topic.partition_responses[0]
 
     def fetch(self, topic, offset=0, version=None, **options):
-        return self.ask("Fetch", version, **fetching(topic, offset, **options)).responses[0].partitions[0]
+        asked = fetching(topic, offset, **options)
+        asked = with_ids(self, asked) if (version or 0) >= 13 else asked
+        return self.ask("Fetch", version, **asked).responses[0].partitions[0]
+
+
+def topic_id(client, name):
+    """An id that no topic has, if none has the name."""
+    [topic] = client.ask("Metadata", topics=[{"name": name}], allow_auto_topic_creation=False).topics
+    return b"?" * 16 if topic.error_code else topic.topic_id
+
+
+def with_ids(client, fields):
+    """A request's fields with each topic's id beside its name, for the versions that take ids."""
+    return fields | {
+        key: [
+            each | {"topic_id": topic_id(client, each.get("name") or each["topic"])} for each in fields[key]
+        ]
+        for key in fields.keys() & {"topics", "topic_data", "forgotten_topics_data"}
+    }
 
 
 def batch(*values, key=b"key", timestamp_ms=1000, producer=None):

@@ -24,7 +24,6 @@ from tests.listeners.kafka.client import (
     batch,
     committing,
     creating,
-    fetching,
     joining,
     listing,
     values_in,
@@ -51,9 +50,12 @@ def test_api_versions_advertises_what_is_served_and_produce_from_0(client):
     response = client.ask("ApiVersions")
     served = {api.key: (api.versions[0], api.versions[-1]) for api in CALLS.values()}
     assert {each.api_key: (each.min_version, each.max_version) for each in response.api_keys} == served | {
-        0: (0, 9)
+        0: (0, 13),
+        76: (1, 1),
+        88: (0, 1),
     }
-    assert not response.supported_features and not response.finalized_features
+    levels = {each.name: each.max_version_level for each in response.finalized_features}
+    assert levels == {"group.version": 1, "transaction.version": 2}
 
 
 def test_too_new_an_api_versions_gets_the_range_in_v0(client):
@@ -111,13 +113,6 @@ def test_a_fetch_has_empty_records_with_an_error_and_its_first_batch_whole(clien
     assert (beyond.error_code, beyond.records) == (ErrorCode.OFFSET_OUT_OF_RANGE, b"")
     assert values_in(first.records) == [b"a", b"b"]
     assert (first.high_watermark, first.last_stable_offset, first.aborted_transactions) == (3, 3, [])
-
-
-def test_fetch_sessions_are_declined(client, topic):
-    asked = client.ask("Fetch", **fetching(topic, session_epoch=0))
-    assumed = client.ask("Fetch", **fetching(topic, session_id=5, session_epoch=1))
-    assert (asked.error_code, asked.session_id) == (0, 0)
-    assert assumed.error_code == ErrorCode.FETCH_SESSION_ID_NOT_FOUND
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from kafkalite.faults.kinds import Fault
 from tests.listeners.kafka.client import Client, committing
 from tests.listeners.kafka.transacting import Holder
 from tests.support import stock
+from tests.support.waiting import eventually
 
 
 def transactional(cluster, name):
@@ -100,3 +101,47 @@ def test_only_a_partition_with_a_pending_offset_is_unstable(client, topic):
             (-1, ErrorCode.UNSTABLE_OFFSET_COMMIT),
             (1, 0),
         ]
+
+
+def test_in_v2_nothing_late_from_one_transaction_touches_the_next(lone_cluster, client, topic):
+    old = Holder.start(client, topic)
+    assert not written(client, old, topic, b"aborted")
+    new = old.after(client.ask("EndTxn", 5, **old.ending(commit=False)))
+    assert not written(client, new, topic, b"second")
+    assert not offset_committed(client, new, topic, 1)
+
+    assert written(client, old, topic, b"late", sequence=1) == ErrorCode.INVALID_PRODUCER_EPOCH
+    assert offset_committed(client, old, topic, 99) == ErrorCode.INVALID_PRODUCER_EPOCH
+    assert client.ask("EndTxn", 5, **old.ending(commit=False)).error_code == ErrorCode.PRODUCER_FENCED
+
+    new.after(client.ask("EndTxn", 5, **new.ending(commit=True)))
+    assert first_committed(lone_cluster, topic) == b"second"
+    with stock.consumer(lone_cluster, topic) as consumer:
+        assert consumer.committed([TopicPartition(topic, 0)], 60)[0].offset == 1
+
+
+def test_a_marker_voids_the_confirmation_of_a_v2_write_from_a_client_that_ends_in_v1(broker, client, topic):
+    holder = Holder.start(client, topic)
+    with Client(broker.kafka_address) as writer:
+        with broker.inject(Fault("ConfirmTransactionRequest.reply", times=1)) as held:
+            writer.send("Produce", 12, **holder.writing(topic, b"late"))
+            held.wait()
+            client.ask("EndTxn", **holder.ending(commit=False))
+            eventually(lambda: state_of(client, holder) == "CompleteAbort")
+        writer.receive()
+    assert state_of(client, holder) == "Ongoing"  # or the write would hold the stable offset for ever
+
+
+def written(client, holder, topic, value, sequence=0):
+    answer = client.ask("Produce", 12, **holder.writing(topic, value, sequence))
+    return answer.responses[0].partition_responses[0].error_code
+
+
+def offset_committed(client, holder, topic, offset):
+    answer = client.ask("TxnOffsetCommit", 5, **holder.committing(topic, topic, offset))
+    return answer.topics[0].partitions[0].error_code
+
+
+def state_of(client, holder):
+    described = client.ask("DescribeTransactions", transactional_ids=[holder.transactional_id])
+    return described.transaction_states[0].transaction_state

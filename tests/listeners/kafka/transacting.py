@@ -24,7 +24,7 @@ class Holder:
 
     def adding(self, *topics, partition=0):
         fields = vars(self) | {"topics": [{"name": name, "partitions": [partition]} for name in topics]}
-        return {f"v3_and_below_{name}": value for name, value in fields.items()}
+        return {f"v3_and_below_{name}": value for name, value in fields.items()} | {"transactions": [fields]}
 
     def adding_offsets(self, group):
         return vars(self) | {"group_id": group}
@@ -38,3 +38,14 @@ class Holder:
 
     def ending(self, commit):
         return vars(self) | {"committed": commit}
+
+    def after(self, ended):
+        """As an EndTxn of transactions v2 has left it."""
+        assert not ended.error_code
+        return Holder(self.transactional_id, ended.producer_id, ended.producer_epoch)
+
+    def marking(self, topic, commit=False, **fields):
+        topics = [{"name": topic, "partition_indexes": [0]}]
+        producer = {"producer_id": self.producer_id, "producer_epoch": self.producer_epoch}
+        marker = producer | {"transaction_result": commit, "coordinator_epoch": 0, "topics": topics}
+        return {"markers": [marker | fields]}

@@ -4,6 +4,8 @@
 - `send(topic, partition, pairs, headers)` waits until every pair is acknowledged, and gives the last offset.
 - `open_consumer(servers, group, topic)`, `commit()`, and `poll()`, which gives rows of partition, offset,
   key, value and headers. A driver that can join a mixed group also takes `assignor`, and has `assignment()`.
+- A driver in test_client_transactions.py takes a `transactional_id` for its producer, and has
+  `begin_transaction()` and `end_transaction(commit)`.
 - `open_admin(servers)`, and the calls in test_client_admin.py.
 - `close_producer()`, `close_consumer()` and `close_admin()`.
 """
@@ -51,6 +53,11 @@ CLIENTS = {
         lambda: DriverProcess(node_script(DRIVERS / "kafka_js.cjs", "kafkajs@2.2.4")),
         codecs=("none", "gzip"),
         is_idempotent=False,
+    ),
+    "platformatic": Client(
+        lambda: DriverProcess(
+            node_script(DRIVERS / "platformatic.cjs", "@platformatic/kafka@2.15.0", since=(22, 22))
+        )
     ),
 }
 

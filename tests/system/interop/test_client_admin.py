@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.consuming import Topic, read
 from tests.support.waiting import eventually
-from tests.system.interop.clients import CLIENTS, opened
+from tests.system.interop.clients import CLIENTS, NEWEST_JAVA, opened
 
 WITH_AN_ADMIN = [name for name in CLIENTS if name != "kcat"]
 
@@ -49,3 +49,12 @@ def test_a_group_is_listed_described_and_deleted(shared_cluster, native, client,
         if client != "aiokafka":  # it has no call for this
             driver.delete_group(group=fresh_name)
             assert fresh_name not in native.list_groups()
+
+
+@pytest.mark.parametrize("client", [NEWEST_JAVA])
+def test_java_deletes_a_topic_by_its_id_and_reads_the_features(shared_cluster, native, driver, fresh_name):
+    native.create_topic(fresh_name)
+    with opened(driver, "admin", shared_cluster):
+        driver.delete_topic_by_id(topic=fresh_name)
+        assert fresh_name not in native.list_topics()
+        assert driver.features() == ["group.version=1", "transaction.version=2"]

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from kafkalite import Cluster
+from kafkalite.listeners.kafka.handlers.versions import FEATURES
 from kafkalite.records.batch import CONTROL, HEADER, TRANSACTIONAL, assemble, read_header
+from kafkalite.wire.kafka.messages import APIS
 from tests.apache import ApacheKafka, require_maven
-from tests.listeners.kafka.client import CALLS, Client, creating, listing, plain
+from tests.listeners.kafka.client import CALLS, Client, creating, listing, plain, with_ids
 from tests.support.waiting import eventually
 from tests.system.interop.differential import SCRIPTS
 from tests.system.interop.differential.configs import KAFKAS_TOPIC_SETTINGS
@@ -19,7 +21,7 @@ pytestmark = pytest.mark.timeout(900)
 
 # Each row of the docs' table of departures, and where it shows, as "call: label: field".
 DEPARTURES = {
-    "Versions": ["ApiVersions: *: api_keys", "ApiVersions: plain: *_features*"],
+    "Versions": ["ApiVersions: *: api_keys.min_version"],
     "Created on demand": ["Metadata: created on demand: topics.*"],
     "Refused batches": [
         *(
@@ -41,12 +43,10 @@ DEPARTURES = {
         "AddPartitionsToTxn: state topic: *.partition_error_code",
     ],
     "Resent batches": ["Produce: idempotent: resent: *.log_append_time_ms"],
-    "Fetch sessions": ["Fetch: asks for a session: session_id"],
     "Whole batches": ["Fetch: limit within a batch: *.records"],
     "Default synonyms": ["DescribeConfigs: synonyms: *.synonyms"],
     "Unknown operations": ["IncrementalAlterConfigs: unknown operation: *.error_code"],
     "Electing everywhere": ["ElectLeaders: all: replica_election_results"],
-    "Disk space": ["DescribeLogDirs: *: results.total_bytes", "DescribeLogDirs: *: results.usable_bytes"],
 }
 
 CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
@@ -55,11 +55,15 @@ KAFKA_CONFIG = {
     "transaction.state.log.num.partitions": "1",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
 }
+IDS_SINCE = {"Produce": 13, "Fetch": 13, "TxnOffsetCommit": 6}
 IGNORED = {"error_message", "batch_index_error_message"}
 CHOSEN = {
     "cluster_id",
     "last_timestamp",
+    "finalized_features_epoch",
     "leader",
+    "total_bytes",
+    "usable_bytes",
     "log_append_time_ms",
     "log_dir",
     "member_id",
@@ -69,6 +73,7 @@ CHOSEN = {
     "transaction_start_time_ms",
 }
 IDENTIFYING = (
+    "api_key",
     "name",
     "topic",
     "group_id",
@@ -121,6 +126,8 @@ class Side:
         return self._client.ask(call, version, **fields)
 
     def note(self, label, call=None, /, **fields):
+        if not call and self.version >= IDS_SINCE.get(self._call, 99):
+            fields = with_ids(self, fields)
         response = self.ask(call or self._call, None if call else self.version, **fields)
         if response is None:
             self._client.close()
@@ -139,11 +146,17 @@ class Side:
             items = [self._comparable("", item) for item in value]
             if key := {"groups": "group_id", "transaction_states": "transactional_id"}.get(field):
                 items = [each for each in items if each[key].startswith(self._prefix) or not each[key]]
+            if field == "api_keys":
+                items = [each for each in items if each["api_key"] in APIS]
+            if field.endswith("_features"):
+                items = [each for each in items if each["name"] in FEATURES]
             if field == "configs":
                 items = [entry for entry in items if entry["name"] in COMPARED_SETTINGS]
             return sorted(items, key=identity)
         if field == "records" and value and self._call == "Fetch":
             return without_producers(value)
+        if field == "session_id":
+            return bool(value)
         if field in CHOSEN:
             return value if value in (-1, "", None, bytes(16)) else "chosen"
         return value

@@ -10,11 +10,12 @@ from kafkalite import Admin, Cluster, Producer
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from tests.apache.jars import KAFKA, require_maven
 from tests.coordinator.groups.test_coordinator_formats import dump
-from tests.listeners.kafka.client import Client
+from tests.listeners.kafka.client import Client, batch
 from tests.listeners.kafka.transacting import Holder
 from tests.support.waiting import eventually
 from tests.system.interop.clients import DRIVERS, GSON
 from tests.system.interop.drivers.process import DriverProcess
+from tests.system.interop.pipelines import read_when_stable
 from tests.system.interop.toolchains import java_source
 
 
@@ -98,3 +99,19 @@ def test_the_transactions_tool_lists_describes_and_finds_nothing_hanging(broker)
         assert (starts.pop(described["ProducerId"]), [*starts.values()]) == ("6", ["None"] * 2)
         # The open transaction's record is dated 1970, so the tool suspects it and asks its coordinator.
         assert rows("find-hanging --broker-id 0") == []
+
+
+def test_the_transactions_tool_aborts_what_holds_back_the_stable_offset(start_cluster):
+    cluster = start_cluster(brokers=1)
+    cluster.create_topic("t", 1)
+    with (
+        Client(cluster.bootstrap_servers) as client,
+        contextlib.closing(DriverProcess(java_source(DRIVERS / "Tools.java", *KAFKA, GSON))) as tools,
+    ):
+        client.ask("Produce", 12, **Holder.start(client, "stuck", 900_000).writing("t", b"stuck"))
+        client.produce("t", batch(b"behind it"))
+        line = (
+            f"--bootstrap-server {cluster.bootstrap_servers} abort --topic t --partition 0 --start-offset 0"
+        )
+        assert tools.run(tool="TransactionsCommand", arguments=line.split(), stdin="") == [0, ""]
+    assert [each.value for each in read_when_stable(cluster, "t")] == [b"behind it"]

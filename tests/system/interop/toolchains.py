@@ -16,10 +16,14 @@ BUILD = Path(__file__).resolve().parents[3] / "build" / "interop"
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
+def give_up(cause):
+    """Skips the calling test. In CI nothing may skip, so it fails there."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(cause)
+
+
 def require(program):
-    """Skips the calling test when the program is missing. In CI nothing may skip, so it fails there."""
     if shutil.which(program) is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")
+        give_up(f"{program} is not installed")
 
 
 def java_source(source, *coordinates):
@@ -41,10 +45,13 @@ def go_module(folder):
     return [str(program)]
 
 
-def node_script(script, *packages):
-    """Each package is `name@version`."""
+def node_script(script, *packages, since=(0, 0)):
+    """Each package is `name@version`. `since` is the oldest Node that they run on."""
     require("node")
     require("npm")
+    version = subprocess.check_output(["node", "--version"], text=True).strip()
+    if tuple(map(int, re.findall(r"\d+", version))) < since:
+        give_up(f"Node is {version}, and {packages[0]} needs v{since[0]}.{since[1]}")
     prefix = BUILD / re.sub(r"[^\w@.-]", "_", "+".join(packages))
     with alone_in(prefix):
         if not (prefix / "package.json").exists():

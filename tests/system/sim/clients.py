@@ -209,7 +209,8 @@ class TransactionalProducer(Client):
     """Each transaction writes its name to every partition and, with groups, as an offset's metadata.
 
     Without an epoch for each transaction, a late EndTxn or offset commit is a documented risk. So then those
-    two never arrive once they have been given up on.
+    two never arrive once they have been given up on. With one (transactions v2) they do, and some more
+    requests of each transaction are held back until the middle of the next.
     """
 
     def __init__(self, world, *, own_epoch):
@@ -217,6 +218,7 @@ class TransactionalProducer(Client):
         self._own_epoch = own_epoch
         self._producer = None
         self._sequences = {}
+        self._stragglers = []  # requests of the last transaction, each with the partition that it goes to
         self._outcomes = {}  # by name: whether it committed, or None if the answer does not say
 
     async def work(self):
@@ -270,6 +272,8 @@ class TransactionalProducer(Client):
             if answer.code == ErrorCode.TRANSACTION_ABORTABLE:
                 self._outcomes[name] = False
             return False
+        if self._own_epoch:
+            self._stragglers = self._late_requests(name, transaction, commit)
         self._adopt(answer)
         self._outcomes[name] = commit
         self.world.totals["committed transactions" if commit else "aborted transactions"] += 1
@@ -294,6 +298,8 @@ class TransactionalProducer(Client):
             if isinstance(answer, KafkaliteError):
                 return False
             world.checker.on_acknowledged(partition, answer.offset, record)
+            if self._stragglers and self.random.random() < 0.5:
+                await self._send_straggler()
         if not world.shape.groups:
             return True
         if not self._own_epoch and not await self._succeeds(
@@ -307,6 +313,23 @@ class TransactionalProducer(Client):
             lambda: transactions.CommitTransactionOffsetsRequest(transaction, "group", None, (offset,)),
             may_be_late=self._own_epoch,
         )
+
+    def _late_requests(self, name, transaction, commit):
+        world, first = self.world, self.world.partitions[0]
+        record, sequence = (self.record("")[0], name), self._sequences[first] + 1
+        write = produce(
+            first, [record], world.clock.wall_ms, self._producer, sequence, transaction=transaction
+        )
+        offsets = (groups.CommittedOffset(first, 0, metadata="late"),)
+        offset_commit = transactions.CommitTransactionOffsetsRequest(transaction, "group", None, offsets)
+        end = transactions.EndTransactionRequest(transaction, commit)
+        return [(_TRANSACTIONS, end), (first, write), *[(_GROUPS, offset_commit)] * world.shape.groups]
+
+    async def _send_straggler(self):
+        """Nobody waits for its answer, so only what it does counts."""
+        partition, request = self._stragglers.pop(self.random.randrange(len(self._stragglers)))
+        await self.ask(self.leader(partition), request)
+        self.world.totals["late requests of a transaction"] += 1
 
     async def _succeeds(self, partition, request, **options):
         return not isinstance(await self.insist(partition, request, **options), KafkaliteError)

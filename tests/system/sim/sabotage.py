@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 from kafkalite.controller.rules import election, log_election
+from kafkalite.coordinator.transactions.rules import steps
 from kafkalite.coordinator.transactions.rules.transactions import TransactionalIds
 from kafkalite.log import retention
 from kafkalite.log.folder import Folder
@@ -104,6 +105,11 @@ def a_retried_batch_is_stored_again(patch):
 
 def a_new_coordinator_forgets_the_transactions(patch):
     patch.setattr(TransactionalIds, "load", lambda *_: None)
+
+
+def a_v2_transaction_ends_without_raising_its_epoch(patch):
+    end = steps.end
+    patch.setattr(steps, "end", lambda stored, it, **how: end(stored, replace(it, own_epoch=False), **how))
 
 
 def zookeeper_is_judged_by_its_numbers_alone(patch):

@@ -46,6 +46,11 @@ SABOTAGE = [
     ),
     (sabotage.a_retried_batch_is_stored_again, "but the log has|stored twice", None),
     (sabotage.a_new_coordinator_forgets_the_transactions, "No progress .* open transactions {\\d", None),
+    (
+        sabotage.a_v2_transaction_ends_without_raising_its_epoch,
+        "Only a part of|was told that commit is|stored twice",
+        Focus(("kill",), shape=Shape(partitions=2, transactions=True)),
+    ),
     (sabotage.a_short_file_is_taken_for_a_torn_tail, LACKS_RECORDS, Focus(("short_file", "kill"))),
     (
         sabotage.the_first_restarted_replica_is_elected_and_not_the_most_complete,
@@ -89,6 +94,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
         "acknowledged offsets",
         "committed transactions",
         "aborted transactions",
+        "late requests of a transaction",
         "leader elections",
         "controller elections",
         "evictions of a running broker",

@@ -18,8 +18,8 @@ CORRELATION_ID = 0x01020304
 CLIENT_ID = "clïent"
 
 # Kafka 4 dropped OffsetCommit v1, so kio has none. It has a test of its own.
-# DeleteGroups v3 is newer than kio, and the differential test checks it against Kafka itself.
-UNKNOWN_TO_KIO = {("OffsetCommit", 1), ("DeleteGroups", 3)}
+# The others are newer than kio, and the differential test checks them against Kafka itself.
+UNKNOWN_TO_KIO = {("OffsetCommit", 1), ("DeleteGroups", 3), ("ApiVersions", 5), ("TxnOffsetCommit", 6)}
 CALLS = [(api, v) for api in APIS.values() for v in api.versions if (api.name, v) not in UNKNOWN_TO_KIO]
 SCHEMA_OF = {"request": load_request_schema, "response": load_response_schema}
 

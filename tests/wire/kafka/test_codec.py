@@ -85,9 +85,9 @@ def test_a_refusal_of_api_versions_is_read_as_v0_whatever_was_asked():
     assert read(cluster.API_VERSIONS, 4, "response", frame) == refusal
 
 
-@pytest.mark.parametrize("version", [-1, 2, 10])
+@pytest.mark.parametrize("version", [-1, 2, 14])
 def test_a_version_that_is_not_served_is_refused_with_kafkas_code(version):
-    with pytest.raises(InvalidRequestError, match="use v3 to v9") as refusal:
+    with pytest.raises(InvalidRequestError, match="use v3 to v13") as refusal:
         produce.PRODUCE.read_request(version, memoryview(b""))
     assert refusal.value.code == ErrorCode.UNSUPPORTED_VERSION
 

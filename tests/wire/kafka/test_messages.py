@@ -98,7 +98,7 @@ def test_only_produce_is_advertised_beyond_what_is_served():
     wider = {
         api.name: (api.advertised, api.versions) for api in APIS.values() if api.advertised != api.versions
     }
-    assert wider == {"Produce": (range(10), range(3, 10))}
+    assert wider == {"Produce": (range(14), range(3, 14))}
 
 
 def test_importing_the_declarations_derives_nothing():

@@ -159,8 +159,9 @@ class Groups:
 
     def _refusal_of_commit(self, request: _Commit) -> KafkaliteError | None:
         if request.group_id not in self.groups and request.member and request.member.generation >= 0:
-            is_current = isinstance(request, model.CommitOffsetsRequest) and request.knows_member_epochs
-            code = ErrorCode.GROUP_ID_NOT_FOUND if is_current else ErrorCode.ILLEGAL_GENERATION
+            code = (
+                ErrorCode.GROUP_ID_NOT_FOUND if request.knows_member_epochs else ErrorCode.ILLEGAL_GENERATION
+            )
             return error_for(code, f"There is no group {request.group_id!r}: join it")
         self._keep(group := self._found_or_new(request.group_id))
         try:

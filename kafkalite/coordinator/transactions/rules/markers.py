@@ -1,6 +1,5 @@
 """The second phase of a transaction: once its Prepare is committed, a marker goes to each partition."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -29,7 +28,7 @@ class MarkerWriter:
     def __init__(self, turn: Turn, coordinator_epoch: int) -> None:
         self._turn = turn
         self._epoch = coordinator_epoch
-        self._sequence = itertools.count()
+        self.next_sequence = 0
 
     def write(self, stored: Stored, once_marked: Callable[[], None]) -> None:
         def once_prepared(error: KafkaliteError | None) -> None:
@@ -37,9 +36,8 @@ class MarkerWriter:
                 self._turn.wake((lambda _: self.write(stored, once_marked), None), _STORE_CHECK_MS)
             else:
                 commit = stored.status is Status.PrepareCommit
-                markers = Markers(
-                    stored.producer, commit, self._epoch, next(self._sequence), stored.partitions
-                )
+                markers = Markers(stored.producer, commit, self._epoch, self.next_sequence, stored.partitions)
+                self.next_sequence += 1
                 self._turn.work(markers, lambda _: once_marked())
 
         self._turn.store([], once_prepared)

@@ -6,7 +6,13 @@ from dataclasses import replace
 from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import ErrorCode, FencedError, TransactionAbortedError, error_for
 from kafkalite.api.ids import TopicPartition
-from kafkalite.api.transactions import WORN_EPOCH, DescribedTransaction, InitTransactionsRequest, Transaction
+from kafkalite.api.transactions import (
+    LAST_EPOCH,
+    WORN_EPOCH,
+    DescribedTransaction,
+    InitTransactionsRequest,
+    Transaction,
+)
 from kafkalite.coordinator.transactions.rules.records import Status, Stored
 
 ENDING = (Status.PrepareCommit, Status.PrepareAbort)
@@ -44,7 +50,7 @@ def add(
             if is_known
             else replace(stored, partitions=stored.partitions.union(partitions), updated_ms=now_ms)
         )
-    if stored.producer.epoch >= 2**15 - 1:  # no epoch would be left to end it with
+    if stored.producer.epoch >= LAST_EPOCH:  # no epoch would be left to end it with
         raise unknown_producer(transaction)
     return Stored(
         stored.producer,
@@ -87,6 +93,11 @@ def end(stored: Stored, transaction: Transaction, *, commit: bool, now_ms: int) 
     # Even with nothing written the epoch rises, since a write may still be on its way.
     prepared = prepare(add(stored, transaction, (), now_ms), now_ms, commit=commit)
     return prepared if prepared.partitions else complete(prepared, now_ms)
+
+
+def renew(stored: Stored, spare_id: int) -> Stored | None:
+    """For a producer whose epochs have run out. None until the markers of its old id are written."""
+    return None if stored.status in ENDING else replace(stored, producer=ProducerId(spare_id, 0))
 
 
 def abort_by_force(stored: Stored, now_ms: int) -> Stored:

@@ -54,6 +54,14 @@ class Init(Request[ProducerId]):
 
 
 @dataclass(frozen=True, slots=True)
+class LastEnd(Request[ProducerId]):
+    """The end of a transaction after which its producer has no epoch left."""
+
+    request: model.EndTransactionRequest
+    spare_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class Join(Request[model.JoinedTransaction]):
     request: model.JoinTransactionRequest
     spare_id: int
@@ -180,7 +188,14 @@ class TransactionalIds:
         self._add(request, [TopicPartition(OFFSETS_TOPIC, index)], caller, Done())
 
     def _confirm(self, request: model.ConfirmTransactionRequest, caller: Caller) -> None:
-        transaction, confirmed = request.transaction, model.Confirmed(self._epoch)
+        transaction, confirmed = (
+            request.transaction,
+            model.Confirmed(self._epoch, self._markers.next_sequence),
+        )
+        if any(each.topic == TRANSACTIONS_TOPIC for each in request.partitions):
+            raise error_for(
+                ErrorCode.INVALID_TOPIC_EXCEPTION, f"No transaction writes to {TRANSACTIONS_TOPIC}"
+            )
         if not all(map(self._exists, request.partitions)):  # so it would get no marker
             raise UnavailableError("The transaction's coordinator has yet to hear of the partition")
         if self._joint.is_branch(transaction):
@@ -208,7 +223,13 @@ class TransactionalIds:
             return
         name, entry = request.transaction.transactional_id, self._entry(request)
         is_current = request.transaction.producer == entry.stored.producer
-        if is_current and request.connection is not None and request.connection < entry.connection:
+        if is_current and request.connection is not None and request.transaction.own_epoch:
+            if request.commit and entry.stored.status not in (Status.Ongoing, *steps.ENDING):
+                self._turn.store([TransactionRecord(name, entry.stored)])  # a deposed coordinator cannot
+                raise error_for(
+                    ErrorCode.INVALID_TXN_STATE, "A stock producer cannot commit before it writes"
+                )
+        elif is_current and request.connection is not None and request.connection < entry.connection:
             # It may be meant for a transaction that a retry has long since ended (KAFKA-17754).
             raise error_for(
                 ErrorCode.NETWORK_EXCEPTION, f"The producer of {name!r} has replaced this connection"
@@ -225,6 +246,23 @@ class TransactionalIds:
             self._turn.store([TransactionRecord(name, stored)])
         self._decide(name, stored)
         self._turn.answer_once_stored(caller, stored.producer)
+
+    def _end_last(self, last: LastEnd, caller: Caller) -> None:
+        request, name = last.request, last.request.transaction.transactional_id
+        stored = steps.end(
+            self._entry(request).stored,
+            request.transaction,
+            commit=request.commit,
+            now_ms=self._turn.now.wall_ms,
+        )
+        if stored and stored.producer.epoch == model.LAST_EPOCH:
+            self._decide(name, stored)
+            stored = steps.renew(stored, last.spare_id)
+        if stored is None:
+            self._hold(name, last, caller)
+        else:
+            self._decide(name, stored)
+            self._turn.answer_once_stored(caller, stored.producer)
 
     def _describe(self, request: model.DescribeTransactionRequest, caller: Caller) -> None:
         entry = self._find(name := request.transactional_id)
@@ -330,6 +368,7 @@ class TransactionalIds:
 
 _HANDLERS: dict[type, Callable[[TransactionalIds, Any, Caller], None]] = {
     Init: TransactionalIds._init,
+    LastEnd: TransactionalIds._end_last,
     Join: TransactionalIds._join,
     model.RenewJointTransactionRequest: TransactionalIds._renew_joint,
     model.EndJointTransactionRequest: TransactionalIds._end_joint,

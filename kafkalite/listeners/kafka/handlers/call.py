@@ -1,6 +1,7 @@
 """What a handler knows of its caller, its ways to ask the broker, and the translations that all share."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -8,15 +9,20 @@ from typing import TypeVar
 from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
 from kafkalite.api.ids import TopicPartition
-from kafkalite.api.request import ANONYMOUS, Identity, Request, RequestContext
+from kafkalite.api.request import ANONYMOUS, UNSUPPORTED_MARK, Identity, Request, RequestContext
 from kafkalite.api.request_spec import AclOperation, ResourceType
 from kafkalite.broker.broker import Broker
+from kafkalite.listeners.kafka.fetch_session import FetchSession
 from kafkalite.listeners.kafka.pipelining import Pipelining
 from kafkalite.wire.grpc.retry import retry
 
 R = TypeVar("R")
 T = TypeVar("T")
 
+logger = logging.getLogger(__name__)
+
+READ_COMMITTED = 1  # an isolation level
+_MOST_LOGGED = 20  # of the unsupported things that one connection asks for
 _DEFAULT_TIMEOUT_MS = 30_000
 _MAX_MESSAGE_CHARACTERS = 2000  # a message may quote the request, and must still fit a string
 
@@ -32,7 +38,19 @@ class Caller:
     software: str = ""  # as its ApiVersions named it
     may_send_files: bool = True  # sendfile would go around TLS
     pipelining: Pipelining = field(default_factory=Pipelining)
+    fetch_session: FetchSession | None = None
+    # The header of each partition's first batch that came before this broker knew its topic's id.
+    early_batches: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
     _identity: Identity | None = None  # that of its last request
+    _logged: set[str] = field(default_factory=set)
+
+    def log_unsupported(self, cause: str) -> None:
+        """Once for each cause. Many clients show their users no more than an error's code, or nothing."""
+        if cause not in self._logged and len(self._logged) < _MOST_LOGGED:
+            self._logged.add(cause)
+            client_id = self._identity.client_id if self._identity else ""
+            who = f"client {client_id[:100]!r} ({self.software[:100] or 'unnamed software'}) at {self.host}"
+            logger.warning("%s %s: %s", UNSUPPORTED_MARK, who, cause)
 
     def identity(self, client_id: str | None) -> Identity:
         known, client_id = self._identity, client_id or ""

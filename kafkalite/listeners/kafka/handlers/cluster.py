@@ -1,7 +1,9 @@
-"""ApiVersions, SASL out of its turn, Metadata, DescribeCluster and DescribeLogDirs."""
+"""SASL out of its turn, Metadata, DescribeTopicPartitions, DescribeCluster and DescribeLogDirs."""
 
-import re
+import contextlib
+import shutil
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from kafkalite.api.admin import DescribeLogsRequest
@@ -18,34 +20,12 @@ from kafkalite.api.metadata import (
 from kafkalite.api.request import ListenerRequest
 from kafkalite.api.request_spec import CLUSTER_NAME, ResourceType
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, message_of
-from kafkalite.wire.kafka.codec.api import Api
 from kafkalite.wire.kafka.codec.schema import NO_UUID
-from kafkalite.wire.kafka.messages import APIS
 from kafkalite.wire.kafka.messages import cluster as wire
 
-_SOFTWARE_NAME = r"[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?"  # KIP-511
+_MAX_DESCRIBED_PARTITIONS = 2000  # in one response
 _LINGER_MS = 2000
 _BROKER_ENDPOINTS, _CONTROLLER_ENDPOINTS = 1, 2
-
-
-def _versions(api: Api[Any, Any]) -> wire.ApiVersion:
-    return wire.ApiVersion(api_key=api.key, min_version=api.advertised[0], max_version=api.advertised[-1])
-
-
-async def api_versions(call: Call, request: wire.ApiVersionsRequest) -> wire.ApiVersionsResponse:
-    software = (request.client_software_name, request.client_software_version)
-    if call.version >= 3 and not all(re.fullmatch(_SOFTWARE_NAME, each) for each in software):
-        return wire.ApiVersionsResponse(error_code=ErrorCode.INVALID_REQUEST)
-    call.caller.software = request.client_software_name
-    if code := code_of(await call.ask(ListenerRequest("ApiVersions"))):
-        return wire.ApiVersionsResponse(error_code=code)
-    return wire.ApiVersionsResponse(api_keys=[_versions(APIS[key]) for key in sorted(APIS)])
-
-
-def unsupported_api_versions() -> wire.ApiVersionsResponse:
-    return wire.ApiVersionsResponse(
-        error_code=ErrorCode.UNSUPPORTED_VERSION, api_keys=[_versions(wire.API_VERSIONS)]
-    )
 
 
 async def sasl_handshake(call: Call, request: wire.SaslHandshakeRequest) -> wire.SaslHandshakeResponse:
@@ -171,6 +151,64 @@ def _partition(
     )
 
 
+async def describe_topic_partitions(
+    call: Call, request: wire.DescribeTopicPartitionsRequest
+) -> wire.DescribeTopicPartitionsResponse:
+    """One page of topics in the order of their names, from the cursor on (KIP-966)."""
+    names = [each.name for each in request.topics]
+    start = request.cursor or wire.Cursor(topic_name="", partition_index=0)
+    cluster: Metadata | KafkaliteError
+    if start.partition_index < 0 or (request.cursor and names and start.topic_name not in names):
+        cluster = InvalidRequestError("The cursor must be at a partition of a topic that is asked for")
+    else:
+        await call.broker.await_failover()
+        cluster = await call.ask(MetadataRequest(tuple(names), all_topics=not names))
+    response = wire.DescribeTopicPartitionsResponse()
+    if isinstance(cluster, KafkaliteError):
+        response.topics = [wire.DescribedTopic(error_code=cluster.code, name=name) for name in names]
+        return response
+    brokers, _ = _reachable(call, cluster)
+    room = max(1, min(request.response_partition_limit, _MAX_DESCRIBED_PARTITIONS))
+    for topic in sorted(cluster.topics, key=lambda each: each.name):
+        if topic.name < start.topic_name:
+            continue
+        first = start.partition_index if topic.name == start.topic_name else 0
+        if room:
+            page = replace(topic, partitions=topic.partitions[first : first + room])
+            response.topics.append(_described_topic(call, page, brokers))
+        if not room or first + room < len(topic.partitions):
+            response.next_cursor = wire.Cursor(topic_name=topic.name, partition_index=first + room)
+            break
+        room -= len(page.partitions)
+    return response
+
+
+def _described_topic(call: Call, topic: TopicMetadata, brokers: Collection[int]) -> wire.DescribedTopic:
+    listed = _topic(topic, brokers, call.version)
+    known = call.broker.metadata_cache.topics.get(topic.name)
+    states = known.partitions if known and known.id == topic.id else ()
+    return wire.DescribedTopic(
+        error_code=listed.error_code,
+        name=listed.name,
+        topic_id=listed.topic_id,
+        is_internal=listed.is_internal,
+        partitions=[
+            wire.DescribedPartition(
+                partition_index=each.partition_index,
+                leader_id=each.leader_id,
+                leader_epoch=each.leader_epoch,
+                replica_nodes=each.replica_nodes,
+                isr_nodes=each.isr_nodes,
+                eligible_leader_replicas=sorted(states[each.partition_index].eligible) if states else [],
+                last_known_elr=[],
+                offline_replicas=each.offline_replicas,
+            )
+            for each in listed.partitions
+        ],
+        topic_authorized_operations=call.operations(ResourceType.TOPIC, topic.name),
+    )
+
+
 def _cluster_operations(call: Call, wanted: bool) -> int:
     if not wanted:
         return wire.OPERATIONS_OMITTED
@@ -224,16 +262,17 @@ async def describe_log_dirs(call: Call, request: wire.DescribeLogDirsRequest) ->
         )
         for name, held in by_topic(replicas, lambda each: each.partition).items()
     ]
-    return wire.DescribeLogDirsResponse(
-        results=[wire.DescribeLogDirsResult(log_dir=logs.directory, topics=topics)]
-    )
+    result = wire.DescribeLogDirsResult(log_dir=logs.directory, topics=topics)
+    with contextlib.suppress(OSError):  # the protocol's -1 then says that they are not known
+        result.total_bytes, _, result.usable_bytes = shutil.disk_usage(logs.directory)
+    return wire.DescribeLogDirsResponse(results=[result])
 
 
 HANDLERS: dict[Any, Any] = {
-    wire.API_VERSIONS: api_versions,
     wire.SASL_HANDSHAKE: sasl_handshake,
     wire.SASL_AUTHENTICATE: sasl_authenticate,
     wire.METADATA: metadata,
+    wire.DESCRIBE_TOPIC_PARTITIONS: describe_topic_partitions,
     wire.DESCRIBE_CLUSTER: describe_cluster,
     wire.DESCRIBE_LOG_DIRS: describe_log_dirs,
 }

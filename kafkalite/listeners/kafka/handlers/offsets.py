@@ -11,10 +11,10 @@ from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.request_spec import ResourceType
 from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, optional, or_unset
 from kafkalite.wire.kafka.messages import offsets as wire
-from kafkalite.wire.kafka.messages.transactions import TxnOffsetCommitRequest
+from kafkalite.wire.kafka.messages.transactions import TxnOffsetCommitRequest, TxnOffsetCommitRequestTopic
 
 _Commit = wire.OffsetCommitRequest | TxnOffsetCommitRequest
-_Topic = wire.OffsetCommitRequestTopic | wire.OffsetFetchRequestTopic
+_Topic = wire.OffsetCommitRequestTopic | wire.OffsetFetchRequestTopic | TxnOffsetCommitRequestTopic
 _COORDINATOR_HAS_MOVED = ErrorCode.NOT_COORDINATOR, ErrorCode.COORDINATOR_NOT_AVAILABLE
 
 
@@ -26,33 +26,49 @@ def member_of(member_id: str, generation: int, instance_id: str | None) -> group
 def name_topics(call: Call, topics: Iterable[_Topic]) -> None:
     """For a version that has only ids. An id that no topic has leaves the name empty."""
     for topic in topics:
-        topic.name = call.broker.metadata_cache.names_by_uuid.get(topic.topic_id, "")
+        topic.name = call.topic_name(topic.topic_id) or ""
 
 
-def offsets_of(request: _Commit) -> tuple[groups.CommittedOffset, ...]:
+def offsets_of(call: Call, request: _Commit, *, by_id: bool) -> tuple[groups.CommittedOffset, ...]:
+    """With `by_id` each keeps its topic's id: the name may be another's by the time that it is stored."""
+    if by_id:
+        name_topics(call, request.topics)
+    known = call.broker.metadata_cache.topics
     return tuple(
         groups.CommittedOffset(
             TopicPartition(topic.name, each.partition_index),
             each.committed_offset,
             optional(each.committed_leader_epoch),
             each.committed_metadata or "",
+            topic_id=known[topic.name].id if by_id else None,
         )
         for topic in request.topics
+        if topic.name or not by_id
         for each in topic.partitions
     )
 
 
 def commit_outcomes(
-    request: _Commit, outcome: PartitionOutcomes | KafkaliteError, code: Callable[[object], int] = code_of
+    request: _Commit,
+    outcome: PartitionOutcomes | KafkaliteError,
+    code: Callable[[object], int] = code_of,
+    *,
+    by_id: bool,
 ) -> list[wire.OffsetCommitResponseTopic]:
     error_of = errors_of(outcome)
+
+    def code_at(topic: str, index: int) -> int:
+        found = code(error_of(topic, index))
+        is_unknown = by_id and (not topic or found == ErrorCode.INCONSISTENT_TOPIC_ID)
+        return ErrorCode.UNKNOWN_TOPIC_ID if is_unknown else found
+
     return [
         wire.OffsetCommitResponseTopic(
             name=topic.name,
+            topic_id=topic.topic_id,
             partitions=[
                 wire.OffsetCommitResponsePartition(
-                    partition_index=each.partition_index,
-                    error_code=code(error_of(topic.name, each.partition_index)),
+                    partition_index=each.partition_index, error_code=code_at(topic.name, each.partition_index)
                 )
                 for each in topic.partitions
             ],
@@ -63,24 +79,12 @@ def commit_outcomes(
 
 async def offset_commit(call: Call, request: wire.OffsetCommitRequest) -> wire.OffsetCommitResponse:
     member = member_of(request.member_id, request.generation_id_or_member_epoch, request.group_instance_id)
-    if by_id := call.version >= 10:
-        name_topics(call, request.topics)
-    offsets = offsets_of(request)
-    if by_id:  # the name may be another topic's by the time that the coordinator decides
-        known = call.broker.metadata_cache.topics
-        offsets = tuple(
-            replace(each, topic_id=known[each.partition.topic].id) for each in offsets if each.partition.topic
-        )
+    by_id = call.version >= 10
+    offsets = offsets_of(call, request, by_id=by_id)
     outcome = await call.ask(
         groups.CommitOffsetsRequest(request.group_id, member, offsets, call.version >= 9)
     )
-    topics = commit_outcomes(request, outcome)
-    for asked, topic in zip(request.topics, topics, strict=True) if by_id else ():
-        topic.topic_id = asked.topic_id
-        for each in topic.partitions:
-            if not topic.name or each.error_code == ErrorCode.INCONSISTENT_TOPIC_ID:
-                each.error_code = ErrorCode.UNKNOWN_TOPIC_ID
-    return wire.OffsetCommitResponse(topics=topics)
+    return wire.OffsetCommitResponse(topics=commit_outcomes(request, outcome, by_id=by_id))
 
 
 def _offset_of(partition: TopicPartition, found: object) -> groups.CommittedOffset:

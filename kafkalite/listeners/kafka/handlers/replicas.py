@@ -86,9 +86,13 @@ async def alter_partition_reassignments(
     outcomes = await _for_each(
         Forwarding(call, request.timeout_ms),
         list(targets),
-        lambda some: admin.ReassignRequest(tuple(admin.Reassignment(each, targets[each]) for each in some)),
+        lambda some: admin.ReassignRequest(
+            tuple(admin.Reassignment(each, targets[each]) for each in some),
+            keep_replication_factor=not request.allow_replication_factor_change,
+        ),
     )
     return wire.AlterPartitionReassignmentsResponse(
+        allow_replication_factor_change=request.allow_replication_factor_change,
         error_message=None,
         responses=[
             wire.ReassignableTopicResponse(

@@ -27,7 +27,7 @@ from kafkalite.listeners.kafka.handlers.call import (
     unknown_topic_id,
 )
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
-from kafkalite.listeners.kafka.handlers.fetch import each_found
+from kafkalite.listeners.kafka.handlers.list_offsets import each_found
 from kafkalite.random_id import random_id
 from kafkalite.wire.kafka.codec.schema import NO_UUID
 from kafkalite.wire.kafka.messages import topics as wire

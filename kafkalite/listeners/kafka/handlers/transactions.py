@@ -1,5 +1,6 @@
-"""InitProducerId, the calls that make up a transaction, and those that describe them."""
+"""InitProducerId, the calls that make up a transaction, and WriteTxnMarkers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kafkalite.api import transactions as model
@@ -8,29 +9,21 @@ from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.api.ids import TopicPartition
 from kafkalite.faults.kinds import InjectedError
-from kafkalite.listeners.kafka.handlers.call import Call, by_topic, code_of, errors_of, message_of, or_unset
+from kafkalite.listeners.kafka.handlers.call import Call, code_of, errors_of
 from kafkalite.listeners.kafka.handlers.offsets import commit_outcomes, member_of, offsets_of
 from kafkalite.wire.kafka.messages import transactions as wire
+from kafkalite.wire.kafka.messages.offsets import OffsetCommitResponsePartition
 from kafkalite.wire.kafka.messages.produce import (
     INIT_PRODUCER_ID,
     InitProducerIdRequest,
     InitProducerIdResponse,
 )
 
-_STATES = {
-    "Empty",
-    "Ongoing",
-    "PrepareCommit",
-    "PrepareAbort",
-    "CompleteCommit",
-    "CompleteAbort",
-    "Dead",
-    "PrepareEpochFence",
-}
+_V2_SINCE = 5  # the version of EndTxn and TxnOffsetCommit that only a client of transactions v2 sends
 
 
 def _code(outcome: object, *, knows_fenced: bool) -> int:
-    """These versions have no word for a transaction that timed out: Kafka too calls its producer fenced."""
+    """The producer of a transaction that timed out is called fenced, as by Kafka."""
     code = code_of(outcome)
     has_timed_out = code == ErrorCode.TRANSACTION_ABORTABLE and not isinstance(outcome, InjectedError)
     if code == ErrorCode.PRODUCER_FENCED or has_timed_out:
@@ -38,10 +31,14 @@ def _code(outcome: object, *, knows_fenced: bool) -> int:
     return code
 
 
-def _transaction(request: Any) -> model.Transaction:
-    return model.Transaction(
-        request.transactional_id, ProducerId(request.producer_id, request.producer_epoch)
-    )
+def is_not_added(outcome: object) -> bool:
+    """Of a write: no open transaction has its partition. Newer versions call that abortable."""
+    return code_of(outcome) == ErrorCode.INVALID_TXN_STATE and not isinstance(outcome, InjectedError)
+
+
+def _transaction(request: Any, *, own_epoch: bool = False) -> model.Transaction:
+    producer = ProducerId(request.producer_id, request.producer_epoch)
+    return model.Transaction(request.transactional_id, producer, own_epoch)
 
 
 async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
@@ -67,29 +64,64 @@ async def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitPr
 async def add_partitions(
     call: Call, request: wire.AddPartitionsToTxnRequest
 ) -> wire.AddPartitionsToTxnResponse:
+    if call.version >= 4:
+        results = [await _add_as_broker(call, each) for each in request.transactions]
+        return wire.AddPartitionsToTxnResponse(results_by_transaction=results)
     producer = ProducerId(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
-    transaction, topics = (
-        model.Transaction(request.v3_and_below_transactional_id, producer),
-        request.v3_and_below_topics,
-    )
-    partitions = tuple(TopicPartition(topic.name, index) for topic in topics for index in topic.partitions)
-    error_of = errors_of(
-        await call.ask(model.AddPartitionsToTransactionRequest(transaction, partitions, call.caller.number))
-    )
-
-    def result(topic: str, index: int) -> wire.AddPartitionsToTxnPartitionResult:
-        code = _code(error_of(topic, index), knows_fenced=call.version >= 2)
-        return wire.AddPartitionsToTxnPartitionResult(partition_index=index, partition_error_code=code)
-
+    transaction = model.Transaction(request.v3_and_below_transactional_id, producer)
+    topics = request.v3_and_below_topics
+    asked = model.AddPartitionsToTransactionRequest(transaction, _partitions(topics), call.caller.number)
+    error_of = errors_of(await call.ask(asked))
     return wire.AddPartitionsToTxnResponse(
-        results_by_topic_v3_and_below=[
-            wire.AddPartitionsToTxnTopicResult(
-                name=topic.name,
-                results_by_partition=[result(topic.name, index) for index in topic.partitions],
-            )
-            for topic in topics
-        ]
+        results_by_topic_v3_and_below=_added(
+            topics, lambda topic, index: _code(error_of(topic, index), knows_fenced=call.version >= 2)
+        )
     )
+
+
+async def _add_as_broker(
+    call: Call, asked: wire.AddPartitionsToTxnTransaction
+) -> wire.AddPartitionsToTxnResult:
+    """What a leader asks before a transaction's first write. @platformatic/kafka sends these versions too."""
+    transaction, partitions = _transaction(asked, own_epoch=not asked.verify_only), _partitions(asked.topics)
+    topics, connection = call.broker.metadata_cache.topics, None if asked.verify_only else call.caller.number
+    codes: dict[TopicPartition, int] = {
+        each: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+        for each in partitions
+        if each.topic not in topics or not 0 <= each.partition < len(topics[each.topic].partitions)
+    }
+    questions = [(each,) for each in partitions] if asked.verify_only else [partitions]
+    for some in () if codes else questions:
+        outcome = await call.ask(model.ConfirmTransactionRequest(transaction, some, connection))
+        code = ErrorCode.TRANSACTION_ABORTABLE if is_not_added(outcome) else _code(outcome, knows_fenced=True)
+        codes |= dict.fromkeys(some, code)
+    return wire.AddPartitionsToTxnResult(
+        transactional_id=asked.transactional_id,
+        topic_results=_added(
+            asked.topics, lambda *each: codes.get(TopicPartition(*each), ErrorCode.OPERATION_NOT_ATTEMPTED)
+        ),
+    )
+
+
+def _partitions(topics: list[wire.AddPartitionsToTxnTopic]) -> tuple[TopicPartition, ...]:
+    return tuple(TopicPartition(topic.name, index) for topic in topics for index in topic.partitions)
+
+
+def _added(
+    topics: list[wire.AddPartitionsToTxnTopic], code: Callable[[str, int], int]
+) -> list[wire.AddPartitionsToTxnTopicResult]:
+    return [
+        wire.AddPartitionsToTxnTopicResult(
+            name=topic.name,
+            results_by_partition=[
+                wire.AddPartitionsToTxnPartitionResult(
+                    partition_index=index, partition_error_code=code(topic.name, index)
+                )
+                for index in topic.partitions
+            ],
+        )
+        for topic in topics
+    ]
 
 
 async def add_offsets(call: Call, request: wire.AddOffsetsToTxnRequest) -> wire.AddOffsetsToTxnResponse:
@@ -100,106 +132,72 @@ async def add_offsets(call: Call, request: wire.AddOffsetsToTxnRequest) -> wire.
 
 
 async def end(call: Call, request: wire.EndTxnRequest) -> wire.EndTxnResponse:
+    own_epoch = call.version >= _V2_SINCE
     outcome = await call.ask(
-        model.EndTransactionRequest(_transaction(request), request.committed, call.caller.number)
+        model.EndTransactionRequest(
+            _transaction(request, own_epoch=own_epoch), request.committed, call.caller.number
+        )
     )
+    if isinstance(outcome, ProducerId):
+        return wire.EndTxnResponse(producer_id=outcome.id, producer_epoch=outcome.epoch)
     if isinstance(outcome, UnavailableError) and outcome.code == ErrorCode.NETWORK_EXCEPTION:
         raise outcome  # a client that still listens on a replaced connection then asks again on a new one
+    if (
+        own_epoch
+        and code_of(outcome) == ErrorCode.TRANSACTION_ABORTABLE
+        and not isinstance(outcome, InjectedError)
+    ):
+        return wire.EndTxnResponse(error_code=ErrorCode.INVALID_TXN_STATE)  # a commit of what is aborted
     return wire.EndTxnResponse(error_code=_code(outcome, knows_fenced=call.version >= 2))
 
 
 async def commit_offsets(call: Call, request: wire.TxnOffsetCommitRequest) -> wire.TxnOffsetCommitResponse:
     member = member_of(request.member_id, request.generation_id, request.group_instance_id)
+    transaction = _transaction(request, own_epoch=call.version >= _V2_SINCE)
+    by_id = call.version >= 6
+    offsets = offsets_of(call, request, by_id=by_id)
     outcome = await call.ask(
-        model.CommitTransactionOffsetsRequest(
-            _transaction(request), request.group_id, member, offsets_of(request)
+        model.CommitTransactionOffsetsRequest(transaction, request.group_id, member, offsets, by_id)
+    )
+
+    def code(error: object) -> int:
+        if call.version >= 4 and is_not_added(error):
+            return ErrorCode.TRANSACTION_ABORTABLE
+        return _code(error, knows_fenced=isinstance(error, InjectedError))
+
+    topics = commit_outcomes(request, outcome, code, by_id=by_id)
+    return wire.TxnOffsetCommitResponse(
+        topics=[wire.TxnOffsetCommitResponseTopic(**vars(topic)) for topic in topics]
+    )
+
+
+async def write_markers(call: Call, request: wire.WriteTxnMarkersRequest) -> wire.WriteTxnMarkersResponse:
+    async def write(marker: wire.WritableTxnMarker) -> wire.WritableTxnMarkerResult:
+        asked = model.ForceMarkersRequest(
+            ProducerId(marker.producer_id, marker.producer_epoch),
+            marker.transaction_result,
+            marker.coordinator_epoch,
+            tuple(
+                TopicPartition(each.name, index) for each in marker.topics for index in each.partition_indexes
+            ),
+            own_epoch=marker.transaction_version >= 2,
         )
-    )
-    topics = commit_outcomes(
-        request, outcome, lambda error: _code(error, knows_fenced=isinstance(error, InjectedError))
-    )
-    return wire.TxnOffsetCommitResponse(topics=topics)
-
-
-async def describe_producers(
-    call: Call, request: wire.DescribeProducersRequest
-) -> wire.DescribeProducersResponse:
-    async def partition(topic: str, index: int) -> wire.PartitionResponse:
-        found = await call.ask(model.DescribeProducersRequest(TopicPartition(topic, index)))
-        producers = [
-            wire.ProducerState(
-                producer_id=each.producer.id,
-                producer_epoch=each.producer.epoch,
-                last_sequence=or_unset(each.last_sequence),
-                last_timestamp=each.last_timestamp_ms,
-                coordinator_epoch=or_unset(each.coordinator_epoch),
-                current_txn_start_offset=or_unset(each.transaction_start_offset),
+        error_of = errors_of(await call.ask(asked))
+        topics = [
+            wire.WritableTxnMarkerTopicResult(
+                name=topic.name,
+                partitions=[
+                    OffsetCommitResponsePartition(
+                        partition_index=index, error_code=code_of(error_of(topic.name, index))
+                    )
+                    for index in topic.partition_indexes
+                ],
             )
-            for each in (() if isinstance(found, KafkaliteError) else found.producers)
+            for topic in marker.topics
         ]
-        return wire.PartitionResponse(
-            partition_index=index,
-            error_code=code_of(found),
-            error_message=message_of(found),
-            active_producers=producers,
-        )
+        return wire.WritableTxnMarkerResult(producer_id=marker.producer_id, topics=topics)
 
-    return wire.DescribeProducersResponse(
-        topics=[
-            wire.TopicResponse(
-                name=topic.name, partitions=[await partition(topic.name, i) for i in topic.partition_indexes]
-            )
-            for topic in request.topics
-        ]
-    )
-
-
-async def describe_transactions(
-    call: Call, request: wire.DescribeTransactionsRequest
-) -> wire.DescribeTransactionsResponse:
-    async def describe(name: str) -> wire.DescribedTransactionState:
-        found = await call.ask(model.DescribeTransactionRequest(name))
-        if isinstance(found, KafkaliteError):
-            return wire.DescribedTransactionState(error_code=found.code, transactional_id=name)
-        return wire.DescribedTransactionState(
-            transactional_id=name,
-            transaction_state=found.state,
-            transaction_timeout_ms=found.timeout_ms,
-            transaction_start_time_ms=or_unset(found.started_ms),
-            producer_id=found.producer.id,
-            producer_epoch=found.producer.epoch,
-            topics=[
-                wire.TopicData(topic=topic, partitions=[each.partition for each in partitions])
-                for topic, partitions in by_topic(found.partitions, lambda each: each).items()
-            ],
-        )
-
-    return wire.DescribeTransactionsResponse(
-        transaction_states=[await describe(name) for name in request.transactional_ids]
-    )
-
-
-async def list_transactions(
-    call: Call, request: wire.ListTransactionsRequest
-) -> wire.ListTransactionsResponse:
-    listed = await call.ask(model.ListTransactionsRequest())
-    if isinstance(listed, KafkaliteError):
-        return wire.ListTransactionsResponse(error_code=listed.code)
-    if listed.error:
-        return wire.ListTransactionsResponse(error_code=listed.error.code)
-    states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
-    return wire.ListTransactionsResponse(
-        unknown_state_filters=sorted(states - _STATES),
-        transaction_states=[
-            wire.ListedTransactionState(
-                transactional_id=each.transactional_id,
-                producer_id=each.producer.id,
-                transaction_state=each.state,
-            )
-            for each in listed.transactions
-            if (not states or each.state in states) and (not producer_ids or each.producer.id in producer_ids)
-        ],
-    )
+    return wire.WriteTxnMarkersResponse(markers=[await write(each) for each in request.markers])
 
 
 HANDLERS: dict[Any, Any] = {
@@ -208,7 +206,5 @@ HANDLERS: dict[Any, Any] = {
     wire.ADD_OFFSETS_TO_TXN: add_offsets,
     wire.END_TXN: end,
     wire.TXN_OFFSET_COMMIT: commit_offsets,
-    wire.DESCRIBE_PRODUCERS: describe_producers,
-    wire.DESCRIBE_TRANSACTIONS: describe_transactions,
-    wire.LIST_TRANSACTIONS: list_transactions,
+    wire.WRITE_TXN_MARKERS: write_markers,
 }

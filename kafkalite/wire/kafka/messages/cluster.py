@@ -1,4 +1,4 @@
-"""ApiVersions and SASL, which open a connection; Metadata, DescribeCluster and DescribeLogDirs."""
+"""ApiVersions and SASL, which open a connection; and the calls that describe the cluster."""
 
 from kafkalite.wire.kafka.codec.api import Api
 from kafkalite.wire.kafka.codec.schema import NO_UUID, Int8, Int16, Int32, Int64, Struct, Uuid, field
@@ -9,6 +9,8 @@ OPERATIONS_OMITTED = -(2**31)  # in place of a bit set of authorized operations
 class ApiVersionsRequest(Struct):
     client_software_name: str = field("", since=3)
     client_software_version: str = field("", since=3)
+    cluster_id: str | None = field(None, since=5)
+    node_id: Int32 = field(-1, since=5)
 
 
 class ApiVersion(Struct):
@@ -39,7 +41,7 @@ class ApiVersionsResponse(Struct):
     zk_migration_ready: bool = field(False, since=3, tag=3)
 
 
-API_VERSIONS = Api(18, ApiVersionsRequest, ApiVersionsResponse, versions=(0, 4), flexible_since=3)
+API_VERSIONS = Api(18, ApiVersionsRequest, ApiVersionsResponse, versions=(0, 5), flexible_since=3)
 
 
 class SaslHandshakeRequest(Struct):
@@ -115,14 +117,63 @@ class MetadataResponse(Struct):
     controller_id: Int32 = field(-1, since=1)
     topics: list[MetadataResponseTopic]
     cluster_authorized_operations: Int32 = field(OPERATIONS_OMITTED, since=8, until=10)
+    error_code: Int16 = field(0, since=13)
 
 
-METADATA = Api(3, MetadataRequest, MetadataResponse, versions=(0, 12), flexible_since=9)
+METADATA = Api(3, MetadataRequest, MetadataResponse, versions=(0, 13), flexible_since=9)
+
+
+class DescribedTopicName(Struct):
+    name: str
+
+
+class Cursor(Struct):
+    topic_name: str
+    partition_index: Int32
+
+
+class DescribeTopicPartitionsRequest(Struct):
+    topics: list[DescribedTopicName]
+    response_partition_limit: Int32 = 2000
+    cursor: Cursor | None = None
+
+
+class DescribedPartition(Struct):
+    error_code: Int16 = 0
+    partition_index: Int32
+    leader_id: Int32
+    leader_epoch: Int32 = -1
+    replica_nodes: list[Int32]
+    isr_nodes: list[Int32]
+    eligible_leader_replicas: list[Int32] | None = None
+    last_known_elr: list[Int32] | None = None
+    offline_replicas: list[Int32]
+
+
+class DescribedTopic(Struct):
+    error_code: Int16 = 0
+    name: str | None
+    topic_id: Uuid = NO_UUID
+    is_internal: bool = False
+    partitions: list[DescribedPartition] = field([])
+    topic_authorized_operations: Int32 = OPERATIONS_OMITTED
+
+
+class DescribeTopicPartitionsResponse(Struct):
+    throttle_time_ms: Int32 = 0
+    topics: list[DescribedTopic] = field([])
+    next_cursor: Cursor | None = None
+
+
+DESCRIBE_TOPIC_PARTITIONS = Api(
+    75, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, versions=(0, 0), flexible_since=0
+)
 
 
 class DescribeClusterRequest(Struct):
     include_cluster_authorized_operations: bool = False
     endpoint_type: Int8 = field(1, since=1)
+    include_fenced_brokers: bool = field(False, since=2)
 
 
 class DescribeClusterBroker(Struct):
@@ -130,6 +181,7 @@ class DescribeClusterBroker(Struct):
     host: str
     port: Int32
     rack: str | None = None
+    is_fenced: bool = field(False, since=2)
 
 
 class DescribeClusterResponse(Struct):
@@ -143,7 +195,7 @@ class DescribeClusterResponse(Struct):
     cluster_authorized_operations: Int32 = OPERATIONS_OMITTED
 
 
-DESCRIBE_CLUSTER = Api(60, DescribeClusterRequest, DescribeClusterResponse, versions=(0, 1), flexible_since=0)
+DESCRIBE_CLUSTER = Api(60, DescribeClusterRequest, DescribeClusterResponse, versions=(0, 2), flexible_since=0)
 
 
 class DescribableLogDirTopic(Struct):
@@ -173,6 +225,7 @@ class DescribeLogDirsResult(Struct):
     topics: list[DescribeLogDirsTopic] = field([])
     total_bytes: Int64 = field(-1, since=4)
     usable_bytes: Int64 = field(-1, since=4)
+    is_cordoned: bool = field(False, since=5)
 
 
 class DescribeLogDirsResponse(Struct):
@@ -182,5 +235,5 @@ class DescribeLogDirsResponse(Struct):
 
 
 DESCRIBE_LOG_DIRS = Api(
-    35, DescribeLogDirsRequest, DescribeLogDirsResponse, versions=(1, 4), flexible_since=2
+    35, DescribeLogDirsRequest, DescribeLogDirsResponse, versions=(1, 5), flexible_since=2
 )

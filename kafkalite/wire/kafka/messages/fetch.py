@@ -1,7 +1,7 @@
 """Fetch, ListOffsets and OffsetForLeaderEpoch: reading records, and finding where to read from."""
 
 from kafkalite.wire.kafka.codec.api import Api
-from kafkalite.wire.kafka.codec.schema import Int8, Int16, Int32, Int64, Payload, Struct, field
+from kafkalite.wire.kafka.codec.schema import NO_UUID, Int8, Int16, Int32, Int64, Payload, Struct, Uuid, field
 
 
 class FetchPartition(Struct):
@@ -11,21 +11,31 @@ class FetchPartition(Struct):
     last_fetched_epoch: Int32 = field(-1, since=12)
     log_start_offset: Int64 = field(-1, since=5)
     partition_max_bytes: Int32
+    replica_directory_id: Uuid = field(NO_UUID, since=17, tag=0)
+    high_watermark: Int64 = field(2**63 - 1, since=18, tag=1)
 
 
 class FetchTopic(Struct):
-    topic: str
+    topic: str = field("", until=12)
+    topic_id: Uuid = field(NO_UUID, since=13)
     partitions: list[FetchPartition]
 
 
 class ForgottenTopic(Struct):
-    topic: str
+    topic: str = field("", until=12)
+    topic_id: Uuid = field(NO_UUID, since=13)
     partitions: list[Int32]
+
+
+class ReplicaState(Struct):
+    replica_id: Int32 = -1
+    replica_epoch: Int64 = -1
 
 
 class FetchRequest(Struct):
     cluster_id: str | None = field(None, since=12, tag=0)
-    replica_id: Int32 = -1
+    replica_id: Int32 = field(-1, until=14)
+    replica_state: ReplicaState | None = field(None, since=15, tag=1)
     max_wait_ms: Int32
     min_bytes: Int32
     max_bytes: Int32 = 0x7FFFFFFF
@@ -72,8 +82,16 @@ class PartitionData(Struct):
 
 
 class FetchableTopicResponse(Struct):
-    topic: str
+    topic: str = field("", until=12)
+    topic_id: Uuid = field(NO_UUID, since=13)
     partitions: list[PartitionData]
+
+
+class NodeEndpoint(Struct):
+    node_id: Int32
+    host: str
+    port: Int32
+    rack: str | None = None
 
 
 class FetchResponse(Struct):
@@ -81,9 +99,10 @@ class FetchResponse(Struct):
     error_code: Int16 = field(0, since=7)
     session_id: Int32 = field(0, since=7)
     responses: list[FetchableTopicResponse] = field([])
+    node_endpoints: list[NodeEndpoint] = field([], since=16, tag=0)
 
 
-FETCH = Api(1, FetchRequest, FetchResponse, versions=(4, 12), flexible_since=12)
+FETCH = Api(1, FetchRequest, FetchResponse, versions=(4, 18), flexible_since=12)
 
 
 class ListOffsetsPartition(Struct):
@@ -101,6 +120,7 @@ class ListOffsetsRequest(Struct):
     replica_id: Int32
     isolation_level: Int8 = field(0, since=2)
     topics: list[ListOffsetsTopic]
+    timeout_ms: Int32 = field(0, since=10)
 
 
 class ListOffsetsPartitionResponse(Struct):
@@ -121,7 +141,7 @@ class ListOffsetsResponse(Struct):
     topics: list[ListOffsetsTopicResponse]
 
 
-LIST_OFFSETS = Api(2, ListOffsetsRequest, ListOffsetsResponse, versions=(1, 7), flexible_since=6)
+LIST_OFFSETS = Api(2, ListOffsetsRequest, ListOffsetsResponse, versions=(1, 11), flexible_since=6)
 
 
 class OffsetForLeaderPartition(Struct):

@@ -47,6 +47,7 @@ class ReassignableTopic(Struct):
 
 class AlterPartitionReassignmentsRequest(Struct):
     timeout_ms: Int32 = 60_000
+    allow_replication_factor_change: bool = field(True, since=1)
     topics: list[ReassignableTopic]
 
 
@@ -63,6 +64,7 @@ class ReassignableTopicResponse(Struct):
 
 class AlterPartitionReassignmentsResponse(Struct):
     throttle_time_ms: Int32 = 0
+    allow_replication_factor_change: bool = field(True, since=1)
     error_code: Int16 = 0
     error_message: str | None = ""
     responses: list[ReassignableTopicResponse] = field([])
@@ -72,7 +74,7 @@ ALTER_PARTITION_REASSIGNMENTS = Api(
     45,
     AlterPartitionReassignmentsRequest,
     AlterPartitionReassignmentsResponse,
-    versions=(0, 0),
+    versions=(0, 1),
     flexible_since=0,
 )
 

@@ -1,8 +1,8 @@
 """The calls of a transactional producer after InitProducerId, and those that describe transactions."""
 
 from kafkalite.wire.kafka.codec.api import Api
-from kafkalite.wire.kafka.codec.schema import Int16, Int32, Int64, Struct, field
-from kafkalite.wire.kafka.messages.offsets import OffsetCommitResponseTopic
+from kafkalite.wire.kafka.codec.schema import NO_UUID, Int8, Int16, Int32, Int64, Struct, Uuid, field
+from kafkalite.wire.kafka.messages.offsets import OffsetCommitResponsePartition
 
 
 class AddPartitionsToTxnTopic(Struct):
@@ -10,11 +10,20 @@ class AddPartitionsToTxnTopic(Struct):
     partitions: list[Int32]
 
 
+class AddPartitionsToTxnTransaction(Struct):
+    transactional_id: str
+    producer_id: Int64
+    producer_epoch: Int16
+    verify_only: bool = False
+    topics: list[AddPartitionsToTxnTopic]
+
+
 class AddPartitionsToTxnRequest(Struct):
-    v3_and_below_transactional_id: str
-    v3_and_below_producer_id: Int64
-    v3_and_below_producer_epoch: Int16
-    v3_and_below_topics: list[AddPartitionsToTxnTopic]
+    transactions: list[AddPartitionsToTxnTransaction] = field([], since=4)
+    v3_and_below_transactional_id: str = field("", until=3)
+    v3_and_below_producer_id: Int64 = field(0, until=3)
+    v3_and_below_producer_epoch: Int16 = field(0, until=3)
+    v3_and_below_topics: list[AddPartitionsToTxnTopic] = field([], until=3)
 
 
 class AddPartitionsToTxnPartitionResult(Struct):
@@ -27,13 +36,20 @@ class AddPartitionsToTxnTopicResult(Struct):
     results_by_partition: list[AddPartitionsToTxnPartitionResult]
 
 
+class AddPartitionsToTxnResult(Struct):
+    transactional_id: str
+    topic_results: list[AddPartitionsToTxnTopicResult]
+
+
 class AddPartitionsToTxnResponse(Struct):
     throttle_time_ms: Int32 = 0
-    results_by_topic_v3_and_below: list[AddPartitionsToTxnTopicResult]
+    error_code: Int16 = field(0, since=4)
+    results_by_transaction: list[AddPartitionsToTxnResult] = field([], since=4)
+    results_by_topic_v3_and_below: list[AddPartitionsToTxnTopicResult] = field([], until=3)
 
 
 ADD_PARTITIONS_TO_TXN = Api(
-    24, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, versions=(0, 3), flexible_since=3
+    24, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, versions=(0, 5), flexible_since=3
 )
 
 
@@ -50,7 +66,7 @@ class AddOffsetsToTxnResponse(Struct):
 
 
 ADD_OFFSETS_TO_TXN = Api(
-    25, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, versions=(0, 3), flexible_since=3
+    25, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, versions=(0, 4), flexible_since=3
 )
 
 
@@ -64,9 +80,11 @@ class EndTxnRequest(Struct):
 class EndTxnResponse(Struct):
     throttle_time_ms: Int32 = 0
     error_code: Int16 = 0
+    producer_id: Int64 = field(-1, since=5)
+    producer_epoch: Int16 = field(-1, since=5)
 
 
-END_TXN = Api(26, EndTxnRequest, EndTxnResponse, versions=(0, 3), flexible_since=3)
+END_TXN = Api(26, EndTxnRequest, EndTxnResponse, versions=(0, 5), flexible_since=3)
 
 
 class TxnOffsetCommitRequestPartition(Struct):
@@ -77,7 +95,8 @@ class TxnOffsetCommitRequestPartition(Struct):
 
 
 class TxnOffsetCommitRequestTopic(Struct):
-    name: str
+    name: str = field("", until=5)
+    topic_id: Uuid = field(NO_UUID, since=6)
     partitions: list[TxnOffsetCommitRequestPartition]
 
 
@@ -92,19 +111,57 @@ class TxnOffsetCommitRequest(Struct):
     topics: list[TxnOffsetCommitRequestTopic]
 
 
+class TxnOffsetCommitResponseTopic(Struct):
+    name: str = field("", until=5)
+    topic_id: Uuid = field(NO_UUID, since=6)
+    partitions: list[OffsetCommitResponsePartition]
+
+
 class TxnOffsetCommitResponse(Struct):
     throttle_time_ms: Int32 = 0
-    topics: list[OffsetCommitResponseTopic]
+    topics: list[TxnOffsetCommitResponseTopic]
 
 
 TXN_OFFSET_COMMIT = Api(
-    28, TxnOffsetCommitRequest, TxnOffsetCommitResponse, versions=(0, 3), flexible_since=3
+    28, TxnOffsetCommitRequest, TxnOffsetCommitResponse, versions=(0, 6), flexible_since=3
 )
 
 
 class TopicRequest(Struct):
     name: str
     partition_indexes: list[Int32]
+
+
+class WritableTxnMarker(Struct):
+    producer_id: Int64
+    producer_epoch: Int16
+    transaction_result: bool
+    topics: list[TopicRequest]
+    coordinator_epoch: Int32
+    transaction_version: Int8 = field(0, since=2)
+
+
+class WriteTxnMarkersRequest(Struct):
+    markers: list[WritableTxnMarker]
+
+
+class WritableTxnMarkerTopicResult(Struct):
+    name: str
+    partitions: list[OffsetCommitResponsePartition]
+
+
+class WritableTxnMarkerResult(Struct):
+    producer_id: Int64
+    topics: list[WritableTxnMarkerTopicResult]
+
+
+class WriteTxnMarkersResponse(Struct):
+    markers: list[WritableTxnMarkerResult]
+
+
+WRITE_TXN_MARKERS = Api(
+    27, WriteTxnMarkersRequest, WriteTxnMarkersResponse, versions=(1, 2), flexible_since=1
+)
 
 
 class DescribeProducersRequest(Struct):
@@ -175,6 +232,8 @@ DESCRIBE_TRANSACTIONS = Api(
 class ListTransactionsRequest(Struct):
     state_filters: list[str] = field([])
     producer_id_filters: list[Int64] = field([])
+    duration_filter: Int64 = field(-1, since=1)
+    transactional_id_pattern: str | None = field(None, since=2)
 
 
 class ListedTransactionState(Struct):
@@ -191,5 +250,5 @@ class ListTransactionsResponse(Struct):
 
 
 LIST_TRANSACTIONS = Api(
-    66, ListTransactionsRequest, ListTransactionsResponse, versions=(0, 0), flexible_since=0
+    66, ListTransactionsRequest, ListTransactionsResponse, versions=(0, 2), flexible_since=0
 )

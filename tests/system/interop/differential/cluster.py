@@ -8,6 +8,13 @@ from tests.system.interop.differential.registry import script
 def api_versions(s):
     s.note("plain")
     s.note("illegal software name", client_software_name="no spaces")
+    if s.version >= 5:
+        cluster_id = s.ask("DescribeCluster").cluster_id
+        s.note("this broker", cluster_id=cluster_id, node_id=0)
+        s.note("another broker", cluster_id=cluster_id, node_id=7)
+        s.note("another cluster", cluster_id="other", node_id=0)
+        s.note("no node", cluster_id=cluster_id)
+        s.note("no cluster", node_id=0)
 
 
 @script("Metadata")
@@ -28,10 +35,32 @@ def metadata(s):
         s.note("unknown id", topics=[{"name": None, "topic_id": b"x" * 16}])
 
 
+@script("DescribeTopicPartitions")
+def describe_topic_partitions(s):
+    first, second, unknown = s.topic(partitions=3), s.topic(partitions=2), s.name()
+
+    def note(label, names, limit=2000, cursor=None):
+        cursor = cursor and {"topic_name": cursor[0], "partition_index": cursor[1]}
+        s.note(
+            label, topics=[{"name": each} for each in names], response_partition_limit=limit, cursor=cursor
+        )
+
+    note("plain", [second, first, first])
+    note("unknown", [unknown, "no spaces", first])
+    for limit in (-1, 0, 1, 3, 4, 5):
+        note(f"limit {limit}", [first, second], limit)
+    for index in (-1, 1, 3, 9):
+        note(f"from partition {index}", [first, second], 3, (first, index))
+    note("from the second", [first, second], 9, (second, 1))
+    note("from a topic not asked for", [first], 9, (second, 0))
+    note("among all", [], 4, (first, 0))
+
+
 @script("DescribeCluster")
 def describe_cluster(s):
     s.note("plain")
     s.note("operations", include_cluster_authorized_operations=True)
+    s.note("fenced too", include_fenced_brokers=True)
     s.note("controllers", endpoint_type=2)
     s.note("unknown endpoint type", endpoint_type=9)
 

@@ -1,5 +1,7 @@
 """Writing, reading and deleting records, and finding their offsets."""
 
+import itertools
+
 from kafkalite.records.batch import HEADER, assemble, read_header
 from kafkalite.records.compression import Compression
 from tests.listeners.kafka.client import (
@@ -83,10 +85,51 @@ def fetch(s):
     s.note("nothing", max_wait_ms=0, min_bytes=0, topics=[])
 
 
+@script("Fetch")
+def fetch_in_a_session(s):
+    if s.version < 7:
+        return
+    topic, idle, added = filled(s), s.topic(), filled(s)
+    both = fetching(topic)["topics"] + fetching(idle)["topics"]
+    session = {
+        "session_id": s.note("session: opened", **fetching(topic, topics=both, session_epoch=0)).session_id
+    }
+    epochs = itertools.count(1)
+
+    def note(label, name=None, offset=0, **fields):
+        asked = fetching(name, offset, **session, session_epoch=next(epochs), **fields)
+        s.note(f"session: {label}", **asked | ({} if name else {"topics": []}))
+
+    def forgetting(*names):
+        return {"forgotten_topics_data": [{"topic": name, "partitions": [0]} for name in names]}
+
+    note("has not moved")
+    note("caught up", topic, 5)
+    note("waits in vain", max_wait_ms=20)
+    s.ask("Produce", **producing(idle, batch(b"news")))
+    note("news")
+    note("added", added, 5, **forgetting(idle))
+    s.ask(
+        "DeleteRecords",
+        topics=[{"name": added, "partitions": [{"partition_index": 0, "offset": 2}]}],
+        timeout_ms=20_000,
+    )
+    note("start moved")
+    note("out of range", added, 0)
+    note("still out of range")
+    note("in range again", added, 5)
+    s.note("session: wrong epoch", **fetching(topic, **session, session_epoch=99))
+    note("emptied", **forgetting(topic, added))
+    note("gone")
+    opened = s.note("session: opened again", **fetching(topic, session_epoch=0))
+    s.note("session: closed", **fetching(topic, session_id=opened.session_id))
+    s.note("session: after closing", **fetching(topic, session_id=opened.session_id, session_epoch=1))
+
+
 @script("ListOffsets")
 def list_offsets(s):
     topic, empty = filled(s), s.topic()
-    for timestamp in (-1, -2, -3, -9, 0, 1000, 1500, 9000):
+    for timestamp in (-1, -2, -3, -4, -5, -6, -9, 0, 1000, 1500, 9000):
         s.note(f"at {timestamp}", **listing(topic, timestamp))
         s.note(f"empty, at {timestamp}", **listing(empty, timestamp))
     s.note("read committed", **listing(topic, -1), isolation_level=1)

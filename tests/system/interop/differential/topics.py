@@ -101,6 +101,10 @@ def alter_partition_reassignments(s):
         s.note(
             label, topics=[{"name": name, "partitions": [{"partition_index": index, "replicas": replicas}]}]
         )
+    if s.version >= 1:
+        for label, replicas in {"same factor": [0], "other factor": [0, 9]}.items():
+            topics = [{"name": topic, "partitions": [{"partition_index": 0, "replicas": replicas}]}]
+            s.note(label, topics=topics, allow_replication_factor_change=False)
 
 
 @script("ListPartitionReassignments")

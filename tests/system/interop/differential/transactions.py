@@ -107,6 +107,12 @@ def add_partitions(s):
     s.note("next transaction", **end(s, holder, commit=True).adding(topic))
     for label, impostor in impostors(s, topic):
         s.note(label, **impostor.adding(topic))
+    if s.version >= 4:
+        [one], [other] = (
+            h.adding(topic, s.topic())["transactions"] for h in (holder, Holder.start(s, s.name()))
+        )
+        s.note("verified", transactions=[each | {"verify_only": True} for each in (one, other)])
+        s.note("two at once", transactions=[one, other])
 
 
 @script("AddOffsetsToTxn")
@@ -131,6 +137,53 @@ def end_txn(s):
         s.note(f"{verb}, then the opposite", **holder.ending(not commit))
         for label, impostor in impostors(s, topic):
             s.note(f"{verb}: {label}", **impostor.ending(commit))
+
+
+@script("EndTxn")
+def end_in_v2(s):
+    if s.version < 5:
+        return
+    topic, holder = s.topic(), Holder.start(s, s.name())
+    for commit in (False, True, True, False):
+        label = f"v2, epoch {holder.producer_epoch}"
+        eventually(lambda holder=holder: not written(s.ask("Produce", 12, **holder.writing(topic, b"a"))))
+        old, holder = holder, holder.after(s.note(label, **holder.ending(commit)))
+        s.note(f"{label}: again", **settle(s, old).ending(commit))
+        s.note(
+            f"{label}: the producer", "DescribeProducers", topics=[{"name": topic, "partition_indexes": [0]}]
+        )
+    s.note("v2: abort of nothing", **holder.ending(False))
+
+
+def written(response):
+    return response.responses[0].partition_responses[0].error_code
+
+
+@script("Produce")
+def late_in_v2(s):
+    if s.version < 12:
+        return
+    topic, old = s.topic(), Holder.start(s, s.name())
+    s.note("v2: first", **old.writing(topic, b"a"))
+    new = settle(s, old.after(s.ask("EndTxn", 5, **old.ending(False))))
+    s.note("v2: next transaction", **new.writing(topic, b"b"))
+    s.note("v2: late", **old.writing(topic, b"late", 1))
+    s.note("v2: late end", "DescribeTransactions", transactional_ids=[new.transactional_id])
+
+
+@script("WriteTxnMarkers")
+def write_txn_markers(s):
+    topic = s.topic()
+    holder = begun(s, topic)
+    if s.version >= 2:
+        s.note("epoch not raised", **holder.marking(topic, transaction_version=2))
+    s.note("abort", **holder.marking(topic, coordinator_epoch=3))
+    s.note("then the producers", "DescribeProducers", topics=[{"name": topic, "partition_indexes": [0]}])
+    s.note("then the stable offset", "ListOffsets", **listing(topic, -1), isolation_level=1)
+    s.note("older coordinator", **holder.marking(topic, coordinator_epoch=2))
+    s.note("raised epoch", **replace(holder, producer_epoch=1).marking(topic, coordinator_epoch=3))
+    s.note("older epoch", **holder.marking(topic, coordinator_epoch=3))
+    s.note("unknown topic", **holder.marking(s.name()))
 
 
 @script("Produce")
@@ -261,4 +314,12 @@ def list_transactions(s):
     for states in (["Ongoing"], ["Empty", "CompleteAbort"], ["Dead"], ["ongoing"], ["Nonsense", "Ongoing"]):
         s.note(" or ".join(states), state_filters=states)
     s.note("by producer", producer_id_filters=[holders["open"].producer_id, 10**9])
+    s.note("old ones", duration_filter=3_600_000)
+    for label, pattern in {
+        "pattern": ".*-[12]",
+        "part of an id": "List",
+        "no pattern": "",
+        "bad": "(",
+    }.items():
+        s.note(label, transactional_id_pattern=pattern)
     s.note("by both", state_filters=["Empty"], producer_id_filters=[holders["open"].producer_id])

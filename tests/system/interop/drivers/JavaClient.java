@@ -16,7 +16,8 @@ import org.apache.kafka.common.serialization.*;
 
 public class JavaClient {
     static class Request {
-        String call, servers, codec, topic, group, name, value, assignor;
+        String call, servers, codec, topic, group, name, value, assignor, transactional_id;
+        boolean commit;
         int partition, partitions;
         List<List<String>> pairs;
         Map<String, String> headers;
@@ -46,9 +47,9 @@ public class JavaClient {
 
     static Object run(Request r) throws Exception {
         switch (r.call) {
-            case "open_producer" -> producer = new KafkaProducer<>(
-                    Map.of("bootstrap.servers", r.servers, "compression.type", r.codec),
-                    new StringSerializer(), new StringSerializer());
+            case "open_producer" -> openProducer(r);
+            case "begin_transaction" -> producer.beginTransaction();
+            case "end_transaction" -> { if (r.commit) producer.commitTransaction(); else producer.abortTransaction(); }
             case "send" -> { return send(r); }
             case "close_producer" -> producer.close();
             case "open_consumer" -> join(r);
@@ -61,6 +62,13 @@ public class JavaClient {
             default -> { return administer(r); }
         }
         return null;
+    }
+
+    static void openProducer(Request r) {
+        var config = new HashMap<String, Object>(Map.of("bootstrap.servers", r.servers, "compression.type", r.codec));
+        if (r.transactional_id != null) config.put("transactional.id", r.transactional_id);
+        producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer());
+        if (r.transactional_id != null) producer.initTransactions();
     }
 
     static long send(Request r) throws Exception {
@@ -109,6 +117,10 @@ public class JavaClient {
                     List.of(new AlterConfigOp(new ConfigEntry(r.name, r.value), AlterConfigOp.OpType.SET)))).all().get();
             case "config" -> admin.describeConfigs(List.of(resource)).all().get().get(resource).get(r.name).value();
             case "delete_topic" -> admin.deleteTopics(List.of(r.topic)).all().get();
+            case "delete_topic_by_id" -> admin.deleteTopics(TopicCollection.ofTopicIds(List.of(
+                    admin.describeTopics(List.of(r.topic)).allTopicNames().get().get(r.topic).topicId()))).all().get();
+            case "features" -> admin.describeFeatures().featureMetadata().get().finalizedFeatures().entrySet().stream()
+                    .map(each -> each.getKey() + "=" + each.getValue().maxVersionLevel()).sorted().toList();
             case "groups" -> admin.listConsumerGroups().all().get().stream().map(each -> each.groupId()).toList();
             case "member_count" -> admin.describeConsumerGroups(List.of(r.group)).all().get().get(r.group).members().size();
             case "committed" -> admin.listConsumerGroupOffsets(r.group).partitionsToOffsetAndMetadata().get()

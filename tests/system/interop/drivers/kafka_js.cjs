@@ -1,8 +1,8 @@
-// Drives KafkaJS: a JSON request on each line of input, and a JSON answer on each line of output.
+// Drives KafkaJS.
 
-const { createInterface } = require("node:readline");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { CompressionTypes, ConfigResourceTypes, Kafka, logLevel, Partitioners } = require("kafkajs");
+const serve = require("./serve.cjs");
 
 const CODECS = { none: CompressionTypes.None, gzip: CompressionTypes.GZIP };
 const logCreator = () => ({ log }) => console.error(JSON.stringify(log));
@@ -72,16 +72,4 @@ const calls = {
   close_admin: () => admin.disconnect(),
 };
 
-async function main() {
-  for await (const line of createInterface({ input: process.stdin })) {
-    const request = JSON.parse(line);
-    try {
-      console.log(JSON.stringify({ result: await calls[request.call](request) }));
-    } catch (error) {
-      console.log(JSON.stringify({ error: error.stack }));
-    }
-  }
-  process.exit(0);
-}
-
-main();
+serve(calls);

@@ -18,13 +18,13 @@ _SMALL_AND_QUICK = (
     "-XX:+ExitOnOutOfMemoryError",
 )
 _LOGGER = "-Dorg.apache.logging.log4j.simplelog"
+# These warn at every start, or with a stack trace for each client that connects early or is killed.
+_NOISY = ("NIOServerCnxn", "ServerCnxnFactory", "WorkerService", "quorum.QuorumPeerMain")
 _LOGGING = (
     "-Dlog4j.provider=org.apache.logging.log4j.simple.internal.SimpleProvider",
     f"{_LOGGER}.level=WARN",
     f"{_LOGGER}.showdatetime=true",
-    # These warn, with a stack trace, of each client that connects early or is killed.
-    f"{_LOGGER}.org.apache.zookeeper.server.NIOServerCnxn.level=ERROR",
-    f"{_LOGGER}.org.apache.zookeeper.server.WorkerService.level=ERROR",
+    *(f"{_LOGGER}.org.apache.zookeeper.server.{name}.level=ERROR" for name in _NOISY),
 )
 _MACOS_STUB = "/usr/bin/java"  # every Mac has it, with or without a JDK
 _MACOS_JAVA_HOME = "/usr/libexec/java_home"
@@ -78,7 +78,6 @@ def server_command(directory: Path, port: int, *, sync: bool, host: str = "127.0
         "tickTime": 250,
         "maxSessionTimeout": 600_000,
         "maxClientCnxns": 0,
-        "maxCnxns": 0,
         "forceSync": "yes" if sync else "no",
         "preAllocSize": 1024,
         "autopurge.purgeInterval": 1,  # in hours, and also at each start

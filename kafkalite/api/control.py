@@ -129,6 +129,7 @@ class OfflineReplicasRequest(Request[Done]):
     failed: tuple[TopicPartition, ...]  # cannot write; unless damaged too, they hold what they had stored
     damaged: tuple[TopicPartition, ...]  # may lack committed records
     objections: tuple[Objection, ...] = ()
+    damaged_epochs: tuple[int, ...] = ()  # for each of `damaged`, the latest leader epoch that it knows of
 
 
 @dataclass(frozen=True, slots=True, order=True)

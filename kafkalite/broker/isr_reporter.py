@@ -28,8 +28,9 @@ async def report_forever(replicas: LocalReplicas, lifecycle: Lifecycle) -> None:
             had_offline = True
             failed = (*replicas.unopened, *(partition.id for partition in offline if partition.failure))
             damaged = tuple(partition.id for partition in offline if partition.log.damage)
+            epochs = tuple(replicas.partitions[id].state.leader_epoch for id in damaged)
             await lifecycle.ask_controller(
-                OfflineReplicasRequest(replicas.broker_epoch, failed, damaged, objections)
+                OfflineReplicasRequest(replicas.broker_epoch, failed, damaged, objections, epochs)
             )
             had_offline = bool(failed or damaged)
         if proposals := _proposals(replicas):

@@ -149,6 +149,14 @@ async def alter_isr(controller: Controller, request: AlterIsrRequest) -> Done:
 async def offline_replicas(controller: Controller, request: OfflineReplicasRequest) -> Done:
     roster, epoch = controller.roster, request.broker_epoch
     before = roster.failed.get(epoch, set()), roster.damaged.get(epoch, set())
+    for id, leader_epoch in zip(request.damaged, request.damaged_epochs, strict=False):
+        # A broker that has heard of its unclean election has cut that damage, so this is another.
+        if (
+            id in roster.accepted.get(epoch, ())
+            and id.topic in controller.store.topics
+            and leader_epoch >= (controller.state(id).unclean_epoch or 0)
+        ):
+            roster.accepted[epoch].remove(id)
     if found := roster.on_report(epoch, failed=set(request.failed), damaged=set(request.damaged)):
         await controller.save_states(
             {id: election.void_progress(state) for id, state in controller.states().items() if id in found}

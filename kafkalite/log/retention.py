@@ -18,10 +18,13 @@ def newest_ms(segment: Segment, config: TopicConfig) -> int:
     return segment.max_timestamp if is_plausible else segment.last_append_ms
 
 
-def age(log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int) -> None:
+def age(
+    log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int, lagged_ms: range = range(0)
+) -> None:
     """Expires producers and rolls an old segment, on any replica.
 
-    The true time lies between the two given.
+    The true time lies between the two given. What was appended at a time in `lagged_ms` counts from the end
+    of that range, since the clock was then behind.
     """
     segments = log.state.segments
     if not segments or not log.is_writable:
@@ -30,6 +33,8 @@ def age(log: Log, earliest_ms: int, latest_ms: int, producer_expiry_ms: int) -> 
     for segment in segments:  # the clock may have been ahead when they were written
         segment.first_append_ms = min(segment.first_append_ms, latest_ms)
         segment.last_append_ms = min(segment.last_append_ms, latest_ms)
+        if segment.last_append_ms in lagged_ms:
+            segment.last_append_ms = lagged_ms.stop
     if segments[-1].size_bytes and earliest_ms - segments[-1].first_append_ms >= log.config.segment_ms:
         log.roll()
 

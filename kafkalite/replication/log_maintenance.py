@@ -70,10 +70,11 @@ class LogMaintenance:
             log, start_offset = partition.log, partition.log.start_offset
             earliest_ms, latest_ms = self._clock.bounds_ms()
             with contextlib.suppress(UnavailableError), partition.touching_disk():
+                expiry_ms = self._replicas.config.producer_id_expiration_ms
+                age(log, earliest_ms, latest_ms, expiry_ms, self._clock.lagged_ms)
                 if partition.leader:
                     as_kafka = self._replicas.config.strict_answers_enable
                     apply_retention(log, partition.high_watermark, earliest_ms, as_kafka=as_kafka)
-                age(log, earliest_ms, latest_ms, self._replicas.config.producer_id_expiration_ms)
             if log.start_offset > start_offset:
                 notify(partition.on_commit)
             # A turn of the loop costs more than a log with nothing to drop.

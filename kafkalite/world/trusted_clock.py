@@ -34,6 +34,10 @@ class TrustedClock:
         self._offset_ms = trusted_ms - world.steady_ms()  # of the trusted time from the steady clock
         self._jump_ms = 0  # how far the wall clock is ahead, when that is more than a drift
         self._jumped_at_ms = 0  # on the steady clock
+        # If it starts with its wall clock behind, it has only the last run's time, which may be long past.
+        # `lagged_ms` is then the times that it went by, from its start until it had a better one.
+        self._lagging_from_ms = trusted_ms if trusted_ms > wall_ms else None
+        self.lagged_ms = range(0)
 
     def trusted_ms(self) -> int:
         return self._read()[1]
@@ -75,6 +79,8 @@ class TrustedClock:
         """The wall time and the trusted time."""
         wall_ms, steady_ms = self._world.wall_ms(), self._world.steady_ms()
         ahead_ms = wall_ms - steady_ms - self._offset_ms
+        if self._lagging_from_ms is not None and ahead_ms >= -_DRIFT_MS:
+            self.lagged_ms, self._lagging_from_ms = range(self._lagging_from_ms, wall_ms), None
         if -_DRIFT_MS <= ahead_ms <= _DRIFT_MS:
             self._offset_ms += ahead_ms
             self._jump_ms = 0

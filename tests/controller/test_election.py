@@ -97,6 +97,7 @@ def test_an_unclean_election_takes_the_latest_epoch_before_the_longest_log():
     state = log_election.elect_unclean(T0, after(roster({})), ends, roster(ALL))
     assert (state.leader, state.isr, state.eligible, state.unclean) == (2, {2: 12}, {}, True)
     assert state.unclean_epoch == state.leader_epoch
+    assert after(roster(ALL), state=state) is state
 
 
 RESTARTED = {0: 20, 1: 21, 2: 22}

@@ -30,6 +30,15 @@ def test_through_a_jump_the_true_time_lies_within_the_bounds(skew_ms):
     assert clock.bounds_ms() == [NOW_MS + 3000] * 2
 
 
+def test_a_start_with_the_clock_behind_says_which_times_it_went_by_until_the_clock_was_right():
+    machine = Machine()
+    machine.skew_ms = -8 * DAY_MS
+    clock = TrustedClock(machine, NOW_MS - DAY_MS)
+    assert (clock.latest_ms(), clock.lagged_ms) == (NOW_MS - DAY_MS, range(0))
+    machine.skew_ms = 0
+    assert (clock.latest_ms(), clock.lagged_ms) == (NOW_MS, range(NOW_MS - DAY_MS, NOW_MS))
+
+
 def test_a_start_long_after_the_last_run_counts_as_a_jump():
     assert TrustedClock(Machine(), NOW_MS - 8 * DAY_MS).bounds_ms() == [NOW_MS - 8 * DAY_MS, NOW_MS]
     assert TrustedClock(Machine(), NOW_MS - 5000).bounds_ms() == [NOW_MS] * 2

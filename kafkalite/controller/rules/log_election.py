@@ -58,7 +58,7 @@ def elect_unclean(
         raise error_for(ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE, f"No replica of {partition} is live")
     leader = max(candidates, key=lambda replica: ends[replica].whole)
     roster.accept_loss(leader, partition)
-    state = led_by(state, leader)
+    state = replace(led_by(state, leader), offline_epoch=None)
     return replace(
         state, isr={leader: staying[leader]}, eligible={}, unclean=True, unclean_epoch=state.leader_epoch
     )

@@ -8,6 +8,7 @@ import confluent_kafka
 from kafkalite import Admin, ErrorCode, Producer
 from kafkalite.api.data import FetchPosition, FetchRequest
 from kafkalite.config.broker_config import RACK_AWARE_SELECTOR
+from tests.listeners.kafka.fetching import Reader
 from tests.support.probe import T0, await_isr, begin_write, commit, replica, stall, submit
 from tests.support.waiting import eventually
 
@@ -103,3 +104,14 @@ def test_a_stock_consumer_reads_transactions_from_its_rack_and_goes_on_when_that
             commit(leader, b"later")
             await_isr(cluster, leader, far)
             eventually(lambda: has_read(b"paid", b"open", b"later", broker=leader))
+
+
+def test_an_idle_fetch_session_is_sent_away_from_a_follower_that_is_cut_off(start_cluster):
+    cluster = start_in_racks(start_cluster, 1500)
+    leader, near, far = cluster.brokers
+    with Reader(near, "t", in_session=True) as reader:
+        assert reader.read({0: 0}, rack_id="b")[0].preferred_read_replica == -1
+        stall(near, leader)
+        commit(leader, b"later")
+        await_isr(cluster, leader, far)
+        assert eventually(lambda: reader.read({}, rack_id="b"))[0].preferred_read_replica == leader.id

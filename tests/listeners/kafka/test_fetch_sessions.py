@@ -9,7 +9,8 @@ import pytest
 from kafkalite.api.errors import ErrorCode
 from kafkalite.listeners.kafka import fetch_session
 from kafkalite.listeners.kafka.fetch_session import FetchSession
-from tests.listeners.kafka.client import Client, batch, creating, topic_id, values_in, with_ids
+from tests.listeners.kafka.client import batch, creating, values_in, with_ids
+from tests.listeners.kafka.fetching import Reader
 
 PARTITIONS = 40
 
@@ -18,34 +19,6 @@ PARTITIONS = 40
 def wide(client, fresh_name):
     assert not client.ask("CreateTopics", **creating(fresh_name, PARTITIONS)).topics[0].error_code
     return fresh_name
-
-
-class Reader(Client):
-    """Fetches one topic by its id."""
-
-    def __init__(self, broker, topic, *, in_session):
-        super().__init__(broker.kafka_address)
-        self.id, self.session_id = topic_id(self, topic), 0
-        self._epochs = itertools.count() if in_session else itertools.repeat(-1)
-
-    def start(self, offsets, **fields):
-        positions = [
-            {"partition": index, "fetch_offset": offset, "partition_max_bytes": 1 << 20}
-            for index, offset in offsets.items()
-        ]
-        topics = [{"topic_id": self.id, "partitions": positions}]
-        asked = {"max_wait_ms": 0, "min_bytes": 1, "topics": topics, "session_id": self.session_id}
-        self.send("Fetch", 18, session_epoch=next(self._epochs), **asked | fields)
-
-    def finish(self):
-        response = self.receive()[1]
-        assert not response.error_code
-        self.session_id = response.session_id
-        return {each.partition_index: each for topic in response.responses for each in topic.partitions}
-
-    def read(self, offsets, **fields):
-        self.start(offsets, **fields)
-        return self.finish()
 
 
 @pytest.mark.parametrize("in_session", [True, False])

@@ -122,6 +122,11 @@ def unknown_topic_id() -> KafkaliteError:
     return error_for(ErrorCode.UNKNOWN_TOPIC_ID, "No topic has this id")
 
 
+def without_name(denial: KafkaliteError) -> KafkaliteError:
+    """For a caller who gave only a topic's id, and may not be allowed to learn its name."""
+    return error_for(denial.code, "An ACL denies this on the topic with that id. The broker's log names it")
+
+
 def code_of(outcome: object) -> int:
     return outcome.code if isinstance(outcome, KafkaliteError) else 0
 

@@ -8,7 +8,7 @@ from kafkalite.api import data
 from kafkalite.api.errors import ErrorCode, InvalidRecordError, KafkaliteError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.faults.kinds import InjectedError
-from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset, unknown_topic_id
+from kafkalite.listeners.kafka.handlers.call import Call, message_of, or_unset, unknown_topic_id, without_name
 from kafkalite.listeners.kafka.handlers.leader_hints import leader_hint
 from kafkalite.listeners.kafka.handlers.transactions import is_not_added
 from kafkalite.records.batch import COMPRESSION_MASK, HEADER, read_header
@@ -60,6 +60,8 @@ async def produce(call: Call, request: wire.ProduceRequest) -> wire.ProduceRespo
         for each, outcome in zip(topic.partition_data, appended, strict=False):
             answers.append(answer := _partition(each.index, outcome, version, most_listed))
             if outcome.error and version >= _HINTS_SINCE:
+                if version >= _IDS_SINCE and outcome.error.code == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
+                    answer.error_message = message_of(without_name(outcome.error))
                 if version >= _ABORTABLE_SINCE and request.transactional_id and is_not_added(outcome.error):
                     answer.error_code = ErrorCode.TRANSACTION_ABORTABLE
                 partition = TopicPartition(topic.name, each.index)

@@ -25,6 +25,7 @@ from kafkalite.listeners.kafka.handlers.call import (
     optional,
     or_unset,
     unknown_topic_id,
+    without_name,
 )
 from kafkalite.listeners.kafka.handlers.configs import SOURCES, properties_of
 from kafkalite.listeners.kafka.handlers.list_offsets import each_found
@@ -127,6 +128,8 @@ async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.D
         if isinstance(described, KafkaliteError):
             return described
         [topic] = described.topics
+        if isinstance(topic.error, AuthorizationError) and given is None:
+            return without_name(topic.error)
         if isinstance(topic.error, InjectedError | AuthorizationError):
             return topic.error
         if topic.error:

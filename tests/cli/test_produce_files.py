@@ -162,7 +162,7 @@ def test_a_csv_file_can_have_no_rows(produce, content):
         (pa.array([[float("nan"), float("-inf"), None]]), '["NaN","-Infinity",null]'),
         (pa.array([1], pa.timestamp("ns", "America/New_York")), '"1970-01-01T00:00:00.000000001Z"'),
         (pa.array([datetime(9999, 12, 31)], pa.timestamp("ms")), '"9999-12-31T00:00:00.000"'),
-        (pa.array([{"on": date(2024, 1, 31), "at": time(10)}]), '{"on":"2024-01-31","at":"10:00:00.000000"}'),
+        (pa.array([{"at": time(10), "on": date(2024, 1, 31)}]), '{"at":"10:00:00.000000","on":"2024-01-31"}'),
         (pa.array([1500], pa.duration("ms")), '"PT1.500S"'),
         (pa.array([b"\xff\n"]), '"/wo="'),
         (pa.array([[(1, "a"), (2, None)]], pa.map_(pa.int8(), pa.string())), '{"1":"a","2":null}'),
@@ -175,7 +175,13 @@ def test_a_csv_file_can_have_no_rows(produce, content):
 )
 def test_a_parquet_value_keeps_all_that_it_says(produce, values, column, text):
     table = pa.table({"x": pa.concat_arrays([column, pa.nulls(1, column.type)])})
-    produce(written(parquet.write_table, table), "--format", "parquet")
+    content = written(parquet.write_table, table)
+    if pa.types.is_fixed_size_list(column.type):
+        try:
+            parquet.read_table(pa.BufferReader(content))
+        except pa.ArrowInvalid:
+            pytest.skip("This pyarrow cannot read a null list of a fixed size")
+    produce(content, "--format", "parquet")
 
     assert values() == [f'{{"x":{text}}}', '{"x":null}']
 

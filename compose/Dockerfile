@@ -20,11 +20,11 @@ COPY zk zk
 COPY spark_connector spark_connector
 RUN touch README.md && /opt/build/bin/pip wheel --no-build-isolation --no-deps --wheel-dir dist .
 
-# The extras, such as spark, with commas between. A cluster needs none.
+# The extras, such as spark, with commas between. The schema registry always gets its own.
 ARG EXTRAS=
 # An install that cannot compile the codec succeeds, and is far slower. Here that is a failure.
 RUN python -m venv /opt/kafkalite \
-    && /opt/kafkalite/bin/pip install --no-cache-dir "$(echo dist/*.whl)${EXTRAS:+[$EXTRAS]}" \
+    && /opt/kafkalite/bin/pip install --no-cache-dir "$(echo dist/*.whl)[protobuf${EXTRAS:+,$EXTRAS}]" \
     && /opt/kafkalite/bin/kafkalite --version | grep -F '(compiled codec)'
 
 

@@ -154,7 +154,7 @@ def compact(document: Any, *, sort_keys: bool = False) -> str:
 
 def _reference(body: Any) -> Reference:
     match body:
-        case {"name": str(name), "subject": str(subject), "version": int(version)} if name:
+        case {"name": str(name), "subject": str(subject), "version": version} if name and type(version) is int:
             return Reference(name, subject, version)
     raise invalid_schema("each reference needs a name, a subject and a version number")
 
@@ -164,4 +164,4 @@ def _sorted_object(name: str, value: Any) -> str | None:
         raise invalid_schema(f'"{name}" must be an object')
     # Clients differ in whether they send a part that is empty.
     kept = {key: part for key, part in (value or {}).items() if part}
-    return compact(kept, sort_keys=True) if kept else None
+    return compact(load_json(compact(kept)), sort_keys=True) if kept else None  # within a schema's limits

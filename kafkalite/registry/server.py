@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import json
 import os
 import socket
 import ssl
@@ -9,7 +10,6 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
-import orjson
 from aiohttp import web
 
 from kafkalite.api.errors import ConfigError, KafkaliteError, RecordTooLargeError, StartError, TimedOutError
@@ -159,15 +159,14 @@ async def _errors_as_json(
     except KafkaliteError as error:
         code = Code.OPERATION_TIMEOUT if isinstance(error, TimedOutError) else Code.STORE_ERROR
         refusal = RegistryError(f"The registry could not use the cluster: {error}", code)
-    message = str(refusal).encode(errors="replace").decode()
-    response = _response({"error_code": refusal.error_code, "message": message}, refusal.status)
+    response = _response({"error_code": refusal.error_code, "message": str(refusal)}, refusal.status)
     if refusal.status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="kafkalite", charset="UTF-8"'
     return response
 
 
 def _response(answer: Any, status: int = 200) -> web.Response:
-    body = answer if isinstance(answer, bytes) else orjson.dumps(answer)
+    body = answer if isinstance(answer, bytes) else json.dumps(answer, separators=(",", ":")).encode()
     headers = {"Content-Type": CONTENT_TYPE, "X-Content-Type-Options": "nosniff"}
     return web.Response(body=body, status=status, headers=headers)
 

@@ -56,6 +56,13 @@ def test_confluents_own_client_manages_subjects_settings_and_metadata(registry):
     assert client.delete_subject("a") == [1, 2]
 
 
+def test_metadata_that_is_taken_can_always_be_listed(registry):
+    registry.register("a", order(metadata=f'{{"n":{10**30}}}'))
+    with refused(42201, "levels deep"):
+        registry.register("b", order(metadata='{"n":' * 200 + "1" + "}" * 200))
+    assert [each.schema.metadata for each in registry.latest_versions()] == [f'{{"n":{10**30}}}']
+
+
 def test_each_thing_that_is_missing_or_wrong_has_confluents_code(registry):
     registry.register("a", order("x"))
     for code, method, path, body in [

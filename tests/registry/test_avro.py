@@ -109,6 +109,12 @@ def test_the_canonical_text_ignores_layout_and_normalizing_ignores_the_order_of_
     assert avro(plain).canonical(True) == start + ',"a":2,"b":1}'
 
 
+def test_names_that_javas_library_takes_are_taken():
+    schema = avro(record(field("żółw", ["null", array(enum("A"))]), namespace="my-topic.value"))
+    schema.check()
+    assert schema.encoder(None)('{"żółw": ["A"]}'.encode()) == b"\x02\x02\x00\x00"
+
+
 def test_a_type_that_two_references_share_is_written_out_once():
     money = record(field("cents", "long"), name="Money", namespace="common")
     line = record(field("price", "common.Money"), name="Line", namespace="shop")
@@ -125,9 +131,9 @@ def test_a_type_that_two_references_share_is_written_out_once():
         (record(field("id", "lung")), "the type lung is not defined"),
         (record(ID, ID), "already in use"),
         (record({"name": "id"}), 'needs a "name" and a "type"'),
-        (record(field("a-b", "int")), "not a legal field name"),
+        (record(field("a-b", "int")), "'a-b', in Order, is not a legal name"),
         ({"type": "record", "name": "Order"}, 'list of "fields"'),
-        (record(name="1st"), "not a valid Avro name"),
+        (record(name="1st"), "not a legal name"),
         (enum("A", "A"), "Duplicate symbol"),
         (["int", "int"], "already in Union"),
         ({"type": "array"}, 'no "items"'),

@@ -129,6 +129,12 @@ CHANGES = {
         "COMBINED_TYPE_SUBSCHEMAS_CHANGED",
         "TYPE_NARROWED",
     ),
+    "add a branch that overlaps one that stays": (
+        {"oneOf": [STRING, INTEGER]},
+        {"oneOf": [STRING, INTEGER, NUMBER]},
+        "COMBINED_TYPE_SUBSCHEMAS_CHANGED",
+        "SUM_TYPE_NARROWED",
+    ),
     "add a part": ({"allOf": [STRING]}, {"allOf": [STRING, {"maxLength": 1}]}, "MAX_LENGTH_ADDED", ""),
     "refuse more": ({"not": INTEGER}, {"not": NUMBER}, "NOT_TYPE_EXTENDED", ""),
     "widen a recursive schema": (tree(INTEGER), tree(NUMBER), "", "TYPE_NARROWED"),

@@ -169,6 +169,12 @@ def test_a_descriptor_and_its_text_are_one_schema(module):
     assert proto(text).canonical(False) == text
 
 
+def test_a_map_that_javas_serializer_has_written_out_is_that_map():
+    entry = "message TagsEntry { option map_entry = true; string key = 1; int32 value = 2; }"
+    written_out = proto(f'syntax = "proto3"; message M {{ repeated .M.TagsEntry tags = 1; {entry} }}')
+    assert written_out.file == proto('syntax = "proto3"; message M { map<string, int32> tags = 1; }').file
+
+
 def test_normalizing_ignores_the_order_of_fields():
     one, other = (
         proto(f'syntax = "proto3"; message M {{ {body} }}')

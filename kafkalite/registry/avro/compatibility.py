@@ -26,6 +26,10 @@ class _Checker(apache.ReaderWriterCompatibilityChecker):
         read, written = decimal_of(reader), decimal_of(writer)
         if read and written and (read.scale != written.scale or read.precision < written.precision):
             return apache.incompatible(_MISMATCH, f"{written} cannot be read as {read}", location)
+        if reader.type == "union" and writer.type in NAMED_TYPES:
+            # It would compare every field of every branch, although only one with the right name can match.
+            named = [b for b in reader.schemas if b.type == writer.type and apache.schema_name_equals(b, writer)]
+            reader = SimpleNamespace(type="union", schemas=named)
         return super().calculate_compatibility(reader, writer, location)
 
     def check_reader_writer_record_fields(self, reader: Any, writer: Any, location: list[str]) -> Any:

@@ -28,11 +28,11 @@ class AvroSchema:
             rewriter = _Rewriter({})
             rewriter.type(load_json(text))
             self._referenced |= rewriter.defined
-        self._names = avro.name.Names()
+        self._names = avro.name.Names(validate_names=False)
         document = _Rewriter(self._referenced, for_library=True).type(self._document)
         try:
             with warnings.catch_warnings(action="ignore"):
-                self.parsed = avro.schema.make_avsc_object(document, self._names)
+                self.parsed = avro.schema.make_avsc_object(document, self._names, validate_names=False)
         except avro.errors.AvroException as error:
             raise invalid_schema(_first_cause(error)) from None
 
@@ -43,8 +43,13 @@ class AvroSchema:
         return compact(_Rewriter(self._referenced, normalize=normalize).type(self._document))
 
     def check(self) -> None:
+        """A name may be in any alphabet, and a namespace have hyphens: Java's library has long taken both."""
         for name, named in self._names.names.items():
-            for field in getattr(named, "fields", ()):
+            fields = getattr(named, "fields", ())
+            for each in (named.name, *(field.name for field in fields)):
+                if not each.isidentifier():
+                    raise invalid_schema(f"{each!r}, in {name}, is not a legal name")
+            for field in fields:
                 try:
                     if field.has_default:
                         values.from_json(field.type, field.default, f"{name}.{field.name}", is_default=True)
@@ -123,6 +128,8 @@ class _Rewriter:
             if not isinstance(node.get("fields"), list):
                 raise invalid_schema(f'the record {full} needs a list of "fields"')
             written["fields"] = [self._field(field, full) for field in node["fields"]]
+            if self._for_library:
+                written["type"] = "record"  # which an "error" is, although the checker does not know it
         return self._ordered(written, _TYPE_KEYS)
 
     def _field(self, field: Any, record: str) -> dict[str, Any]:
@@ -130,11 +137,6 @@ class _Rewriter:
             raise invalid_schema(f'each field of {record} needs a "name" and a "type"')
         if "aliases" in field:
             _strings(field, "aliases")
-        if self._for_library:  # which checks the names of types, but not of fields
-            try:
-                avro.name.validate_basename(field["name"])
-            except avro.errors.AvroException:
-                raise invalid_schema(f"{field['name']!r}, in {record}, is not a legal field name") from None
         written = self.type(field["type"], record.rpartition(".")[0])
         return self._ordered({**field, "type": written}, _FIELD_KEYS)
 

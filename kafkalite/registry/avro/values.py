@@ -99,7 +99,7 @@ def from_json(schema: Any, value: Any, path: str, *, is_default: bool = False) -
     kind = schema.type
     if kind == "union":
         return _branch(schema, value, path, is_default)
-    if kind in ("record", "error") and isinstance(value, dict):
+    if kind == "record" and isinstance(value, dict):
         return _record(schema, value, path, is_default)
     if kind == "array" and isinstance(value, list):
         return [

@@ -4,6 +4,7 @@ It looks for a proof, keyword by keyword, and reports what it cannot prove. Two 
 the specification's: a property with a default may become required, and a oneOf may gain a branch.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -101,10 +102,12 @@ class _Checker:
             written = (v for v in enums[0] if all(node.accepts(v) for node in writer.nodes))
             lost = [compact(value) for value in written if not reader.accepts(value)]
             return [f"ENUM_ARRAY_NARROWED: {path}: the reader refuses {', '.join(lost)}"] if lost else []
-        found = list(self._keywords(writer, reader, path))
-        if found and (cases := writer.cases()):
-            return [problem for case in cases for problem in self.check(case, reader, path)]
-        return found
+        cases = writer.cases()
+        if not (cases and reader.keywords.keys() & {"anyOf", "oneOf"}):  # or the whole fits no one branch
+            found = list(self._keywords(writer, reader, path))
+            if not (found and cases):
+                return found
+        return [problem for case in cases for problem in self.check(case, reader, path)]
 
     def _keywords(self, writer: Writer, reader: Node, path: str) -> Iterator[str]:
         wanted = reader.keywords
@@ -157,6 +160,12 @@ class _Checker:
             yield f'CANNOT_BE_JUDGED: {path}: a schema with "{keyword}" has changed'
 
     def _branches(self, writer: Writer, keyword: str, branches: list[Node], path: str) -> Iterator[str]:
+        for own in writer.all(keyword):
+            # If the writer is a branch that the reader has kept, the other kept ones need no comparing.
+            kept, added = _kept_and_added(tuple(own), tuple(branches))
+            if chosen := next((node for node in writer.nodes if node in kept), None):
+                branches = [chosen, *added]
+                break
         verdicts = [self.check(writer, branch, path) for branch in branches]
         if keyword == "oneOf" and verdicts.count([]) > 1:
             yield f"COMBINED_TYPE_SUBSCHEMAS_CHANGED: {path}: a value fits two branches of the reader's oneOf"
@@ -235,6 +244,18 @@ class _Checker:
         if "propertyNames" in wanted:
             names = Writer(*writer.all("propertyNames"), kinds=frozenset({"string"}))
             yield from self.check(names, wanted["propertyNames"], f"{path}/propertyNames")
+
+
+@functools.lru_cache(maxsize=16)
+def _kept_and_added(written: tuple[Node, ...], read: tuple[Node, ...]) -> tuple[set[Node], list[Node]]:
+    """The writer's branches that the reader has too, and the reader's others."""
+    kept, added = set(), []
+    for branch in read:
+        if twin := next((each for each in written if each not in kept and are_alike(each, branch)), None):
+            kept.add(twin)
+        else:
+            added.append(branch)
+    return kept, added
 
 
 def _sizes(writer: Writer, wanted: dict[str, Any], path: str) -> Iterator[str]:

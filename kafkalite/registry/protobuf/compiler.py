@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Final
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
@@ -15,6 +16,10 @@ from kafkalite.registry.protobuf.known_files import needs_extra
 
 _TIMEOUT_S = 30
 _IMPORT_NAME = re.compile(r"[\w./+@ -]{1,500}")
+# Confluent's Java and Go serializers write a map out as its entry message, which protoc refuses. So an option
+# that nothing else uses stands in for that one while it compiles.
+_MAP_ENTRY = re.compile(r"(?<=\boption )map_entry(?= *= *true *;)")
+_STAND_IN: Final = "no_standard_descriptor_accessor"
 # In a process of its own, because protoc reports to standard error and can abort.
 _PROTOC = "import sys, grpc_tools._protoc_compiler as c; sys.exit(c.run_main([a.encode() for a in sys.argv]))"
 
@@ -33,7 +38,7 @@ def compile_files(
         for number, (import_name, text) in enumerate(texts.items()):
             if not _IMPORT_NAME.fullmatch(import_name) or import_name.startswith(("-", "@", "/")):
                 raise invalid_schema(f"{import_name!r} cannot be the name of an import")
-            (folder / f"{number}.source").write_bytes(text.encode())
+            (folder / f"{number}.source").write_bytes(_MAP_ENTRY.sub(_STAND_IN, text).encode())
             arguments.append(f"--proto_path={import_name}={number}.source")
         command = [sys.executable, "-P", "-c", _PROTOC, *arguments, "--retain_options", *wanted]
         try:
@@ -45,4 +50,11 @@ def compile_files(
         if done.returncode:
             lines = done.stderr.decode(errors="replace").splitlines()
             raise invalid_schema(" ".join(line for line in lines if "warning" not in line.lower()))
-        return {file.name: file for file in FileDescriptorSet.FromString((folder / "out").read_bytes()).file}
+        files = FileDescriptorSet.FromString((folder / "out").read_bytes()).file
+    messages = [message for file in files for message in file.message_type]
+    for message in messages:  # which grows meanwhile
+        messages += message.nested_type
+        if message.name.endswith("Entry") and getattr(message.options, _STAND_IN):
+            message.options.ClearField(_STAND_IN)
+            message.options.map_entry = True
+    return {file.name: file for file in files}

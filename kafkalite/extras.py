@@ -6,8 +6,13 @@ from typing import Literal
 
 from kafkalite.api.errors import ConfigError
 
-Extra = Literal["arrow", "containers", "spark"]
-_MODULES = {"arrow": ["pyarrow"], "containers": ["testcontainers"], "spark": ["pyspark", "pyarrow", "numpy"]}
+Extra = Literal["arrow", "containers", "protobuf", "spark"]
+_MODULES = {
+    "arrow": ["pyarrow"],
+    "containers": ["testcontainers"],
+    "protobuf": ["grpc_tools"],
+    "spark": ["pyspark", "pyarrow", "numpy"],
+}
 
 
 class MissingExtraError(ConfigError, ImportError):

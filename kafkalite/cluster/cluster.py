@@ -205,15 +205,22 @@ class Cluster(Disruptions):
     def _started_registry(self) -> "RegistryServer":
         from kafkalite.cluster.schema_registry import suffer_faults
         from kafkalite.registry.server import RegistryServer
+        from kafkalite.wire.grpc.security import BrokerSecurity, read_secret
 
         with self._registry_lock:
             if self._registry is None:
                 if self.is_closed:
                     raise UnavailableError("The cluster is closed")
                 is_open = self._properties.get("allow.unauthenticated.network", "").lower() == "true"
+                own = self.security
+                if secret := self._properties.get("inter.broker.secret.file"):  # so that no ACL can stop it
+                    own = BrokerSecurity(
+                        secret=read_secret(secret), ca_file=own.ca_file, certificate_file=own.certificate_file
+                    )
                 self._registry = RegistryServer(
                     self.grpc_servers,
-                    security=self.security,
+                    security=own,
+                    demanded=self.security,
                     host=self._host,
                     port=self._registry_port or 0,
                     key_store=self._properties["ssl.keystore.location"] if self.security.uses_tls else None,

@@ -13,7 +13,7 @@ _CHECK_INTERVAL_S = 0.02  # so that lifting a delay ends it
 
 
 async def suffer_faults(
-    injector: Injector, user: str | None, topic: str | None, serve: Callable[[], Awaitable[Any]]
+    injector: Injector, principal: str, topic: str | None, serve: Callable[[], Awaitable[Any]]
 ) -> Any:
     """`topic` is that of the subject in the request's path."""
     facing = [
@@ -23,7 +23,7 @@ async def suffer_faults(
         if isinstance(fault, RequestFault)
         and fault.api == REGISTRY_API
         and fault.topic in (None, topic)
-        and fault.user in (None, user)
+        and (fault.user is None or principal in (fault.user, f"User:{fault.user}"))
     ]
     for injected, fault in facing:
         if isinstance(fault.effect, FailWithStatus) and injector.fire(injected, fault.times):

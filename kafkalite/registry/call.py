@@ -9,8 +9,8 @@ from aiohttp import web
 
 from kafkalite.registry import judge, subjects
 from kafkalite.registry.errors import Code, RegistryError
-from kafkalite.registry.guard import Caller
 from kafkalite.registry.judge import Judge
+from kafkalite.registry.permissions import Caller
 from kafkalite.registry.registration import Candidate, source_of
 from kafkalite.registry.schemas import Schema, Version, compact
 from kafkalite.registry.state import Record, State

@@ -8,7 +8,7 @@ from typing import Any
 from kafkalite.registry import settings, subjects
 from kafkalite.registry.call import Call
 from kafkalite.registry.errors import Code, RegistryError, invalid_schema
-from kafkalite.registry.guard import Operation
+from kafkalite.registry.permissions import Operation
 from kafkalite.registry.schemas import TYPES, Schema, Version
 from kafkalite.registry.state import Record, State, setting_record
 
@@ -96,30 +96,31 @@ async def list_subjects(call: Call) -> Any:
     return call.page([each for each in names if call.flag("deleted") or call.state.versions(each)])
 
 
-@route("GET", "/subjects/{subject}/versions", needs="READ")
+@route("GET", "/subjects/{subject}/versions", needs="DESCRIBE")
 async def list_versions(call: Call) -> Any:
     only = call.flag("deletedOnly")
     versions = subjects.versions_of(call.state, call.subject, only or call.flag("deleted"))
     return call.page([each.version for each in versions if each.deleted or not only])
 
 
-@route("GET", "/subjects/{subject}/versions/{version}", needs="READ")
+@route("GET", "/subjects/{subject}/versions/{version}")
 async def get_version(call: Call) -> Any:
+    await _check_readable(call, call.subject, call.number)
     return await call.shown(subjects.version_of(call.state, call.subject, call.number, call.flag("deleted")))
 
 
-@route("GET", "/subjects/{subject}/versions/{version}/schema", needs="READ")
+@route("GET", "/subjects/{subject}/versions/{version}/schema")
 async def get_text(call: Call) -> Any:
     return (await get_version(call))["schema"].encode()
 
 
-@route("GET", "/subjects/{subject}/versions/{version}/referencedby", needs="READ")
+@route("GET", "/subjects/{subject}/versions/{version}/referencedby", needs="DESCRIBE")
 async def referenced_by(call: Call) -> Any:
     version = subjects.version_of(call.state, call.subject, call.number, deleted=call.number is not None)
     return call.page(sorted({each.id for each in call.state.referrers(version, call.flag("deleted"))}))
 
 
-@route("GET", "/subjects/{subject}/metadata", needs="READ")
+@route("GET", "/subjects/{subject}/metadata", needs="DESCRIBE")
 async def latest_with_metadata(call: Call) -> Any:
     query = call.request.query
     wanted = dict(zip(query.getall("key", ()), query.getall("value", ()), strict=False))
@@ -129,7 +130,7 @@ async def latest_with_metadata(call: Call) -> Any:
     raise _schema_not_found()
 
 
-@route("POST", "/subjects/{subject}", needs="READ")
+@route("POST", "/subjects/{subject}", needs="DESCRIBE")
 async def look_up(call: Call) -> Any:
     subjects.versions_of(call.state, call.subject, call.flag("deleted"))
     await _check_references(call)
@@ -170,12 +171,12 @@ async def delete_version(call: Call) -> Any:
     )
 
 
-@route("POST", "/compatibility/subjects/{subject}/versions", needs="READ")
+@route("POST", "/compatibility/subjects/{subject}/versions", needs="DESCRIBE")
 async def check_against_subject(call: Call) -> Any:
     return await _verdict(call, call.state.versions(call.subject))
 
 
-@route("POST", "/compatibility/subjects/{subject}/versions/{version}", needs="READ")
+@route("POST", "/compatibility/subjects/{subject}/versions/{version}", needs="DESCRIBE")
 async def check_against_version(call: Call) -> Any:
     if call.number is None:
         return await _verdict(call, call.state.versions(call.subject)[-1:])
@@ -259,14 +260,21 @@ async def _holders(call: Call) -> list[Version]:
         if not (found := find()):
             raise _schema_not_found(name)
     if not (readable := set(await call.caller.readable([each.subject for each in found]))):
-        raise call.caller.refusal("READ", "any subject that has this schema")
+        raise call.caller.refusal("DESCRIBE", "any subject that has this schema")
     return [each for each in found if each.subject in readable]
 
 
 async def _check_references(call: Call) -> None:
     """A reference would otherwise show its subject's schema to somebody who may not read it."""
     for reference in Schema.from_json(call.body).references:
-        await call.caller.require("READ", reference.subject.removeprefix(":.:"))
+        await _check_readable(call, reference.subject.removeprefix(":.:"), reference.version)
+
+
+async def _check_readable(call: Call, subject: str, number: int | None) -> None:
+    """Whoever may read a schema may read what it refers to, or they could not decode its records."""
+    found = call.state.subjects.get(subject, {}).get(number or 0)
+    if not (found and await call.caller.readable(call.state.subjects_needing(found))):
+        await call.caller.require("DESCRIBE", subject)
 
 
 async def _verdict(call: Call, against: list[Version]) -> Any:

@@ -154,7 +154,9 @@ def compact(document: Any, *, sort_keys: bool = False) -> str:
 
 def _reference(body: Any) -> Reference:
     match body:
-        case {"name": str(name), "subject": str(subject), "version": version} if name and type(version) is int:
+        case {"name": str(name), "subject": str(subject), "version": version} if (
+            name and type(version) is int
+        ):
             return Reference(name, subject, version)
     raise invalid_schema("each reference needs a name, a subject and a version number")
 

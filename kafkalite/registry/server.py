@@ -20,15 +20,16 @@ from kafkalite.registry.errors import Code, RegistryError
 from kafkalite.registry.guard import Guard
 from kafkalite.registry.handlers import ROUTES, Route
 from kafkalite.registry.judge import Judge
+from kafkalite.registry.permissions import Caller, Permissions
 from kafkalite.registry.schemas import MAX_SCHEMA_BYTES
 from kafkalite.registry.state import Record
 from kafkalite.registry.store import Store
 from kafkalite.wire.grpc.security import Security, check_pem_files
 
 T = TypeVar("T")
-# Stands between a request and its answer. It is given the user, the subject's topic, and the work to do.
+# Stands between a request and its answer. It is given the principal, the subject's topic, and the work to do.
 # Raising ConnectionAbortedError breaks the connection.
-Interceptor = Callable[[str | None, str | None, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Interceptor = Callable[[str, str | None, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 _MAX_REQUEST_BYTES = 4 * MAX_SCHEMA_BYTES  # a schema grows as JSON escapes it
 
@@ -37,7 +38,8 @@ class RegistryServer:
     """Listens from when it is made until it is closed. It first calls the cluster when a request needs it.
 
     It demands of its callers what the cluster demands of it: a password if `security` has one, TLS if that
-    uses it, and a certificate if that holds one. `key_store` is a PEM file with its own key and certificate.
+    uses it, and a certificate if that holds one. If `security` is a broker's, `demanded` is a client's, to
+    go by instead. `key_store` is a PEM file with its own key and certificate.
     """
 
     def __init__(
@@ -45,22 +47,25 @@ class RegistryServer:
         servers: str | list[str],
         *,
         security: Security | None = None,
+        demanded: Security | None = None,
         host: str = "127.0.0.1",
         port: int = 0,
         key_store: str | os.PathLike[str] | None = None,
         allow_unauthenticated_network: bool = False,
-        interceptor: Interceptor = lambda user, topic, serve: serve(),
+        interceptor: Interceptor = lambda principal, topic, serve: serve(),
     ) -> None:
         self._interceptor = interceptor
         security = security or Security.from_environment()
-        self._tls = _tls_context(security, key_store)
-        is_open = not (security.username or security.certificate_file)
+        demanded = demanded or security
+        self._tls = _tls_context(demanded, key_store)
+        is_open = not (demanded.username or demanded.certificate_file)
         self._socket = _listen(host, port, may_be_public=allow_unauthenticated_network or not is_open)
         address, self.port = self._socket.getsockname()[:2]
         near = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         self.url = f"{'https' if self._tls else 'http'}://{near}:{self.port}"
         self._store = Store(servers, security)
-        self._guard = Guard(servers, security, is_open and ipaddress.ip_address(address).is_loopback)
+        self._guard = Guard(servers, demanded, is_open and ipaddress.ip_address(address).is_loopback)
+        self._permissions = Permissions(servers, security)
         self._judge = Judge()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="kafkalite-registry", daemon=True)
@@ -113,14 +118,15 @@ class RegistryServer:
     async def _stop(self) -> None:
         await self._runner.cleanup()
         self._judge.close()
+        await self._permissions.close()
         await self._store.close()
 
     def _handler(self, route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:
-            caller = await self._guard.admit(request)
+            caller = Caller(await self._guard.admit(request), request.remote or "", self._permissions)
             call = Call(request, caller, self._store, self._judge, await body_of(request))
             topic = call.scope and subjects.topic_of(call.scope)
-            return _response(await self._interceptor(caller.user, topic, lambda: _answer(route, call)))
+            return _response(await self._interceptor(caller.principal, topic, lambda: _answer(route, call)))
 
         return handle
 

@@ -45,6 +45,15 @@ class State:
         found = self._referrers.get((version.subject, version.version), {})
         return [each for each in found.values() if deleted or not each.deleted]
 
+    def subjects_needing(self, version: Version) -> list[str]:
+        """Its own, and those that refer to it, directly or not."""
+        found = {(version.subject, version.version)}
+        waiting = list(found)
+        while waiting:
+            waiting += (new := self._referrers.get(waiting.pop(), {}).keys() - found)
+            found |= new
+        return [subject for subject, _ in found]
+
     def replay(self, key: bytes | None, value: bytes | None, offset: int) -> None:
         """A record that cannot be used is reported and passed over, so that it cannot stop every client."""
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kafkalite import (
+    Acl,
     Admin,
     AuthenticationError,
     ConfigError,
@@ -18,8 +19,10 @@ from kafkalite import (
     Security,
     UnavailableError,
 )
+from kafkalite.registry import Reference, Schema
 from kafkalite.registry.server import RegistryServer
 from tests.registry.shapes import order, refused
+from tests.support.guarded import AUTHORIZER, GUARDED, shop_may
 
 
 def service(action, cluster, number):
@@ -140,6 +143,64 @@ def test_a_secured_clusters_registry_demands_its_users_and_certificates(start_cl
         ).schema(id)
     with pytest.raises(KafkaliteError):
         RegistryClient(url.replace("https", "http"), audit, timeout=0.2).schema(id)
+
+
+def test_a_subject_is_guarded_by_its_topics_acls_and_the_rest_by_the_clusters(start_cluster):
+    # The first user is not a super user, so the registry cannot be relying on that one.
+    cluster = start_cluster(brokers=1, **GUARDED | {"users": {"shop": "s", "audit": "u", "admin": "a"}})
+    shop, audit, root = (
+        RegistryClient(cluster.schema_registry_url, cluster.access(user).security)
+        for user in ("shop", "audit", "admin")
+    )
+    money, secret = root.register("money", order("cents")), root.register("salaries-value", order("pay"))
+    wrapper = Schema('["null", "Order"]', references=(Reference("Order", "money", 1),))
+    with refused(40301, "User:shop is not allowed WRITE on TOPIC 'orders'"):
+        shop.register("orders-key", order())
+
+    with Admin(cluster.grpc_servers, security=cluster.access("admin").security) as admin:
+        reading = Acl("User:audit", "READ", "TOPIC", "orders")
+        admin.create_acls([reading, shop_may("ALL", "TOPIC", "orders")])
+        shop.register("orders-key", order())
+        shop.request("PUT", "config", "orders", body={"alias": "salaries-value"})
+        for client, method, path, body in [
+            (shop, "POST", "subjects/orders-value/versions", wrapper.to_json()),
+            (shop, "GET", "subjects/orders/versions/1", None),
+            (shop, "GET", "subjects/money/versions/1/schema", None),
+            (shop, "GET", "subjects/missing/versions/1", None),
+            (shop, "GET", f"schemas/ids/{secret}", None),
+            (shop, "POST", "compatibility/subjects/salaries-value/versions", order("x").to_json()),
+            (shop, "PUT", "config", {"compatibility": "NONE"}),
+            (shop, "PUT", "mode/orders-key", {"mode": "IMPORT"}),
+            (audit, "POST", "subjects/orders-key/versions", order("x?").to_json()),
+            (audit, "DELETE", "subjects/orders-key", None),
+        ]:
+            with refused(40301):
+                client.request(method, *path.split("/"), body=body)
+
+        id = root.register("orders-value", wrapper)
+        assert (
+            audit.subjects()
+            == [each.subject for each in audit.latest_versions()]
+            == ["orders-key", "orders-value"]
+        )
+        assert audit.version("money", 1).id == money
+        assert shop.register("orders-value", wrapper) == id
+        assert SchemaCodec(audit).to_json(b"\0" + id.to_bytes(4) + b"\2\2") == b'{"cents":1}'
+        admin.delete_acls([reading])
+        with refused(40301):
+            audit.schema(id)
+
+
+def test_a_certificate_is_the_principal_where_there_are_no_passwords(start_cluster):
+    cluster = start_cluster(brokers=1, security="MTLS", config=AUTHORIZER)
+    with refused(40301, "User:CN=client,.* is not allowed WRITE"):
+        RegistryClient(cluster.schema_registry_url, cluster.security).register("a", order())
+
+
+def test_it_lets_nobody_in_on_the_word_of_a_listener_that_checks_no_password(one_broker):
+    anyone = Security(username="shop", password="s")
+    with RegistryServer(one_broker.grpc_servers, security=anyone) as server, refused(50001, "any password"):
+        RegistryClient(server.url, anyone, timeout=1).subjects()
 
 
 def test_it_refuses_to_be_less_guarded_than_its_cluster(one_broker):

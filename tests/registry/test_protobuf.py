@@ -226,5 +226,5 @@ def test_an_import_never_reads_or_writes_a_file(tmp_path):
 def test_without_the_extra_a_descriptor_is_read_and_text_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     assert proto(serialized(struct_pb2)).to_json(b"\x00") == b"{}"
-    with pytest.raises(RegistryError, match=r'pip install "kafkalite\[protobuf\]"$'):
+    with pytest.raises(RegistryError, match=r'pip install ".\[protobuf\]"$'):
         proto("message M {}")

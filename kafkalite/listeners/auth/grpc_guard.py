@@ -14,7 +14,8 @@ from kafkalite.api.metadata import Endpoint
 from kafkalite.api.request import ANONYMOUS, BROKER_PRINCIPAL
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.gateway.entry import HEALTH_PREFIX
-from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
+from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword
+from kafkalite.wire.certificates import certificate_principal
 from kafkalite.wire.grpc.security import broker_secret, check_pem_files, read_file
 from kafkalite.wire.grpc.stream import PEER_CONTROL
 

@@ -1,7 +1,6 @@
 """The users of a broker, for listeners of both kinds."""
 
 import contextlib
-import functools
 import hashlib
 import hmac
 import logging
@@ -15,19 +14,6 @@ from kafkalite.wire.grpc.security import read_text
 logger = logging.getLogger(__name__)
 
 REFUSAL_DELAY_S = 0.1  # as in Kafka, so that a client that tries again at once does not spin
-
-
-@functools.lru_cache(256)  # the gateway asks for each call
-def certificate_principal(der: bytes) -> str:
-    """As Kafka names it by default: the whole subject, such as User:CN=shop,O=Example."""
-    from cryptography import x509  # slow to load, and only mutual TLS needs it
-
-    try:
-        return f"User:{x509.load_der_x509_certificate(der).subject.rfc4514_string()}"
-    except (ValueError, TypeError, x509.InvalidVersion) as error:  # its parser is stricter than TLS's
-        raise AuthenticationError(
-            f"The subject of the client's certificate cannot be read: {error}"
-        ) from None
 
 
 class WrongPassword(AuthenticationError):

@@ -28,7 +28,9 @@ class _Checker(apache.ReaderWriterCompatibilityChecker):
             return apache.incompatible(_MISMATCH, f"{written} cannot be read as {read}", location)
         if reader.type == "union" and writer.type in NAMED_TYPES:
             # It would compare every field of every branch, although only one with the right name can match.
-            named = [b for b in reader.schemas if b.type == writer.type and apache.schema_name_equals(b, writer)]
+            named = [
+                b for b in reader.schemas if b.type == writer.type and apache.schema_name_equals(b, writer)
+            ]
             reader = SimpleNamespace(type="union", schemas=named)
         return super().calculate_compatibility(reader, writer, location)
 

@@ -7,13 +7,16 @@ import re
 from google.protobuf import text_format
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
+from kafkalite.extras import how_to_install
 from kafkalite.registry.errors import RegistryError
 
 NAME = re.compile(r"(?:google/(?:protobuf|type)|confluent(?:/type)?)/\w+\.proto")
 
 
 def needs_extra() -> RegistryError:
-    return RegistryError('This Protobuf schema needs an extra: pip install "kafkalite[protobuf]"')
+    return RegistryError(
+        f"This Protobuf schema needs more than the plain install: {how_to_install('protobuf')}"
+    )
 
 
 def _fields(*fields: str) -> str:

@@ -8,7 +8,7 @@ from cryptography import x509
 
 from kafkalite import Admin, AuthenticationError, KafkaliteError
 from kafkalite.api.request import Identity
-from kafkalite.listeners.auth.users import certificate_principal
+from kafkalite.wire.certificates import certificate_principal
 from kafkalite.wire.grpc.identity import claim_metadata, client_id_metadata
 from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE
 from tests.gateway.caller import callers_of, refused

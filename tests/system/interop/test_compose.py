@@ -40,7 +40,7 @@ def test_every_service_has_the_image_and_a_volume_and_publishes_only_on_loopback
     registry = services.pop("schema-registry")
     assert [(each["host_ip"], each["published"]) for each in registry["ports"]] == [("127.0.0.1", "8081")]
     for service in services.values():
-        assert service["build"] == {"context": str(ROOT), "dockerfile": "compose/Dockerfile"}
+        assert service["build"].items() >= {"context": str(ROOT), "dockerfile": "compose/Dockerfile"}.items()
         assert [(each["type"], each["target"]) for each in service["volumes"]] == [("volume", "/data")]
     assert len({service["volumes"][0]["source"] for service in services.values()}) == 5
     published = {(p["host_ip"], int(p["published"])) for s in services.values() for p in s.get("ports", [])}

@@ -14,11 +14,12 @@ from kafkalite.api.request import ListenerRequest, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.auth.sasl import Plain, Scram
-from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword, certificate_principal
+from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword
 from kafkalite.listeners.kafka.connection import KafkaConnection
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
 from kafkalite.listeners.kafka.secured.tls import TlsConnection, TlsSocket, server_context
+from kafkalite.wire.certificates import certificate_principal
 from kafkalite.wire.grpc.security import broker_secret
 from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
 from kafkalite.wire.kafka.codec.writer import Buffers

@@ -76,16 +76,18 @@ class StickyAssignor(Assignor):
     def assign(self, members: Members, partition_counts: Mapping[str, int]) -> Shares:
         readers = _readers_by_topic(members, partition_counts)
         owners = _owners({member: _with_history(wish) for member, wish in members.items()})
+        wanted = {member: set(wish.topics) for member, wish in members.items()}
         shares: Shares = {member: [] for member in members}
         free = []
         for partition in _partitions_of(readers, partition_counts):
-            if (owner := owners.get(partition)) is not None and owner in readers[partition.topic]:
+            if (owner := owners.get(partition)) is not None and partition.topic in wanted[owner]:
                 shares[owner].append(partition)
             else:
                 free.append(partition)
+        loads = _Loads(shares, readers)
         for partition in sorted(free, key=lambda partition: len(readers[partition.topic])):
-            shares[_least_loaded(readers[partition.topic], shares)].append(partition)
-        while _even_out(shares, readers):
+            shares[loads.least_loaded(partition.topic)].append(partition)
+        while _even_out(shares, loads):
             pass
         return shares
 
@@ -100,10 +102,12 @@ class CooperativeStickyAssignor(StickyAssignor):
         return encode_generation(generation)
 
 
-_BUILT_IN = {
+BUILT_IN = {
     kind.name: kind()
     for kind in (RangeAssignor, RoundRobinAssignor, StickyAssignor, CooperativeStickyAssignor)
 }
+# Those that a coordinator runs, by the names that members of the consumer protocol ask for (KIP-848).
+SERVER_ASSIGNORS = {"uniform": BUILT_IN["sticky"], "range": BUILT_IN["range"]}
 
 
 def choose_assignors(choice: object) -> tuple[Assignor, ...]:
@@ -111,10 +115,10 @@ def choose_assignors(choice: object) -> tuple[Assignor, ...]:
     listed = choice if isinstance(choice, list | tuple) and choice else [choice]
     chosen = []
     for item in listed:
-        assignor = _BUILT_IN.get(item.replace("round-robin", "roundrobin")) if isinstance(item, str) else item
+        assignor = BUILT_IN.get(item.replace("round-robin", "roundrobin")) if isinstance(item, str) else item
         if not isinstance(assignor, Assignor) or not getattr(assignor, "name", ""):
             raise ConfigError(
-                f"assignor must be one of {', '.join(_BUILT_IN)}, or an Assignor with a name, not {item!r}"
+                f"assignor must be one of {', '.join(BUILT_IN)}, or an Assignor with a name, not {item!r}"
             )
         chosen.append(assignor)
     return tuple(chosen)
@@ -173,11 +177,41 @@ def _owners(members: Members) -> dict[TopicPartition, str | None]:
     return owners
 
 
-def _least_loaded(members: list[str], shares: Shares) -> str:
-    return min(members, key=lambda member: len(shares[member]))
+class _Loads:
+    """Finds each topic's least loaded reader, or the first of several.
+
+    Topics with the same readers share a heap. An entry whose member has gained is mended when it comes to
+    the top, and a member that loses is entered again.
+    """
+
+    def __init__(self, shares: Shares, readers: Mapping[str, list[str]]) -> None:
+        self._shares = shares
+        self._ranks = {member: rank for rank, member in enumerate(shares)}
+        self._by_topic: dict[str, list[tuple[int, int, str]]] = {}
+        self._by_member: dict[str, list[list[tuple[int, int, str]]]] = defaultdict(list)
+        heaps = {}
+        for topic, members in readers.items():
+            if (key := tuple(members)) not in heaps:
+                heaps[key] = sorted(map(self._entry, members))
+                for member in members:
+                    self._by_member[member].append(heaps[key])
+            self._by_topic[topic] = heaps[key]
+
+    def least_loaded(self, topic: str) -> str:
+        heap = self._by_topic[topic]
+        while heap[0] != (current := self._entry(heap[0][2])):
+            heapq.heapreplace(heap, current)
+        return current[2]
+
+    def on_loss(self, member: str) -> None:
+        for heap in self._by_member[member]:
+            heapq.heappush(heap, self._entry(member))
+
+    def _entry(self, member: str) -> tuple[int, int, str]:
+        return len(self._shares[member]), self._ranks[member], member
 
 
-def _even_out(shares: Shares, readers: dict[str, list[str]]) -> bool:
+def _even_out(shares: Shares, loads: _Loads) -> bool:
     """Lets the most loaded members give to those with at least two fewer. Tells whether any did."""
     givers = [(-len(share), member) for member, share in shares.items()]
     heapq.heapify(givers)
@@ -186,9 +220,10 @@ def _even_out(shares: Shares, readers: dict[str, list[str]]) -> bool:
         _, giver = heapq.heappop(givers)
         share = shares[giver]
         for index in reversed(range(len(share))):  # the last are those that it did not own before
-            taker = _least_loaded(readers[share[index].topic], shares)
+            taker = loads.least_loaded(share[index].topic)
             if len(shares[taker]) + 1 < len(share):
                 shares[taker].append(share.pop(index))
+                loads.on_loss(giver)
                 heapq.heappush(givers, (-len(share), giver))
                 has_moved = True
                 break

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from kafkalite.access.authorizer import Authorizer
-from kafkalite.api import acls, admin, control, data, groups, metadata, transactions
+from kafkalite.api import acls, admin, consumer_groups, control, data, groups, metadata, transactions
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.request import Done, ListenerRequest, Origin, Request, RequestContext
 from kafkalite.api.request_spec import AclOperation as Op
@@ -162,6 +162,12 @@ _GROUPS = (
     _of_group(groups.SyncGroupRequest, "SyncGroup", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
     _of_group(groups.HeartbeatRequest, "Heartbeat", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
     _of_group(groups.LeaveGroupRequest, "LeaveGroup", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
+    _of_group(consumer_groups.ConsumerHeartbeatRequest, "ConsumerGroupHeartbeat",
+        lambda b, c, r: b.groups.heartbeat(r, c.identity),
+        Need(Op.READ, GROUP), Need(Op.DESCRIBE, TOPIC), topics="topics"),
+    _of_group(consumer_groups.DescribeConsumerGroupRequest, "ConsumerGroupDescribe",
+        lambda b, c, r: b.groups.ask(r),
+        Need(Op.DESCRIBE, GROUP), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed")),
     _of_group(groups.CommitOffsetsRequest, "OffsetCommit", lambda b, c, r: b.groups.commit(r),
         Need(Op.READ, GROUP), Need(Op.READ, TOPIC), parts=Parts("offsets")),
     _of_group(groups.FetchOffsetsRequest, "OffsetFetch", lambda b, c, r: b.groups.ask(r),

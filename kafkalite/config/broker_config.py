@@ -296,7 +296,39 @@ class BrokerConfig:
     group_initial_rebalance_delay_ms: int = setting(0, integer(0), "How long a new group waits for members.")
     group_min_session_timeout_ms: int = setting(500, integer(1), "The shortest session a member may ask for.")
     group_max_session_timeout_ms: int = setting(1_800_000, integer(1), "The longest.")
-    group_max_size: int = setting(10_000, integer(1, INT32), "The most members in a group.")
+    group_max_size: int = setting(10_000, integer(1, INT32), "The most members in a classic group.")
+    group_consumer_max_size: int = setting(10_000, integer(1, INT32), "And in one on the consumer protocol.")
+    group_consumer_session_timeout_ms: int = setting(
+        45_000, integer(1, INT32), "How long a member of the consumer protocol may be silent."
+    )
+    group_consumer_min_session_timeout_ms: int = setting(
+        500, integer(1, INT32), "The shortest that a group may be set to."
+    )
+    group_consumer_max_session_timeout_ms: int = setting(1_800_000, integer(1, INT32), "The longest.")
+    group_consumer_heartbeat_interval_ms: int = setting(
+        5000, integer(1, INT32), "How often such a member reports, and learns of changes."
+    )
+    group_consumer_min_heartbeat_interval_ms: int = setting(
+        50, integer(1, INT32), "The shortest that a group may be set to."
+    )
+    group_consumer_max_heartbeat_interval_ms: int = setting(15_000, integer(1, INT32), "The longest.")
+    group_consumer_assignment_interval_ms: int = setting(
+        1000, integer(0, INT32), "The least time between two assignments of such a group."
+    )
+    group_consumer_min_assignment_interval_ms: int = setting(
+        0, integer(0, INT32), "The shortest that a group may be set to."
+    )
+    group_consumer_max_assignment_interval_ms: int = setting(15_000, integer(0, INT32), "The longest.")
+    group_consumer_assignors: tuple[str, ...] = setting(
+        ("uniform", "range"),
+        list_of(one_of("uniform", "range")),
+        "Those that members may ask for. The first is the default.",
+    )
+    group_consumer_migration_policy: str = setting(
+        "bidirectional",
+        one_of("bidirectional", "upgrade", "downgrade", "disabled"),
+        "How a live group may change protocol: `bidirectional`, `upgrade`, `downgrade` or `disabled`.",
+    )
     transaction_state_log_replication_factor: int | None = setting(
         None, integer(1, 32767), "Of `__transaction_state`, when it is created. Unset, that of the offsets."
     )
@@ -364,6 +396,13 @@ class BrokerConfig:
                 "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
             )
         config._check_acls_are_enforced()
+        if not config.group_consumer_assignors:
+            raise ConfigError("group.consumer.assignors must name uniform, range or both")
+        if config.group_consumer_heartbeat_interval_ms >= config.group_consumer_session_timeout_ms:
+            raise ConfigError(
+                f"group.consumer.heartbeat.interval.ms ({config.group_consumer_heartbeat_interval_ms}) "
+                "must be less than group.consumer.session.timeout.ms"
+            )
         return config._with_listeners_resolved()
 
     @property

@@ -29,6 +29,7 @@ class MetadataCache:
         self.racks: dict[int, str | None] = {}  # as each broker last registered
         self.topics: dict[str, Topic] = {}
         self.names_by_uuid: dict[bytes, str] = {}  # of the topics, by their ids in Kafka's protocol
+        self.topics_version = 0  # rises whenever a topic is created, deleted or given more partitions
         self.configs: dict[str, TopicConfig] = {}
         self.entities = EntityConfigs()
         self.entities.watch("brokers", self._reconfigure)
@@ -64,12 +65,14 @@ class MetadataCache:
             if topic.id in update.deleted_topic_ids
             or ids.get(name, "" if update.full else topic.id) != topic.id
         ]
+        self.topics_version += len(gone)
         for name in gone:
             self.names_by_uuid.pop(topic_uuid(self.topics[name].id), None)
             del self.topics[name], self.configs[name]
         for topic in update.topics:
             known = self.topics[topic.name].partitions if topic.name in self.topics else ()
             states = {state.index: state for state in (*known, *topic.partitions)}
+            self.topics_version += len(states) != len(known)
             self.topics[topic.name] = replace(topic, partitions=tuple(states[i] for i in range(len(states))))
             self.names_by_uuid[topic_uuid(topic.id)] = topic.name
             self.configs[topic.name] = self._topic_config(topic)

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from dataclasses import replace
 
 import pytest
 
@@ -42,6 +43,8 @@ def test_the_apis_of_the_rows_are_those_that_the_listeners_serve():
 )
 def test_a_row_finds_each_resource_that_it_needs_and_each_that_a_fault_can_name(row):
     request = admin.DeleteTopicRequest("its-id") if row.api == "DeleteTopics" else example(row.request, False)
+    if row.api == "ConsumerGroupHeartbeat":  # it names its topics only when they change
+        request = replace(request, topics=("t",))
     for need in row.needs:
         assert row.resources(need.resource, request, TOPICS) or need.if_unnamed != "nothing"
     subject = row.subjects(request, TOPICS)[0]

@@ -55,7 +55,7 @@ def list_groups(target: Target, as_json: bool) -> None:
     if as_json:
         show_json(rows)
     else:
-        show_table(rows, "group state members lag topics", if_empty="There are no groups.")
+        show_table(rows, "group type state members lag topics", if_empty="There are no groups.")
         for row in rows:
             _report_held(row)
 
@@ -72,7 +72,10 @@ def describe(target: Target, group: str, as_json: bool) -> None:
         show_json(described)
         return
     show_facts(
-        {key.title(): described[key] for key in ("group", "state", "coordinator", "generation", "lag")}
+        {
+            key.title(): described[key]
+            for key in ("group", "type", "state", "coordinator", "generation", "lag")
+        }
     )
     for key, columns in (
         ("offsets", "topic partition offset end_offset lag member"),
@@ -161,6 +164,7 @@ def _described(admin: "Admin", name: str) -> dict[str, Any]:
     owners = {partition: member.member_id for member in group.members for partition in member.partitions}
     return {
         "group": name,
+        "type": group.type,
         "state": group.state,
         "coordinator": group.coordinator,
         "generation": group.generation,

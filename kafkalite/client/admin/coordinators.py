@@ -45,6 +45,8 @@ class GroupDescription:
     generation: int
     coordinator: int
     members: tuple[MemberDescription, ...]
+    # In a "consumer" group (KIP-848), `protocol` is the coordinator's assignor and `generation` the epoch.
+    type: str = groups.CLASSIC
 
 
 class CoordinatorOperations(Asking):
@@ -74,7 +76,7 @@ class CoordinatorOperations(Asking):
             for each in group.members
         )
         return GroupDescription(
-            group_id, group.state, group.protocol, group.generation, coordinator.id, members
+            group_id, group.state, group.protocol, group.generation, coordinator.id, members, group.type
         )
 
     @operation

@@ -1,20 +1,22 @@
 """The group coordinator: takes each request to the machine that holds its group."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kafkalite.api import groups
 from kafkalite.api.admin import PartitionOutcomes
+from kafkalite.api.consumer_groups import JOINING, ConsumerHeartbeat, ConsumerHeartbeatRequest
 from kafkalite.api.data import Appended
 from kafkalite.api.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.api.ids import OFFSETS_TOPIC
 from kafkalite.api.metadata import BrokerMetadata
+from kafkalite.api.request import Identity
 from kafkalite.api.transactions import CommitTransactionOffsetsRequest
 from kafkalite.config.broker_config import BrokerConfig
-from kafkalite.coordinator.groups.rules.group import State
+from kafkalite.coordinator.groups.rules.consumer.membership import Beat
 from kafkalite.coordinator.groups.rules.groups import Groups, Join, check_named
-from kafkalite.coordinator.runtime.rules.effects import Effect, Ended, Now
+from kafkalite.coordinator.runtime.rules.effects import Ended
 from kafkalite.coordinator.runtime.runtime import Runtime
 from kafkalite.coordinator.runtime.shard import Shard
 from kafkalite.coordinator.transactions.participant import Append, Participant
@@ -35,7 +37,7 @@ class GroupCoordinator:
         participant.marker_writers[OFFSETS_TOPIC] = self._write_marker
         self._runtime = Runtime(
             OFFSETS_TOPIC,
-            lambda _: Groups(config, cache.topics),
+            lambda _: Groups(config, cache),
             config.offsets_commit_timeout_ms,
             cache,
             replicas,
@@ -46,15 +48,7 @@ class GroupCoordinator:
             shard.tell(Groups.on_topics_gone)
 
     def force_rebalance(self, group_id: str) -> None:
-        def rebalance(machine: Groups, now: Now) -> list[Effect]:
-            group = machine.groups.get(group_id)
-            if group is None or group.state is State.EMPTY:
-                return []
-            effects = group.turn.begin(now)
-            group.rebalance()
-            return effects
-
-        self._runtime.shard(group_id).tell(rebalance)
+        self._runtime.shard(group_id).tell(lambda machine, now: machine.force_rebalance(group_id, now))
 
     async def find(self, request: groups.FindCoordinatorRequest) -> BrokerMetadata:
         return self._runtime.find(request.group_id)
@@ -85,6 +79,18 @@ class GroupCoordinator:
         return self._shard_with_room(request.group_id).ask(
             Join(request, self._world.random_id()), writes=True
         )
+
+    def heartbeat(
+        self,
+        request: ConsumerHeartbeatRequest,
+        who: Identity,
+        may_describe: Callable[[str], bool] | None = None,
+    ) -> Awaitable[ConsumerHeartbeat]:
+        """A pattern leaves out each topic for which `may_describe` is false."""
+        beat = Beat(request, request.member_id or self._world.random_id(), who, may_describe)
+        if request.member_epoch == JOINING:
+            return self._shard_with_room(request.group_id).ask(beat, writes=True)
+        return self._runtime.shard(request.group_id).ask(beat)
 
     async def list_groups(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
         parts, error = await self._runtime.ask_each(request)

@@ -7,10 +7,11 @@ from kafkalite.api import groups as model
 from kafkalite.api.consumer_protocol import Subscription, encode_subscription
 from kafkalite.api.control import PartitionState, Topic
 from kafkalite.api.errors import KafkaliteError
-from kafkalite.api.ids import TopicPartition
+from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.groups.rules.groups import Groups, Join
 from kafkalite.coordinator.runtime.rules.effects import Answer, Now, Store
+from kafkalite.metadata.rules.entity_configs import EntityConfigs
 
 SESSION_MS = 10_000
 REBALANCE_MS = 60_000
@@ -53,7 +54,8 @@ def claim(joined, instance_id=None):
 class Rig:
     def __init__(self, **config):
         self.config = BrokerConfig(**config)
-        self.topics, self.log = {}, []
+        self.topics, self.names_by_uuid, self.topics_version, self.entities = {}, {}, 0, EntityConfigs()
+        self.log = []
         self.now_ms = 0
         self.replicates = True
         self._ids = itertools.count()
@@ -61,13 +63,19 @@ class Rig:
             self.create_topic(name)
         self.fail_over()
 
-    def create_topic(self, name):
-        state = PartitionState(index=0, replicas=(0,), leader=0, leader_epoch=0, isr={0: 1})
-        self.topics[name] = Topic(name, f"id-{next(self._ids)}", {}, (state,))
+    def create_topic(self, name, partitions=1, id=None):
+        """With its present id, the topic grows."""
+        states = tuple(
+            PartitionState(index=index, replicas=(0,), leader=0, leader_epoch=0, isr={0: 1})
+            for index in range(partitions)
+        )
+        self.topics[name] = Topic(name, id or f"id-{next(self._ids)}", {}, states)
+        self.names_by_uuid = {topic_uuid(topic.id): topic.name for topic in self.topics.values()}
+        self.topics_version += 1
 
     def fail_over(self):
         """A new machine loads what was committed."""
-        self.machine, self.timers, self.in_flight = Groups(self.config, self.topics), {}, []
+        self.machine, self.timers, self.in_flight = Groups(self.config, self), {}, []
         for record in self.log:
             self.machine.load(*record)
         self.tell(Groups.on_loaded)

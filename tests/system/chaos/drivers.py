@@ -215,27 +215,32 @@ class StockProducer:
 
 
 class StockConsumer:
+    PROTOCOL = (("session.timeout.ms", _SESSION_MS), ("heartbeat.interval.ms", 300))
+
     def __init__(self, site, group, topic, on_assign):
         def assigned(client, given):
             self.membership = client.consumer_group_metadata()
             on_assign([each.partition for each in given])
 
+        def revoked(_, taken):
+            gone = {each.partition for each in taken}
+            self._held[:] = [record for record in self._held if record[0] not in gone]
+
         self._client = confluent_kafka.Consumer(
             _stock_settings(site, f"stock-{group}")
+            | dict(self.PROTOCOL)
             | {
                 "group.id": group,
                 "enable.auto.commit": False,
                 "auto.offset.reset": "earliest",
-                "session.timeout.ms": _SESSION_MS,
                 "max.poll.interval.ms": 20_000,
-                "heartbeat.interval.ms": 300,
                 "coordinator.query.interval.ms": 1000,
                 "fetch.wait.max.ms": 200,
                 "fetch.error.backoff.ms": 100,
             }
         )
         self._topic, self._held = topic, []
-        self._client.subscribe([topic], on_assign=assigned, on_revoke=lambda *_: self._held.clear())
+        self._client.subscribe([topic], on_assign=assigned, on_revoke=revoked)
 
     def poll(self):
         """Records that came before a revocation are dropped: they are the next owner's."""
@@ -274,4 +279,15 @@ class StockConsumer:
         return [confluent_kafka.TopicPartition(self._topic, *each) for each in offsets.items()]
 
 
-DRIVERS = {"native": (NativeProducer, NativeConsumer), "stock": (StockProducer, StockConsumer)}
+class ConsumerProtocolConsumer(StockConsumer):
+    """Its group moves to the consumer protocol whenever it joins, and back whenever it leaves."""
+
+    PROTOCOL = (("group.protocol", "consumer"),)
+
+
+WRITING = ("native", "stock")
+DRIVERS = {
+    "native": (NativeProducer, NativeConsumer),
+    "stock": (StockProducer, StockConsumer),
+    "kip848": (StockProducer, ConsumerProtocolConsumer),
+}

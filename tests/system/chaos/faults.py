@@ -28,6 +28,8 @@ CONFIG = {
     "leader.imbalance.check.interval.seconds": 5,
     "offsets.topic.num.partitions": len(PARTITIONS),
     "offsets.topic.segment.bytes": 32 << 10,
+    "group.consumer.session.timeout.ms": 3000,
+    "group.consumer.heartbeat.interval.ms": 300,
     "log.segment.bytes": 32 << 10,
     "log.cleaner.backoff.ms": 1000,
     "log.retention.check.interval.ms": 500,

@@ -1,4 +1,4 @@
-"""One round's clients. Each role is played by both drivers at once, and notes what it is told."""
+"""One round's clients. Each role is played by several drivers at once, and notes what it is told."""
 
 import itertools
 import logging
@@ -8,7 +8,7 @@ import time
 import traceback
 from contextlib import closing, suppress
 
-from tests.system.chaos.drivers import DRIVERS, MustAbort, MustRestart, NativeConsumer
+from tests.system.chaos.drivers import DRIVERS, WRITING, MustAbort, MustRestart, NativeConsumer
 from tests.system.chaos.history import PARTITIONS, Commit, History, Outcome, Send, Stint
 
 READERS, COPIERS = "readers", "copiers"
@@ -26,8 +26,8 @@ class Workload:
         self._site, self._events, self._copies, self._seed = site, events, copies, seed
         self._numbers = itertools.count()
         self._writers_stop, self._readers_stop = threading.Event(), threading.Event()
-        self._writers = [self._start(self._write, each) for each in DRIVERS]
-        self._writers += [self._start(self._transact, each, suffix) for each in DRIVERS for suffix in "123"]
+        self._writers = [self._start(self._write, each) for each in WRITING]
+        self._writers += [self._start(self._transact, each, suffix) for each in WRITING for suffix in "123"]
         self._readers = [self._start(role, each) for each in DRIVERS for role in (self._read, self._copy)]
         self._readers.append(self._start(self._tail, "native"))
 
@@ -148,8 +148,9 @@ class _Stints:
         self._reader, self._noted, self._current = reader, noted, {}
 
     def begin(self, partitions):
-        self._current = {partition: Stint(self._reader, partition, time.time()) for partition in partitions}
-        self._noted.extend(self._current.values())
+        begun = {partition: Stint(self._reader, partition, time.time()) for partition in partitions}
+        self._current |= begun
+        self._noted.extend(begun.values())
 
     def add(self, records):
         """Returns the offsets to commit."""

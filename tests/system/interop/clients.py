@@ -3,7 +3,8 @@
 - `open_producer(servers, codec, durable)`. `durable` asks for what the client needs to outlast a leader.
 - `send(topic, partition, pairs, headers)` waits until every pair is acknowledged, and gives the last offset.
 - `open_consumer(servers, group, topic)`, `commit()`, and `poll()`, which gives rows of partition, offset,
-  key, value and headers. A driver that can join a mixed group also takes `assignor`, and has `assignment()`.
+  key, value and headers. A driver that can join a mixed group also takes `assignor` or `protocol`, and has
+  `assignment()`.
 - A driver in test_client_transactions.py takes a `transactional_id` for its producer, and has
   `begin_transaction()` and `end_transaction(commit)`.
 - `open_admin(servers)`, and the calls in test_client_admin.py.

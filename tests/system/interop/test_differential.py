@@ -42,6 +42,8 @@ DEPARTURES = {
         "AddPartitionsToTxn: offsets topic: *.partition_error_code",
         "AddPartitionsToTxn: state topic: *.partition_error_code",
     ],
+    "Waiting members": ["ConsumerGroupHeartbeat: *waiting: heartbeat_interval_ms"],
+    "Members of a group that is gone": ["ConsumerGroupHeartbeat: unknown group*: error_code"],
     "Resent batches": ["Produce: idempotent: resent: *.log_append_time_ms"],
     "Whole batches": ["Fetch: limit within a batch: *.records"],
     "Default synonyms": ["DescribeConfigs: synonyms: *.synonyms"],
@@ -49,8 +51,13 @@ DEPARTURES = {
     "Electing everywhere": ["ElectLeaders: all: replica_election_results"],
 }
 
-CONFIG = {"offsets.topic.num.partitions": "1", "group.initial.rebalance.delay.ms": "0"}
+CONFIG = {
+    "offsets.topic.num.partitions": "1",
+    "group.initial.rebalance.delay.ms": "0",
+    "group.consumer.assignment.interval.ms": "0",
+}
 KAFKA_CONFIG = {
+    "group.consumer.assignor.offload.enable": "false",  # or an assignment comes with a later heartbeat
     "log.initial.task.delay.ms": "3600000",  # or retention deletes the records, which are from 1970
     "transaction.state.log.num.partitions": "1",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
@@ -82,6 +89,7 @@ IDENTIFYING = (
     "partition_id",
     "partition",
     "index",
+    "rack_id",
 )
 COMPARED_SETTINGS = {
     "auto.create.topics.enable",

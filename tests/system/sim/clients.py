@@ -23,7 +23,7 @@ from kafkalite.records.transactions import drop_aborted
 from tests.system.sim.loop import require, settle
 
 SCRATCH = TopicPartition("scratch", 0)  # of a topic that comes and goes
-_GROUPS = TopicPartition(OFFSETS_TOPIC, 0)
+GROUPS = TopicPartition(OFFSETS_TOPIC, 0)
 _TRANSACTIONS = TopicPartition(TRANSACTIONS_TOPIC, 0)
 
 
@@ -238,7 +238,7 @@ class TransactionalProducer(Client):
             last = name.decode() if True in seen else last
         if self.world.shape.groups:
             request = groups.FetchOffsetsRequest("group", all_partitions=True, require_stable=True)
-            found = [each.metadata for each in (await self.insist(_GROUPS, lambda: request)).offsets]
+            found = [each.metadata for each in (await self.insist(GROUPS, lambda: request)).offsets]
             require(found == [last] * bool(last), "The last commit was %s, but the group has %s", last, found)
 
     async def _transact(self):
@@ -309,7 +309,7 @@ class TransactionalProducer(Client):
             return False
         offset = groups.CommittedOffset(world.partitions[0], len(self._outcomes), metadata=name.decode())
         return await self._succeeds(
-            _GROUPS,
+            GROUPS,
             lambda: transactions.CommitTransactionOffsetsRequest(transaction, "group", None, (offset,)),
             may_be_late=self._own_epoch,
         )
@@ -361,7 +361,7 @@ class Group(Client):
 
     async def check(self):
         request = groups.FetchOffsetsRequest("group", all_partitions=True)
-        [found] = (await self.insist(_GROUPS, lambda: request)).offsets
+        [found] = (await self.insist(GROUPS, lambda: request)).offsets
         require(found.offset == self._acknowledged, "Committed %s, but found %s", self._acknowledged, found)
 
     async def _take_part(self, name):
@@ -382,13 +382,13 @@ class Group(Client):
             protocols=(groups.GroupProtocol("any", b""),),
             can_take_member_id=False,
         )
-        if isinstance(joined := await self.insist(_GROUPS, lambda: request), KafkaliteError):
+        if isinstance(joined := await self.insist(GROUPS, lambda: request), KafkaliteError):
             return joined
         self._member_ids[name] = joined.member_id
         member = groups.Membership(joined.member_id, joined.generation)
         plan = self.world.fresh_name("assignment").encode()
         sync = groups.SyncGroupRequest("group", member, {each.member_id: plan for each in joined.members})
-        if isinstance(synced := await self.insist(_GROUPS, lambda: sync), KafkaliteError):
+        if isinstance(synced := await self.insist(GROUPS, lambda: sync), KafkaliteError):
             return synced
         if joined.generation not in self._assignments:
             self.world.totals["rebalances"] += 1
@@ -401,7 +401,7 @@ class Group(Client):
         commit = groups.CommitOffsetsRequest(
             "group", member, (groups.CommittedOffset(self.world.partitions[0], offset),)
         )
-        answer = await self.insist(_GROUPS, lambda: commit, may_be_late=False)
+        answer = await self.insist(GROUPS, lambda: commit, may_be_late=False)
         if not isinstance(answer, KafkaliteError):
             self._acknowledged = offset
             self.world.totals["acknowledged offsets"] += 1

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 from kafkalite.controller.rules import election, log_election
+from kafkalite.coordinator.groups.rules.consumer.group import ConsumerGroup
 from kafkalite.coordinator.transactions.rules import steps
 from kafkalite.coordinator.transactions.rules.transactions import TransactionalIds
 from kafkalite.log import retention
@@ -110,6 +111,22 @@ def a_new_coordinator_forgets_the_transactions(patch):
 def a_v2_transaction_ends_without_raising_its_epoch(patch):
     end = steps.end
     patch.setattr(steps, "end", lambda stored, it, **how: end(stored, replace(it, own_epoch=False), **how))
+
+
+def a_member_is_told_its_partitions_before_they_are_committed(patch):
+    store = ConsumerGroup.store
+
+    def answer_and_store(group, caller=None, answer=None):
+        store(group)
+        if caller:
+            group.turn.answer(caller, answer)
+
+    patch.setattr(ConsumerGroup, "store", answer_and_store)
+
+
+def a_partition_moves_before_its_owner_has_let_go(patch):
+    reconcile = ConsumerGroup.reconcile
+    patch.setattr(ConsumerGroup, "reconcile", lambda group, member, _: reconcile(group, member, set()))
 
 
 def zookeeper_is_judged_by_its_numbers_alone(patch):

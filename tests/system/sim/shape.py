@@ -67,6 +67,9 @@ class Shape:
             "offsets.topic.segment.bytes": 3 * self.segment_bytes,
             "offsets.commit.timeout.ms": 700,
             "offsets.retention.check.interval.ms": 1000,
+            "group.consumer.session.timeout.ms": 2000,
+            "group.consumer.heartbeat.interval.ms": 200,
+            "group.consumer.assignment.interval.ms": 100,
             "unclean.leader.election.enable": self.unclean,
             "log.flush.before.ack": self.sync,
             "log.set.aside.min.free.bytes": 0,  # so not even a full disk excuses the loss of those

@@ -51,6 +51,16 @@ SABOTAGE = [
         "Only a part of|was told that commit is|stored twice",
         Focus(("kill",), shape=Shape(partitions=2, transactions=True)),
     ),
+    (
+        sabotage.a_member_is_told_its_partitions_before_they_are_committed,
+        "were both given .* in epoch",
+        Focus(("isolation", "kill"), shape=Shape(groups=True)),
+    ),
+    (
+        sabotage.a_partition_moves_before_its_owner_has_let_go,
+        "committed .* after it was given to",
+        Focus(("kill",), shape=Shape(groups=True)),
+    ),
     (sabotage.a_short_file_is_taken_for_a_torn_tail, LACKS_RECORDS, Focus(("short_file", "kill"))),
     (
         sabotage.the_first_restarted_replica_is_elected_and_not_the_most_complete,
@@ -92,6 +102,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
     assert (+totals).keys() >= {
         "acknowledged records",
         "acknowledged offsets",
+        "partitions handed over",
         "committed transactions",
         "aborted transactions",
         "late requests of a transaction",

@@ -14,6 +14,7 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.world.tasks import Tasks
 from tests.system.sim import clients
 from tests.system.sim.checker import Checker
+from tests.system.sim.consumer_group import ConsumerGroup
 from tests.system.sim.host import Host
 from tests.system.sim.loop import Clock, Process, Violation
 from tests.system.sim.mishaps import Mishaps
@@ -71,7 +72,7 @@ class World:
 
     async def _random_story(self):
         await clients.create_topic(self)
-        everyone = clients.draw(self)
+        everyone = clients.draw(self) + [ConsumerGroup(self)] * self.shape.groups
         faults = Mishaps(self, everyone)
         for _ in range(self.shape.rounds):
             for client in everyone:

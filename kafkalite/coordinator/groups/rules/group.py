@@ -2,16 +2,25 @@
 
 from enum import Enum, StrEnum, auto
 from functools import partial
+from typing import ClassVar
 
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE
 from kafkalite.api.errors import ErrorCode, KafkaliteError, error_for
-from kafkalite.api.groups import DescribedGroup, DescribedMember, Joined, JoinedMember, Synced
+from kafkalite.api.groups import (
+    CLASSIC,
+    DescribedGroup,
+    DescribedMember,
+    HeartbeatRequest,
+    Joined,
+    JoinedMember,
+    Synced,
+)
 from kafkalite.api.request import Done
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.topic_config import MAX_BATCH_BYTES
 from kafkalite.coordinator.groups.rules.members import Member, Members, unknown_member
 from kafkalite.coordinator.groups.rules.records import GroupRecord, StoredGroup
-from kafkalite.coordinator.runtime.rules.effects import Caller, Turn
+from kafkalite.coordinator.runtime.rules.effects import Caller, CoordinatorRecord, Turn
 
 MAX_GROUP_BYTES = MAX_BATCH_BYTES - (64 << 10)  # leaves room for the key
 NEW_MEMBER_TIMEOUT_MS = 300_000  # a client that gave up on its first join has no id with which to leave
@@ -26,11 +35,10 @@ class State(StrEnum):
 
 
 TRANSITIONS = {
-    State.EMPTY: {State.PREPARING, State.DEAD},
+    State.EMPTY: {State.PREPARING},
     State.PREPARING: {State.COMPLETING, State.EMPTY},
     State.COMPLETING: {State.STABLE, State.PREPARING},
     State.STABLE: {State.PREPARING},
-    State.DEAD: set(),
 }
 
 
@@ -40,40 +48,91 @@ class Timer(Enum):
     HEARTBEAT = auto()
 
 
-class Group:
-    """One group on the classic protocol: its state, its generation and the rebalance in progress."""
+class AnyGroup:
+    """What groups of both types have: timers, and classic heartbeats that are held."""
+
+    type: ClassVar[str]
 
     def __init__(self, id: str, config: BrokerConfig, turn: Turn) -> None:
         self.id = id
         self.config = config
         self.turn = turn
-        self.state = State.EMPTY
         self.state_since_ms = turn.now.wall_ms
-        self.generation = 0
         self.protocol_type = ""  # stays so in a group that only stores offsets
+        self.heartbeats: dict[str, Caller] = {}  # by member id
+
+    def set_timer(self, timer: Timer, member_id: str, after_ms: int | None) -> None:
+        self.turn.wake((self.id, timer, member_id), after_ms)
+
+    def release(self, waiting: dict[str, Caller], member_id: str, answer: object) -> None:
+        if member_id in waiting:
+            self.turn.answer(waiting.pop(member_id), answer)
+
+    def rebalancing(self) -> KafkaliteError:
+        return error_for(ErrorCode.REBALANCE_IN_PROGRESS, f"Group {self.id!r} is rebalancing: join it again")
+
+    def answer_heartbeat(self, request: HeartbeatRequest, session_timeout_ms: int, caller: Caller) -> None:
+        """Only its arrival shows life, so one that is held is answered while there is time for the next."""
+        if request.max_wait_ms <= 0:
+            self.turn.answer(caller, Done())
+            return
+        member_id = request.member.member_id
+        self.release(self.heartbeats, member_id, Done())
+        self.heartbeats[member_id] = caller
+        self.set_timer(Timer.HEARTBEAT, member_id, min(request.max_wait_ms, session_timeout_ms // 2))
+
+
+class Group(AnyGroup):
+    """One group on the classic protocol: its state, its generation and the rebalance in progress."""
+
+    type = CLASSIC
+
+    def __init__(self, id: str, config: BrokerConfig, turn: Turn) -> None:
+        super().__init__(id, config, turn)
+        self.state = State.EMPTY
+        self.generation = 0
         self.protocol = ""
         self.members = Members()
         self.pending: set[str] = set()  # ids that were given out, and have yet to join (KIP-394)
         # Requests that wait, by member id.
         self.joins: dict[str, Caller] = {}
         self.syncs: dict[str, Caller] = {}
-        self.heartbeats: dict[str, Caller] = {}
         self.unsynced: set[str] = set()  # members that have not asked for this generation's assignment
         self.is_assigned = False  # the leader's assignment for this generation has come
         self._delay_left_ms: int | None = None  # while a first rebalance waits for more members
         self._size_at_delay = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return self.state is State.EMPTY
+
     def restore(self, stored: StoredGroup) -> None:
-        """Every member gets a fresh session, since it has first to find this coordinator."""
-        self.state = State.STABLE if stored.members else State.EMPTY
         self.state_since_ms, self.generation = stored.state_since_ms, stored.generation
         self.protocol_type, self.protocol = stored.protocol_type, stored.protocol or ""
         self.members.leader_id = stored.leader_id
         for each in stored.members:
-            self.members.add(member := Member.restored(each, self.protocol))
+            self.members.add(Member.restored(each, self.protocol))
+        if stored.members:  # with no leader, it has just come from the consumer protocol
+            is_too_large = len(stored.members) > self.config.group_max_size
+            self.resume(must_rebalance=is_too_large or stored.leader_id is None)
+
+    def resume(self, *, must_rebalance: bool) -> None:
+        """Every member gets a fresh session, since it may have first to find this coordinator."""
+        self.state = State.STABLE
+        for member in self.members.by_id.values():
             self.begin_session(member)
-        if len(stored.members) > self.config.group_max_size:
+        if must_rebalance:
             self.rebalance()
+
+    def end(self) -> list[CoordinatorRecord]:
+        """Sends away whoever waits, stops its timers, and returns the deletion of its record."""
+        self.state = State.DEAD
+        for member in list(self.members.by_id.values()):
+            self.drop(member, self.rebalancing())
+        for member_id in sorted(self.pending):
+            self.drop_pending(member_id)
+        self.set_timer(Timer.PHASE, "", None)
+        return [GroupRecord(self.id, None)]
 
     def record(self) -> GroupRecord:
         members = tuple([member.stored(self.protocol) for member in self.members.by_id.values()])
@@ -101,6 +160,10 @@ class Group:
             self.id, self.state.value, self.protocol_type, protocol, self.generation, members
         )
 
+    def may_expire_offsets(self, before_ms: int) -> bool:
+        is_long_empty = self.is_empty and (not self.protocol_type or self.state_since_ms <= before_ms)
+        return is_long_empty or self.state is State.STABLE
+
     def subscribed_topics(self) -> set[str] | None:
         """The topics that its members read, or None if any topic may be in use."""
         is_known = self.state is State.EMPTY or self.protocol_type == PROTOCOL_TYPE
@@ -120,17 +183,11 @@ class Group:
     def synced(self, member: Member) -> Synced:
         return Synced(self.protocol_type, self.protocol, member.assignment)
 
-    def rebalancing(self) -> KafkaliteError:
-        return error_for(ErrorCode.REBALANCE_IN_PROGRESS, f"Group {self.id!r} is rebalancing: join it again")
-
     def move_to(self, state: State) -> None:
         assert state in TRANSITIONS[self.state], (self.state, state)
         self.state, self.state_since_ms = state, self.turn.now.wall_ms
 
     # Members
-
-    def set_timer(self, timer: Timer, member_id: str, after_ms: int | None) -> None:
-        self.turn.wake((self.id, timer, member_id), after_ms)
 
     def begin_session(self, member: Member) -> None:
         timeout_ms = NEW_MEMBER_TIMEOUT_MS if member.is_new else member.session_timeout_ms
@@ -140,10 +197,6 @@ class Group:
     def extend_session(self, member: Member) -> None:
         """The timer is left alone: when it fires early, it is set again."""
         member.expires_ms = max(member.expires_ms, self.turn.now.steady_ms + member.session_timeout_ms)
-
-    def release(self, waiting: dict[str, Caller], member_id: str, answer: object) -> None:
-        if member_id in waiting:
-            self.turn.answer(waiting.pop(member_id), answer)
 
     def drop(self, member: Member, reason: KafkaliteError | None = None) -> None:
         for waiting in (self.joins, self.syncs, self.heartbeats):

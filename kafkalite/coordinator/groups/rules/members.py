@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 from kafkalite.api.consumer_protocol import decode_subscription
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
@@ -45,27 +45,59 @@ class Member:
         return list(self.protocols.items()) == list(other.protocols.items())
 
 
-class Members:
-    """The members of one group, with its leader and the protocols that they share."""
+class _Named(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def instance_id(self) -> str | None: ...
+
+
+M = TypeVar("M", bound=_Named)
+
+
+class Roster(Generic[M]):
+    """The members of a group of either type, by member id and by instance id."""
 
     def __init__(self) -> None:
-        self.by_id: dict[str, Member] = {}  # in the order of joining
-        self.by_instance: dict[str, Member] = {}
+        self.by_id: dict[str, M] = {}  # in the order of joining
+        self.by_instance: dict[str, M] = {}
+
+    def add(self, member: M) -> None:
+        self.by_id[member.id] = member
+        if member.instance_id is not None:
+            self.by_instance[member.instance_id] = member
+
+    def remove(self, member: M) -> None:
+        del self.by_id[member.id]
+        if member.instance_id is not None:
+            del self.by_instance[member.instance_id]
+
+    def identify(self, member_id: str | None, instance_id: str | None) -> M:
+        """A static member is found by its instance id, and must bear the latest member id (KIP-345)."""
+        member = self.by_id.get(member_id or "") if instance_id is None else self.by_instance.get(instance_id)
+        if member is None:
+            raise unknown_member(instance_id or member_id)
+        if member_id is not None and member.id != member_id:
+            raise fenced(member)
+        return member
+
+
+class Members(Roster[Member]):
+    """A classic group's members, its leader, and the protocols that they offer."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self.leader_id: str | None = None
         self._supporters: Counter[str] = Counter()
 
     def add(self, member: Member) -> None:
-        self.by_id[member.id] = member
-        if member.instance_id is not None:
-            self.by_instance[member.instance_id] = member
+        super().add(member)
         self._supporters.update(member.protocols.keys())
         if self.leader_id is None:
             self.leader_id = member.id
 
     def remove(self, member: Member) -> None:
-        del self.by_id[member.id]
-        if member.instance_id is not None:
-            del self.by_instance[member.instance_id]
+        super().remove(member)
         self._withdraw_support(member)
         if self.leader_id == member.id:
             self.leader_id = next(iter(self.by_id), None)
@@ -76,15 +108,6 @@ class Members:
         member.rebalance_timeout_ms = offer.rebalance_timeout_ms
         member.session_timeout_ms = offer.session_timeout_ms
         self._supporters.update(member.protocols.keys())
-
-    def identify(self, member_id: str | None, instance_id: str | None) -> Member:
-        """A static member is found by its instance id, and must bear the latest member id (KIP-345)."""
-        member = self.by_id.get(member_id or "") if instance_id is None else self.by_instance.get(instance_id)
-        if member is None:
-            raise unknown_member(instance_id or member_id)
-        if member_id is not None and member.id != member_id:
-            raise fenced(member)
-        return member
 
     def shared_protocols(self, member: Member) -> list[str]:
         """Those of its protocols that everyone supports, best first."""
@@ -113,11 +136,21 @@ class Members:
                 del self._supporters[name]
 
 
+def member_id_for(request: JoinGroupRequest, id_suffix: str) -> str:
+    return request.member_id or f"{request.instance_id or request.client_id}-{id_suffix}"
+
+
+def only_members_commit(group_id: str) -> KafkaliteError:
+    return error_for(
+        ErrorCode.UNKNOWN_MEMBER_ID, f"Group {group_id!r} has members, and only they may commit its offsets"
+    )
+
+
 def unknown_member(id: str | None) -> KafkaliteError:
     return error_for(ErrorCode.UNKNOWN_MEMBER_ID, f"The group has no member {id!r:.300}: join it anew")
 
 
-def fenced(member: Member) -> KafkaliteError:
+def fenced(member: _Named) -> KafkaliteError:
     return error_for(
         ErrorCode.FENCED_INSTANCE_ID,
         f"Another member has joined with instance id {member.instance_id!r:.300}",

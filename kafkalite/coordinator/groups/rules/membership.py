@@ -15,7 +15,7 @@ from kafkalite.api.groups import (
 from kafkalite.api.request import Done
 from kafkalite.config.broker_config import INT32, BrokerConfig
 from kafkalite.coordinator.groups.rules.group import Group, State, Timer
-from kafkalite.coordinator.groups.rules.members import Member, fenced
+from kafkalite.coordinator.groups.rules.members import Member, fenced, member_id_for, only_members_commit
 from kafkalite.coordinator.groups.rules.records import MAX_TEXT_BYTES, fits
 from kafkalite.coordinator.runtime.rules.effects import Caller
 
@@ -38,7 +38,7 @@ def check_join(request: JoinGroupRequest, config: BrokerConfig) -> None:
 
 
 def join(group: Group, request: JoinGroupRequest, caller: Caller, id_suffix: str) -> None:
-    member_id = request.member_id or f"{request.instance_id or request.client_id}-{id_suffix}"
+    member_id = member_id_for(request, id_suffix)
     offer = Member.joining(member_id, request)
     _check_room(group, member_id)
     _check_protocols(group, request.protocol_type, offer)
@@ -92,13 +92,7 @@ def heartbeat(group: Group, request: HeartbeatRequest, caller: Caller) -> None:
     group.extend_session(member)
     if group.state is State.PREPARING:
         raise group.rebalancing()
-    if request.max_wait_ms <= 0:
-        group.turn.answer(caller, Done())
-        return
-    # Only its arrival shows life, so it is answered while there is still time to send the next.
-    group.release(group.heartbeats, member.id, Done())
-    group.heartbeats[member.id] = caller
-    group.set_timer(Timer.HEARTBEAT, member.id, min(request.max_wait_ms, member.session_timeout_ms // 2))
+    group.answer_heartbeat(request, member.session_timeout_ms, caller)
 
 
 def leave(group: Group, request: LeaveGroupRequest, caller: Caller) -> None:
@@ -120,10 +114,7 @@ def admit_commit(group: Group, claim: Membership | None) -> None:
     if group.state is State.EMPTY and (claim is None or claim.generation < 0):
         return
     if claim is None:
-        raise error_for(
-            ErrorCode.UNKNOWN_MEMBER_ID,
-            f"Group {group.id!r} has members, and only they may commit its offsets",
-        )
+        raise only_members_commit(group.id)
     member = current_member(group, claim)
     if group.state is State.COMPLETING:
         raise group.rebalancing()

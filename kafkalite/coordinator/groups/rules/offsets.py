@@ -7,7 +7,8 @@ from kafkalite.api.control import Topic
 from kafkalite.api.errors import ErrorCode, error_for
 from kafkalite.api.groups import CommittedOffset, CommittedOffsets, FetchOffsetsRequest
 from kafkalite.api.ids import TopicPartition
-from kafkalite.coordinator.groups.rules.group import Group, State
+from kafkalite.coordinator.groups.rules.consumer.group import ConsumerGroup
+from kafkalite.coordinator.groups.rules.group import Group
 from kafkalite.coordinator.groups.rules.records import OffsetRecord, PendingOffset, StoredOffset
 from kafkalite.coordinator.runtime.rules.effects import Ended
 
@@ -117,12 +118,9 @@ class GroupOffsets:
         ]
         return [self.decide(OffsetRecord(group_id, partition, None)) for group_id, partition in orphans]
 
-    def delete_expired(self, group: Group, before_ms: int) -> list[OffsetRecord]:
+    def delete_expired(self, group: Group | ConsumerGroup, before_ms: int) -> list[OffsetRecord]:
         """An offset expires when it is old and has not been in use for as long (KIP-211)."""
-        is_long_empty = group.state is State.EMPTY and (
-            not group.protocol_type or group.state_since_ms <= before_ms
-        )
-        if not is_long_empty and group.state is not State.STABLE:
+        if not group.may_expire_offsets(before_ms):
             return []
         old = [
             each for each, stored in self.latest.get(group.id, {}).items() if stored.commit_ms <= before_ms

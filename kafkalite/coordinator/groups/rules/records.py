@@ -4,6 +4,11 @@ import struct
 from typing import NamedTuple
 
 from kafkalite.api.ids import TopicPartition
+from kafkalite.coordinator.groups.rules.consumer.records import (
+    KEY_VERSIONS,
+    ConsumerRecord,
+    decode_consumer_record,
+)
 from kafkalite.coordinator.runtime.rules.effects import Headers
 from kafkalite.coordinator.runtime.rules.fields import INT32, INT64, Fields, text
 
@@ -86,7 +91,9 @@ class GroupRecord(NamedTuple):
         return key, b"".join(parts), ()
 
 
-def decode(key: bytes, value: bytes | None, headers: Headers) -> OffsetRecord | GroupRecord:
+def decode(key: bytes, value: bytes | None, headers: Headers) -> OffsetRecord | GroupRecord | ConsumerRecord:
+    if key.startswith(KEY_VERSIONS):
+        return decode_consumer_record(key, value)
     named = Fields(key, _OFFSET_KEY, _GROUP_KEY)
     group_id, fields = named.text(), None if value is None else Fields(value, _VALUE)
     if key.startswith(_GROUP_KEY):

@@ -21,7 +21,14 @@ class _MalformedError(Exception):
     """A cause, before the message's name is put to it."""
 
 
-def derive_reader(message: type[S], version: int, *, flexible: bool, header_tags: bool = False) -> Reader[S]:
+def derive_reader(
+    message: type[S],
+    version: int,
+    *,
+    flexible: bool,
+    header_tags: bool = False,
+    max_elements: int = MAX_ELEMENTS,
+) -> Reader[S]:
     """A function from a frame and a position to the message there and the position after it.
 
     With `header_tags`, it first skips the tagged fields that end a flexible header.
@@ -29,7 +36,7 @@ def derive_reader(message: type[S], version: int, *, flexible: bool, header_tags
     title = f"{message.__name__} v{version}"
     source = _ReaderSource(version, flexible=flexible)
     with source.block("def read(data, at):"):
-        source.emit("end = len(data)", f"budget = {MAX_ELEMENTS}")
+        source.emit("end = len(data)", f"budget = {max_elements}")
         with source.block("try:"):
             if header_tags:
                 source.tagged_fields([], "", "the header")

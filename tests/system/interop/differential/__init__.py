@@ -3,7 +3,15 @@
 `s.note` records an answer under a label, at the version under test. `s.ask` only prepares, at the highest.
 """
 
-from tests.system.interop.differential import cluster, configs, groups, records, topics, transactions  # noqa: F401
+from tests.system.interop.differential import (  # noqa: F401
+    cluster,
+    configs,
+    consumer_groups,
+    groups,
+    records,
+    topics,
+    transactions,
+)
 from tests.system.interop.differential.registry import SCRIPTS
 
 __all__ = ["SCRIPTS"]

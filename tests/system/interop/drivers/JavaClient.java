@@ -16,7 +16,7 @@ import org.apache.kafka.common.serialization.*;
 
 public class JavaClient {
     static class Request {
-        String call, servers, codec, topic, group, name, value, assignor, transactional_id;
+        String call, servers, codec, topic, group, name, value, assignor, protocol, transactional_id;
         boolean commit;
         int partition, partitions;
         List<List<String>> pairs;
@@ -86,6 +86,7 @@ public class JavaClient {
     static void join(Request r) {
         var config = new HashMap<String, Object>(
                 Map.of("bootstrap.servers", r.servers, "group.id", r.group, "auto.offset.reset", "earliest"));
+        if (r.protocol != null) config.put("group.protocol", r.protocol);
         if (r.assignor != null) {
             config.put("partition.assignment.strategy", List.of(ASSIGNORS.get(r.assignor)));
             config.put("heartbeat.interval.ms", 200);

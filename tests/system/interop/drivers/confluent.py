@@ -32,8 +32,9 @@ class Confluent:
     def close_producer(self):
         del self.producer
 
-    def open_consumer(self, servers, group, topic, assignor=None):
+    def open_consumer(self, servers, group, topic, assignor=None, protocol="classic"):
         config = {"bootstrap.servers": servers, "group.id": group, "auto.offset.reset": "earliest"}
+        config["group.protocol"] = protocol
         if assignor:
             config |= {"partition.assignment.strategy": assignor, "heartbeat.interval.ms": 200}
         self.consumer = Consumer(config)

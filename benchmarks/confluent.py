@@ -47,6 +47,12 @@ CONSUMER: dict[str, Any] = {
     "queued.max.messages.kbytes": 256 << 10,
 }
 MEMBER: dict[str, Any] = {"heartbeat.interval.ms": HEARTBEAT_MS}
+# On the consumer protocol the brokers set the pace, and both sides' are given the classic member's.
+CONSUMER_PROTOCOL_BROKER = {
+    "group.consumer.heartbeat.interval.ms": str(HEARTBEAT_MS),
+    "group.consumer.min.heartbeat.interval.ms": str(HEARTBEAT_MS),
+    "group.consumer.assignment.interval.ms": "0",
+}
 SETTINGS = {
     "common": COMMON,
     "producer": PRODUCER,
@@ -174,8 +180,9 @@ class ConfluentMember:
 
 
 @contextmanager
-def member(servers: str, group: str, topic: str) -> Iterator[ConfluentMember]:
-    settings = {**COMMON, **CONSUMER, **MEMBER, "bootstrap.servers": servers, "group.id": group}
+def member(servers: str, group: str, topic: str, protocol: str = "classic") -> Iterator[ConfluentMember]:
+    own = MEMBER if protocol == "classic" else {"group.protocol": protocol}
+    settings = {**COMMON, **CONSUMER, **own, "bootstrap.servers": servers, "group.id": group}
     with closing(Consumer(settings)) as consumer:
         consumer.subscribe([topic])
         yield ConfluentMember(consumer, topic)

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, libversion
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks import confluent, workloads
+from benchmarks.confluent import CONSUMER_PROTOCOL_BROKER
 from benchmarks.sides import (
     BROKERS,
     WAIT_SECONDS,
@@ -37,6 +38,7 @@ CONFIG = {
     "log.initial.task.delay.ms": "500",
 }
 SETUP_CONFIG = {
+    Setup.QUICK_HEARTBEATS: CONSUMER_PROTOCOL_BROKER,
     Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"},
     # The cleaner's map alone takes 128 MB by default.
     Setup.SMALL_HEAP: {"log.cleaner.dedupe.buffer.size": str(2 << 20)},

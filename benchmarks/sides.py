@@ -28,6 +28,7 @@ class Setup(StrEnum):
     DEFAULT = "default"
     SYNCED = "synced"
     EAGER_CLEANER = "eager cleaner"
+    QUICK_HEARTBEATS = "quick heartbeats"
     TLS = "TLS"
     SMALL_HEAP = "smallest heap"
     SHORT_TIMEOUTS = "tuned"

@@ -1,4 +1,4 @@
-"""Joining, rebalancing and committing: confluent-kafka on both sides, and then our native client."""
+"""Joining, rebalancing and committing: confluent-kafka on both sides and protocols, and our native client."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ from time import perf_counter
 from benchmarks import confluent, workloads
 from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
-from benchmarks.sides import Member, Tuning, unique_name, wait_until
+from benchmarks.sides import Member, Setup, Tuning, unique_name, wait_until
 
 Join = Callable[[str, str], AbstractContextManager[Member]]
 
@@ -71,11 +71,12 @@ def commit_rate(join: Join, topic: str, count: int) -> float:
     return count / seconds
 
 
-def measure(turn: Turn, native: bool = False) -> Iterator[Figure]:
+def measure(turn: Turn, native: bool = False, protocol: str = "classic") -> Iterator[Figure]:
     cluster = turn.cluster
     cluster.warm_up(turn.warm_up_seconds)
-    join: Join = cluster.member if native else partial(confluent.member, cluster.bootstrap_servers)
-    figure = partial(Figure, target=2, variant="native client" if native else "")
+    join: Join = cluster.member if native else partial(confluent.member, cluster.bootstrap_servers, protocol=protocol)
+    variant = "native client" if native else "" if protocol == "classic" else "consumer protocol"
+    figure = partial(Figure, target=2, variant=variant)
     with cluster.topic(PARTITIONS) as topic:
         with cluster.writer(Tuning.LATENCY) as writer:
             workloads.prime(writer, topic, PARTITIONS)
@@ -87,4 +88,4 @@ def measure(turn: Turn, native: bool = False) -> Iterator[Figure]:
         yield figure("rebalance of 10 members", median(rebalances), "ms")
 
 
-PARTS = [Part(partial(measure, native=True), peer=None), Part(measure)]
+PARTS = [Part(partial(measure, native=True), peer=None), Part(measure), Part(partial(measure, protocol="consumer"), Setup.QUICK_HEARTBEATS, Setup.QUICK_HEARTBEATS)]

@@ -21,7 +21,8 @@ class ConfigSynonym:
 
     name: str
     value: str
-    # In order of precedence: "topic", "dynamic_broker", "dynamic_default", "broker" (its file), "default".
+    # In order of precedence: "topic" or "group", "dynamic_broker", "dynamic_default", "broker" (its file),
+    # and "default".
     source: str
 
 
@@ -92,6 +93,19 @@ class AlterBrokerConfigRequest(Request[Done]):
 
 
 @dataclass(frozen=True, slots=True)
+class AlterGroupConfigRequest(Request[Done]):
+    """Its other fields are as a topic's. The group need not exist."""
+
+    group_id: str
+    set: dict[str, str]
+    unset: tuple[str, ...] = ()
+    replace: bool = False
+    validate_only: bool = False
+    append: dict[str, str] = field(default_factory=dict)
+    subtract: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class PartitionOutcome:
     partition: TopicPartition
     error: KafkaliteError | None = None
@@ -126,6 +140,13 @@ class ReassignRequest(Request[PartitionOutcomes]):
 @dataclass(frozen=True, slots=True)
 class ConfigEntries:
     entries: tuple[ConfigEntry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DescribeGroupConfigRequest(Request[ConfigEntries]):
+    """Only Kafka's protocol has it."""
+
+    group_id: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,10 @@ def broker_path(broker_id: int | None) -> EntityPath:
     return entity_path(("brokers", None if broker_id is None else str(broker_id)))
 
 
+def group_path(group_id: str) -> EntityPath:
+    return entity_path(("groups", group_id))
+
+
 def entity_parts(path: EntityPath) -> tuple[EntityPart, ...]:
     steps = path.split("/")
     return tuple(

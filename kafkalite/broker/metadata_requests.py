@@ -9,15 +9,18 @@ from kafkalite.api.admin import (
     ConfigEntries,
     CreateTopicRequest,
     DescribeConfigRequest,
+    DescribeGroupConfigRequest,
     DescribeLogsRequest,
     ReplicaLog,
 )
+from kafkalite.api.entities import group_path
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TopicExistsError, UnavailableError, error_for
 from kafkalite.api.ids import INTERNAL_TOPICS, check_topic_name
 from kafkalite.api.metadata import Metadata, MetadataRequest, TopicMetadata
 from kafkalite.config.describing import (
     describe_broker_config,
     describe_cluster_defaults,
+    describe_group_config,
     describe_topic_config,
 )
 from kafkalite.metadata.metadata_cache import MetadataCache
@@ -72,6 +75,10 @@ class MetadataRequests:
             return ConfigEntries(describe_topic_config(self._cache.topic(request.topic), config))
         describe = describe_cluster_defaults if request.cluster_defaults else describe_broker_config
         return ConfigEntries(describe(config))
+
+    async def group_config(self, request: DescribeGroupConfigRequest) -> ConfigEntries:
+        own = self._cache.entities.get(group_path(request.group_id))
+        return ConfigEntries(describe_group_config(own, self._cache.config))
 
     async def logs(self, _: DescribeLogsRequest) -> BrokerLogs:
         return BrokerLogs(

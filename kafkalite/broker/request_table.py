@@ -92,6 +92,13 @@ def _of_group(request: type, api: str, handler: Handler, *needs: Need, **fields:
     return Row(request, api, handler, needs, group="group_id", **fields)
 
 
+def _may_describe(broker: Subsystems, context: RequestContext) -> Callable[[str], bool] | None:
+    """For a need on topics that only the group knows: those that a pattern matches, or that members hold."""
+    if context.origin is Origin.LOCAL or not broker.authorizer.is_on:
+        return None
+    return functools.partial(broker.authorizer.allows, context.identity, Op.DESCRIBE, TOPIC)
+
+
 def _of_listener(api: str, **fields: Any) -> Row:
     async def let_pass(*_: object) -> Done:
         return Done()
@@ -129,6 +136,8 @@ _DESCRIBING = (
         lambda b, c, r: b.metadata_requests.cluster(with_topics=True), (Need(Op.DESCRIBE, CLUSTER),)),
     Row(admin.DescribeConfigRequest, "DescribeConfigs", lambda b, c, r: b.metadata_requests.config(r),
         (Need(Op.DESCRIBE_CONFIGS, TOPIC, if_unnamed="cluster"),), topics="topic"),
+    _of_group(admin.DescribeGroupConfigRequest, "DescribeConfigs",
+        lambda b, c, r: b.metadata_requests.group_config(r), Need(Op.DESCRIBE_CONFIGS, GROUP)),
     Row(admin.DescribeLogsRequest, "DescribeLogDirs", lambda b, c, r: b.metadata_requests.logs(r),
         (Need(Op.DESCRIBE, CLUSTER),)),
     Row(admin.CheckLogRequest, "DescribeLogDirs", lambda b, c, r: b.scrubber.check(r),
@@ -148,6 +157,8 @@ _CHANGES = (
         Need(Op.ALTER_CONFIGS, TOPIC), topics="topic", other_apis=("AlterConfigs",)),
     _for_controller(admin.AlterBrokerConfigRequest, "IncrementalAlterConfigs", controller.alter_broker_config,
         Need(Op.ALTER_CONFIGS, CLUSTER), other_apis=("AlterConfigs",)),
+    _for_controller(admin.AlterGroupConfigRequest, "IncrementalAlterConfigs", controller.alter_group_config,
+        Need(Op.ALTER_CONFIGS, GROUP), group="group_id", other_apis=("AlterConfigs",)),
     _for_controller(admin.ElectLeadersRequest, "ElectLeaders", controller.elect_leaders,
         Need(Op.ALTER, CLUSTER), parts=Parts("partitions")),
     _for_controller(admin.ReassignRequest, "AlterPartitionReassignments", controller.reassign,
@@ -163,11 +174,10 @@ _GROUPS = (
     _of_group(groups.HeartbeatRequest, "Heartbeat", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
     _of_group(groups.LeaveGroupRequest, "LeaveGroup", lambda b, c, r: b.groups.ask(r), Need(Op.READ, GROUP)),
     _of_group(consumer_groups.ConsumerHeartbeatRequest, "ConsumerGroupHeartbeat",
-        lambda b, c, r: b.groups.heartbeat(r, c.identity),
+        lambda b, c, r: b.groups.heartbeat(r, c.identity, _may_describe(b, c)),
         Need(Op.READ, GROUP), Need(Op.DESCRIBE, TOPIC), topics="topics"),
     _of_group(consumer_groups.DescribeConsumerGroupRequest, "ConsumerGroupDescribe",
-        lambda b, c, r: b.groups.ask(r),
-        Need(Op.DESCRIBE, GROUP), Need(Op.DESCRIBE, TOPIC, if_unnamed="listed")),
+        lambda b, c, r: b.groups.describe_consumers(r, _may_describe(b, c)), Need(Op.DESCRIBE, GROUP)),
     _of_group(groups.CommitOffsetsRequest, "OffsetCommit", lambda b, c, r: b.groups.commit(r),
         Need(Op.READ, GROUP), Need(Op.READ, TOPIC), parts=Parts("offsets")),
     _of_group(groups.FetchOffsetsRequest, "OffsetFetch", lambda b, c, r: b.groups.ask(r),

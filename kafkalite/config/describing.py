@@ -1,6 +1,7 @@
 """Settings as DescribeConfigs shows them: each value in force, and the values that it overrides."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from kafkalite.api.admin import ConfigEntry, ConfigSynonym
@@ -8,6 +9,7 @@ from kafkalite.api.control import Topic
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.config.dynamic_settings import BROKER_SETTINGS
+from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, limit, to_text
 
 _BROKER_NAMES = {target: name for name, target in TOPIC_DEFAULTS.items()}
@@ -26,6 +28,19 @@ def describe_topic_config(topic: Topic, broker: BrokerConfig) -> tuple[ConfigEnt
             _synonyms(_BROKER_NAMES[name], broker) if name in _BROKER_NAMES else [],
         )
         for name in sorted(values)
+    )
+
+
+def describe_group_config(own: Mapping[str, str], broker: BrokerConfig) -> tuple[ConfigEntry, ...]:
+    config = GroupConfig.in_force(broker, own)
+    return tuple(
+        _entry(
+            name,
+            getattr(config, field.name),
+            [ConfigSynonym(name, own[name], "group")] if name in own else [],
+            _synonyms(f"group.{name}", broker),
+        )
+        for name, field in sorted(declared(config).items())
     )
 
 

@@ -24,7 +24,7 @@ class GroupConfig:
     consumer_assignor_offload_enable: bool = setting(True, boolean, "No effect: there is one event loop.")
 
     @classmethod
-    def checked(cls, broker: BrokerConfig, properties: Mapping[str, str]) -> Self:
+    def check(cls, broker: BrokerConfig, properties: Mapping[str, str]) -> None:
         """Refuses what the broker's bounds do not allow."""
         values = parse_settings(cls, properties)
         for name in _BOUNDED:
@@ -38,7 +38,6 @@ class GroupConfig:
         config = cls.in_force(broker, properties)
         if config.consumer_heartbeat_interval_ms >= config.consumer_session_timeout_ms:
             raise ConfigError("consumer.heartbeat.interval.ms must be less than consumer.session.timeout.ms")
-        return config
 
     @classmethod
     def in_force(cls, broker: BrokerConfig, properties: Mapping[str, str]) -> Self:

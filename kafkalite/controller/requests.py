@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from kafkalite.api.admin import (
     AddPartitionsRequest,
     AlterBrokerConfigRequest,
+    AlterGroupConfigRequest,
     AlterTopicConfigRequest,
     CreatedTopic,
     CreateTopicRequest,
@@ -18,7 +19,7 @@ from kafkalite.api.admin import (
     ReassignRequest,
 )
 from kafkalite.api.control import AlterIsrRequest, HandOverRequest, OfflineReplicasRequest, PartitionState
-from kafkalite.api.entities import EntityConfig, broker_path
+from kafkalite.api.entities import EntityConfig, broker_path, group_path
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, TopicExistsError, error_for
 from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition
 from kafkalite.api.request import Done, Request
@@ -90,6 +91,14 @@ async def alter_broker_config(controller: Controller, request: AlterBrokerConfig
     if not request.validate_only:
         await controller.save_entities([EntityConfig(path, config)])
         await controller.reconcile()
+    return Done()
+
+
+async def alter_group_config(controller: Controller, request: AlterGroupConfigRequest) -> Done:
+    path = group_path(request.group_id)
+    config = configs.alter_group(controller.store.entities.configs.get(path), request, controller.config)
+    if not request.validate_only:
+        await controller.save_entities([EntityConfig(path, config)])
     return Done()
 
 

@@ -1,18 +1,19 @@
-"""What the controller makes of a request to change a topic's or a broker's settings."""
+"""What the controller makes of a request to change a topic's, a broker's or a group's settings."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kafkalite.api.admin import AlterBrokerConfigRequest, AlterTopicConfigRequest
+from kafkalite.api.admin import AlterBrokerConfigRequest, AlterGroupConfigRequest, AlterTopicConfigRequest
 from kafkalite.api.control import Topic
 from kafkalite.api.errors import ConfigError
 from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
 from kafkalite.config.dynamic_settings import check_dynamic, usable, with_dynamic
+from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, list_of, unknown_setting
 from kafkalite.config.topic_config import TopicConfig
 
-_Request = AlterTopicConfigRequest | AlterBrokerConfigRequest
+_Request = AlterTopicConfigRequest | AlterBrokerConfigRequest | AlterGroupConfigRequest
 
 
 def alter_topic(topic: Topic, request: AlterTopicConfigRequest, defaults: TopicConfig) -> Topic:
@@ -39,6 +40,14 @@ def alter_broker(
     values = {name: getattr(defaults, declared(defaults)[each].name) for name, each in TOPIC_DEFAULTS.items()}
     config = kept | request.set | _edited_lists(values, request)
     check_dynamic(config, is_for_one_broker=is_for_one_broker)
+    return _trimmed(config)
+
+
+def alter_group(
+    old: Mapping[str, str], request: AlterGroupConfigRequest, broker: BrokerConfig
+) -> dict[str, str]:
+    config = _kept(old, request) | request.set | _edited_lists({}, request)
+    GroupConfig.check(broker, config)
     return _trimmed(config)
 
 

@@ -6,7 +6,13 @@ from typing import Any
 
 from kafkalite.api import groups
 from kafkalite.api.admin import PartitionOutcomes
-from kafkalite.api.consumer_groups import JOINING, ConsumerHeartbeat, ConsumerHeartbeatRequest
+from kafkalite.api.consumer_groups import (
+    JOINING,
+    ConsumerHeartbeat,
+    ConsumerHeartbeatRequest,
+    DescribeConsumerGroupRequest,
+    DescribedConsumerGroup,
+)
 from kafkalite.api.data import Appended
 from kafkalite.api.errors import ErrorCode, UnavailableError, error_for
 from kafkalite.api.ids import OFFSETS_TOPIC
@@ -84,13 +90,26 @@ class GroupCoordinator:
         self,
         request: ConsumerHeartbeatRequest,
         who: Identity,
-        may_describe: Callable[[str], bool] | None = None,
+        may_describe: Callable[[str], bool] | None,
     ) -> Awaitable[ConsumerHeartbeat]:
         """A pattern leaves out each topic for which `may_describe` is false."""
         beat = Beat(request, request.member_id or self._world.random_id(), who, may_describe)
         if request.member_epoch == JOINING:
             return self._shard_with_room(request.group_id).ask(beat, writes=True)
         return self._runtime.shard(request.group_id).ask(beat)
+
+    async def describe_consumers(
+        self, request: DescribeConsumerGroupRequest, may_describe: Callable[[str], bool] | None
+    ) -> DescribedConsumerGroup:
+        """It is refused whole if any member has a topic that the caller may not describe."""
+        group = await self._runtime.shard(request.group_id).ask(request)
+        topics = {share.topic for each in group.members for share in each.assignment + each.target}
+        if may_describe and not all(map(may_describe, topics)):
+            raise error_for(
+                ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+                f"Group {group.group_id!r} reads a topic that the caller may not describe",
+            )
+        return group
 
     async def list_groups(self, request: groups.ListGroupsRequest) -> groups.ListedGroups:
         parts, error = await self._runtime.ask_each(request)

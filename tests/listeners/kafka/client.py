@@ -24,7 +24,7 @@ USUAL_VERSIONS = {
     "TxnOffsetCommit": 3,
 }
 SOFTWARE = {"client_software_name": "test", "client_software_version": "1.0"}
-TOPIC, BROKER = 2, 4  # what has settings
+TOPIC, BROKER, GROUP = 2, 4, 32  # what has settings
 SET, DELETE, APPEND, SUBTRACT = range(4)
 
 

@@ -92,6 +92,7 @@ IDENTIFYING = (
     "rack_id",
 )
 COMPARED_SETTINGS = {
+    "consumer.heartbeat.interval.ms",
     "auto.create.topics.enable",
     "log.cleaner.delete.retention.ms",
     "offsets.topic.num.partitions",

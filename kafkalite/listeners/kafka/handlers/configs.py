@@ -9,16 +9,17 @@ from kafkalite.api import admin
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
 from kafkalite.api.ids import check_topic_name
 from kafkalite.config.dynamic_settings import BROKER_SETTINGS, DYNAMIC
+from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, type_of
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.listeners.kafka.handlers.call import Call, Forwarding, code_of, message_of
 from kafkalite.wire.kafka.messages import configs as wire
 from kafkalite.wire.kafka.messages.topics import CreatableTopicConfig
 
-SOURCES = {"topic": 1, "dynamic_broker": 2, "dynamic_default": 3, "broker": 4, "default": 5}
+SOURCES = {"topic": 1, "dynamic_broker": 2, "dynamic_default": 3, "broker": 4, "default": 5, "group": 8}
 _TYPES = {"BOOLEAN": 1, "STRING": 2, "INT": 3, "LONG": 5, "DOUBLE": 6, "LIST": 7}
-_TOPIC_SETTINGS = declared(TopicConfig)
-_TOPIC, _BROKER = 2, 4
+_TOPIC, _BROKER, _GROUP = 2, 4, 32
+_SETTINGS = {_TOPIC: declared(TopicConfig), _BROKER: BROKER_SETTINGS, _GROUP: declared(GroupConfig)}
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 
 _Setting = CreatableTopicConfig | wire.AlterableConfig | wire.IncrementalAlterableConfig
@@ -37,8 +38,10 @@ def properties_of(
 
 def _check_resource(call: Call, kind: int, name: str) -> None:
     """An empty broker name stands for the defaults that Kafka lets one set on a running cluster."""
-    if kind not in (_TOPIC, _BROKER):
-        raise InvalidRequestError(f"Only topics and brokers have settings, not resources of type {kind}")
+    if kind not in _SETTINGS:
+        raise InvalidRequestError(f"Only topics, brokers and groups have settings, not type {kind}")
+    if kind == _GROUP and not name:
+        raise InvalidRequestError("The group id is empty")
     if kind == _BROKER and name not in ("", str(call.broker.config.broker_id)):
         raise InvalidRequestError(f"This is broker {call.broker.config.broker_id}, not {name!r}")
 
@@ -64,6 +67,8 @@ async def describe_configs(call: Call, request: wire.DescribeConfigsRequest) -> 
 
 async def _entries(call: Call, kind: int, name: str) -> tuple[admin.ConfigEntry, ...]:
     _check_resource(call, kind, name)
+    if kind == _GROUP:
+        return (await call.handle(admin.DescribeGroupConfigRequest(name))).entries
     if kind == _TOPIC:
         check_topic_name(name)
     request = admin.DescribeConfigRequest(name if kind == _TOPIC else None, cluster_defaults=not name)
@@ -73,7 +78,7 @@ async def _entries(call: Call, kind: int, name: str) -> tuple[admin.ConfigEntry,
 def _described(
     entry: admin.ConfigEntry, request: wire.DescribeConfigsRequest, kind: int
 ) -> wire.DescribeConfigsResourceResult:
-    field = (_TOPIC_SETTINGS if kind == _TOPIC else BROKER_SETTINGS).get(entry.name)
+    field = _SETTINGS[kind].get(entry.name)
     return wire.DescribeConfigsResourceResult(
         name=entry.name,
         value=entry.value,
@@ -138,6 +143,8 @@ async def _alter(
             asked = change(resource)
             if kind == _TOPIC:
                 outcome = await controller.ask(asked)
+            elif kind == _GROUP:
+                outcome = await controller.ask(admin.AlterGroupConfigRequest(*astuple(asked)))
             else:
                 _, *changes = astuple(asked)
                 outcome = await controller.ask(

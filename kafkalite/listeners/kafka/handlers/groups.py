@@ -10,6 +10,10 @@ from kafkalite.wire.kafka.messages import groups as wire
 from kafkalite.wire.kafka.messages.cluster import OPERATIONS_OMITTED
 
 
+def group_operations(call: Call, group_id: str, are_wanted: bool) -> int:
+    return call.operations(ResourceType.GROUP, group_id) if are_wanted else OPERATIONS_OMITTED
+
+
 async def describe_groups(call: Call, request: wire.DescribeGroupsRequest) -> wire.DescribeGroupsResponse:
     with_operations = request.include_authorized_operations
     return wire.DescribeGroupsResponse(
@@ -23,6 +27,8 @@ async def _describe(call: Call, group_id: str, with_operations: bool) -> wire.De
     group = await call.ask(groups.DescribeGroupRequest(group_id))
     if isinstance(group, KafkaliteError):
         return wire.DescribedGroup(error_code=group.code, error_message=message_of(group), group_id=group_id)
+    if group.type != groups.CLASSIC:  # ConsumerGroupDescribe shows it
+        group = groups.DescribedGroup(group_id, "Dead", "", "", 0, ())
     if group.state == "Dead" and call.version >= 6:
         return wire.DescribedGroup(
             error_code=ErrorCode.GROUP_ID_NOT_FOUND,
@@ -46,9 +52,7 @@ async def _describe(call: Call, group_id: str, with_operations: bool) -> wire.De
             )
             for each in group.members
         ],
-        authorized_operations=call.operations(ResourceType.GROUP, group_id)
-        if with_operations
-        else OPERATIONS_OMITTED,
+        authorized_operations=group_operations(call, group_id, with_operations),
     )
 
 

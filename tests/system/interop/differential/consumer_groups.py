@@ -2,9 +2,10 @@
 
 from kafkalite.api.consumer_protocol import Assignment, Subscription, encode_assignment, encode_subscription
 from kafkalite.api.ids import TopicPartition
-from tests.listeners.kafka.client import CALLS, committing, joining, plain
+from tests.listeners.kafka.client import CALLS, DELETE, GROUP, SET, committing, joining, plain
 from tests.listeners.kafka.transacting import Holder
 from tests.support.waiting import eventually
+from tests.system.interop.differential.configs import altering, describing
 from tests.system.interop.differential.groups import committed, note_commit, note_fetch, stable
 from tests.system.interop.differential.registry import script
 
@@ -170,6 +171,31 @@ def describe(s):
     group, _ = consumer_group(s, topic := s.topic(partitions=2), instance_id="one")
     s.note("stable", group_ids=[group], include_authorized_operations=True)
     s.note("others", group_ids=[stable(s)[0], committed(s, topic), s.name(), ""])
+
+
+@script("IncrementalAlterConfigs")
+def group_settings(s):
+    group, member = consumer_group(s, s.topic())
+    name = "consumer.heartbeat.interval.ms"
+
+    def note_setting(label, interval_ms):
+        eventually(lambda: member.beat().heartbeat_interval_ms == interval_ms)
+        s.note(
+            f"group: {label}", "DescribeConfigs", **describing(GROUP, group, [name], include_synonyms=True)
+        )
+
+    for label, setting in {
+        "unknown setting": ("colour", "red", SET),
+        "bad value": (name, "soon", SET),
+        "too long": (name, "20000", SET),
+        "too short": (name, "1", SET),
+        "set": (name, "7000", SET),
+    }.items():
+        s.note(f"group: {label}", **altering(group, [setting], GROUP))
+    note_setting("its own", 7000)
+    s.note("group: delete", **altering(group, [(name, None, DELETE)], GROUP))
+    note_setting("the default", 5000)
+    s.note("group: empty id", **altering("", [(name, "7000", SET)], GROUP))
 
 
 @script("OffsetCommit")

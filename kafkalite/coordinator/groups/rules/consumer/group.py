@@ -16,7 +16,7 @@ from typing import Any
 from kafkalite.api.assignors import SERVER_ASSIGNORS
 from kafkalite.api.consumer_groups import TopicIdPartition
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE, Subscription
-from kafkalite.api.entities import entity_path
+from kafkalite.api.entities import group_path
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.groups import CONSUMER
 from kafkalite.api.ids import TopicPartition
@@ -63,6 +63,7 @@ class ConsumerGroup(AnyGroup):
         self.classic_protocols: Counter[str] = Counter()  # how many of those members offer each
         self.unstored: list[CoordinatorRecord] = []  # decided in this turn
         self._owners: dict[TopicIdPartition, Consumer] = {}
+        self._settings_path = group_path(id)
         self._hash = 0  # of the subscribed topics, as stored with the epoch
         self._is_epoch_new = False  # it was raised in this turn, and nothing is assigned in it yet
         self._assigned_ms: int | None = None
@@ -87,9 +88,7 @@ class ConsumerGroup(AnyGroup):
 
     @property
     def settings(self) -> GroupConfig:
-        configs = self.cluster.entities.of_type("groups")
-        own = configs.get(entity_path(("groups", self.id)), {}) if configs else {}
-        return GroupConfig.in_force(self.config, own)
+        return GroupConfig.in_force(self.config, self.cluster.entities.get(self._settings_path))
 
     @property
     def assignor(self) -> str:

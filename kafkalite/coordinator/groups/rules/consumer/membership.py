@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 from kafkalite.api.consumer_groups import (
@@ -80,9 +81,8 @@ def heartbeat(group: ConsumerGroup, beat: Beat, caller: Caller) -> None:
     before = member.holding
     group.update(member, _profile(member.profile, beat))
     group.refresh()
-    if may_describe := beat.may_describe:
-        matched = group.subscriptions.matched_by(member)
-        group.hide(member, frozenset(topic for topic in matched if not may_describe(topic)))
+    matched, may_describe = group.subscriptions.matched_by(member), beat.may_describe
+    group.hide(member, frozenset(filterfalse(may_describe, matched) if may_describe else ()))
     group.assign_if_due()
     group.reconcile(member, None if request.owned is None else set(request.owned))
     group.renew_session(member)

@@ -11,7 +11,10 @@ from benchmarks.confluent import CONSUMER_PROTOCOL_BROKER
 from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning, unique_name
 from kafkalite import Admin, Cluster, Consumer, Producer
 
-SETUP_CONFIG = {Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"}, Setup.QUICK_HEARTBEATS: CONSUMER_PROTOCOL_BROKER}
+SETUP_CONFIG = {
+    Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"},
+    Setup.QUICK_HEARTBEATS: CONSUMER_PROTOCOL_BROKER,
+}
 
 
 class NativeWriter:

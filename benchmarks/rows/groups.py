@@ -74,7 +74,9 @@ def commit_rate(join: Join, topic: str, count: int) -> float:
 def measure(turn: Turn, native: bool = False, protocol: str = "classic") -> Iterator[Figure]:
     cluster = turn.cluster
     cluster.warm_up(turn.warm_up_seconds)
-    join: Join = cluster.member if native else partial(confluent.member, cluster.bootstrap_servers, protocol=protocol)
+    join: Join = (
+        cluster.member if native else partial(confluent.member, cluster.bootstrap_servers, protocol=protocol)
+    )
     variant = "native client" if native else "" if protocol == "classic" else "consumer protocol"
     figure = partial(Figure, target=2, variant=variant)
     with cluster.topic(PARTITIONS) as topic:
@@ -88,4 +90,8 @@ def measure(turn: Turn, native: bool = False, protocol: str = "classic") -> Iter
         yield figure("rebalance of 10 members", median(rebalances), "ms")
 
 
-PARTS = [Part(partial(measure, native=True), peer=None), Part(measure), Part(partial(measure, protocol="consumer"), Setup.QUICK_HEARTBEATS, Setup.QUICK_HEARTBEATS)]
+PARTS = [
+    Part(partial(measure, native=True), peer=None),
+    Part(measure),
+    Part(partial(measure, protocol="consumer"), Setup.QUICK_HEARTBEATS, Setup.QUICK_HEARTBEATS),
+]

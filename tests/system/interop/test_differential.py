@@ -62,7 +62,7 @@ KAFKA_CONFIG = {
     "transaction.state.log.num.partitions": "1",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
 }
-IDS_SINCE = {"Produce": 13, "Fetch": 13, "TxnOffsetCommit": 6}
+IDS_SINCE = {"OffsetCommit": 10, "Produce": 13, "Fetch": 13, "TxnOffsetCommit": 6}
 IGNORED = {"error_message", "batch_index_error_message"}
 CHOSEN = {
     "cluster_id",

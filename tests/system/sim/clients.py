@@ -323,7 +323,7 @@ class TransactionalProducer(Client):
         offsets = (groups.CommittedOffset(first, 0, metadata="late"),)
         offset_commit = transactions.CommitTransactionOffsetsRequest(transaction, "group", None, offsets)
         end = transactions.EndTransactionRequest(transaction, commit)
-        return [(_TRANSACTIONS, end), (first, write), *[(_GROUPS, offset_commit)] * world.shape.groups]
+        return [(_TRANSACTIONS, end), (first, write), *[(GROUPS, offset_commit)] * world.shape.groups]
 
     async def _send_straggler(self):
         """Nobody waits for its answer, so only what it does counts."""

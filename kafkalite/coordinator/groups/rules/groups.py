@@ -191,7 +191,11 @@ class Groups:
         consumers.check_heartbeat(request, self._config)
         if not isinstance(group, ConsumerGroup):
             if request.member_epoch != JOINING:  # it was removed, and then its group went or changed type
-                raise unknown_member(request.member_id)
+                is_strict = self._config.strict_answers_enable
+                raise error_for(
+                    ErrorCode.GROUP_ID_NOT_FOUND if is_strict else ErrorCode.UNKNOWN_MEMBER_ID,
+                    f"There is no consumer group {request.group_id!r}: join it anew",
+                )
             if group:
                 group = migration.upgrade(group, self._cluster)
             else:

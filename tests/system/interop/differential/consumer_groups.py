@@ -2,11 +2,11 @@
 
 from kafkalite.api.consumer_protocol import Assignment, Subscription, encode_assignment, encode_subscription
 from kafkalite.api.ids import TopicPartition
-from tests.listeners.kafka.client import CALLS, DELETE, GROUP, SET, committing, joining, plain
+from tests.listeners.kafka.client import DELETE, GROUP, SET, committing, joining, plain
 from tests.listeners.kafka.transacting import Holder
 from tests.support.waiting import eventually
 from tests.system.interop.differential.configs import altering, describing
-from tests.system.interop.differential.groups import committed, note_commit, note_fetch, stable
+from tests.system.interop.differential.groups import committed, note_fetch, stable
 from tests.system.interop.differential.registry import script
 
 
@@ -202,31 +202,30 @@ def group_settings(s):
 def offset_commit(s):
     group, a = consumer_group(s, topic := s.topic(partitions=2))
     old = a.committer
-    note_commit(s, "consumer", group, topic, 1, **old)
-    note_commit(s, "consumer: outsider", group, topic, 1)
-    note_commit(s, "consumer: stranger", group, topic, 1, **old | {"member_id": "stranger"})
-    note_commit(s, "consumer: epoch ahead", group, topic, 1, **old | {"generation_id_or_member_epoch": 99})
+    s.note("consumer", **committing(group, topic, 1, **old))
+    s.note("consumer: outsider", **committing(group, topic, 1))
+    s.note("consumer: stranger", **committing(group, topic, 1, **old | {"member_id": "stranger"}))
+    s.note(
+        "consumer: epoch ahead", **committing(group, topic, 1, **old | {"generation_id_or_member_epoch": 99})
+    )
     Consumer(s, group, "b").join(None, topic)
     a.beat()
-    note_commit(s, "consumer: while revoking", group, topic, 1, partition=1, **old)
+    s.note("consumer: while revoking", **committing(group, topic, 1, partition=1, **old))
     a.beat()
-    note_commit(s, "consumer: old epoch, kept", group, topic, 1, **old)
-    note_commit(s, "consumer: old epoch, revoked", group, topic, 1, partition=1, **old)
+    s.note("consumer: old epoch, kept", **committing(group, topic, 1, **old))
+    s.note("consumer: old epoch, revoked", **committing(group, topic, 1, partition=1, **old))
 
 
 @script("TxnOffsetCommit")
 def txn_offset_commit(s):
-    if 3 <= s.version <= 4:
+    if s.version >= 3:
         group, member = consumer_group(s, topic := s.topic())
         holder = Holder.start(s, s.name())
         s.ask("AddOffsetsToTxn", **holder.adding_offsets(group))
         request = holder.committing(group, topic, 5)
-        epoch = next(
-            name for name in CALLS["TxnOffsetCommit"].request.__annotations__ if "generation" in name
-        )
-        s.note("consumer", **request | {"member_id": "a", epoch: member.epoch})
-        s.note("consumer: epoch ahead", **request | {"member_id": "a", epoch: 99})
-        s.note("consumer: stranger", **request | {"member_id": "b", epoch: member.epoch})
+        s.note("consumer", **request, member_id="a", generation_id=member.epoch)
+        s.note("consumer: epoch ahead", **request, member_id="a", generation_id=99)
+        s.note("consumer: stranger", **request, member_id="b", generation_id=member.epoch)
         s.note("consumer: outsider", **request)
 
 

@@ -1,6 +1,6 @@
 """Groups, their members and their committed offsets."""
 
-from tests.listeners.kafka.client import committing, joining
+from tests.listeners.kafka.client import committing, joining, with_ids
 from tests.system.interop.differential.registry import script
 
 
@@ -19,24 +19,10 @@ def committed(s, topic):
     return group
 
 
-def topic_id(s, name):
-    """One that no topic has, if there is no such topic."""
-    [found] = s.ask("Metadata", topics=[{"name": name}], allow_auto_topic_creation=False).topics
-    return b"unknown topic id" if found.error_code else found.topic_id
-
-
-def with_ids(s, topics):
-    return topics and [topic | {"topic_id": topic_id(s, topic["name"])} for topic in topics]
-
-
-def note_commit(s, label, *where, **fields):
-    request = committing(*where, **fields)
-    s.note(label, **request | {"topics": with_ids(s, request["topics"])})
-
-
 def note_fetch(s, label, group, topics, require_stable=False, **member):
     """In the form of every version at once."""
-    asked = {"group_id": group, "topics": with_ids(s, topics)}
+    asked = {"group_id": group, "topics": topics}
+    asked = with_ids(s, asked) if topics else asked
     s.note(label, **asked, groups=[asked | member], require_stable=require_stable)
 
 
@@ -126,16 +112,18 @@ def leave_group(s):
 def offset_commit(s):
     topic, (group, member), alone = s.topic(), stable(s), s.name()
     as_member = {"member_id": member["member_id"], "generation_id_or_member_epoch": 1}
-    note_commit(s, "member", group, topic, 1, **as_member)
-    note_commit(s, "old generation", group, topic, 1, **as_member | {"generation_id_or_member_epoch": 0})
-    note_commit(s, "stranger", group, topic, 1, **as_member | {"member_id": "stranger"})
-    note_commit(s, "outsider", group, topic, 1)
-    note_commit(s, "member of an unknown group", s.name(), topic, 1, **as_member)
-    note_commit(s, "no group", alone, topic, 7, metadata=None, leader_epoch=3)
-    note_commit(s, "long metadata", alone, topic, 8, metadata="x" * 5000)
-    note_commit(s, "unknown topic", alone, s.name(), 1)
-    note_commit(s, "unknown partition", alone, topic, 1, partition=5)
-    note_commit(s, "empty id", "", topic, 1)
+    s.note("member", **committing(group, topic, 1, **as_member))
+    s.note(
+        "old generation", **committing(group, topic, 1, **as_member | {"generation_id_or_member_epoch": 0})
+    )
+    s.note("stranger", **committing(group, topic, 1, **as_member | {"member_id": "stranger"}))
+    s.note("outsider", **committing(group, topic, 1))
+    s.note("member of an unknown group", **committing(s.name(), topic, 1, **as_member))
+    s.note("no group", **committing(alone, topic, 7, metadata=None, leader_epoch=3))
+    s.note("long metadata", **committing(alone, topic, 8, metadata="x" * 5000))
+    s.note("unknown topic", **committing(alone, s.name(), 1))
+    s.note("unknown partition", **committing(alone, topic, 1, partition=5))
+    s.note("empty id", **committing("", topic, 1))
     s.note("then a fetch", "OffsetFetch", group_id=alone, topics=None)
 
 

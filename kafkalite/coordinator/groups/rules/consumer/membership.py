@@ -16,11 +16,11 @@ from kafkalite.api.consumer_groups import (
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, error_for
 from kafkalite.api.groups import Membership
 from kafkalite.api.ids import TopicPartition, topic_uuid
+from kafkalite.api.patterns import compile_pattern
 from kafkalite.api.request import Identity, Request
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.groups.rules.consumer.group import ConsumerGroup
 from kafkalite.coordinator.groups.rules.consumer.member import Consumer, Holding, MemberState, Profile
-from kafkalite.coordinator.groups.rules.consumer.subscriptions import compile_pattern
 from kafkalite.coordinator.groups.rules.members import only_members_commit
 from kafkalite.coordinator.runtime.rules.effects import Caller
 
@@ -211,6 +211,7 @@ def _interval_ms(group: ConsumerGroup, member: Consumer) -> int:
     """
     usual_ms = group.settings.consumer_heartbeat_interval_ms
     is_waiting = member.holding.state is MemberState.UNRELEASED
-    if is_waiting or group.is_assigning or group.subscriptions.is_matching:
+    is_waiting = is_waiting or group.is_assigning or group.subscriptions.is_matching
+    if is_waiting and not group.config.strict_answers_enable:
         return min(usual_ms, max(_WAITING_INTERVAL_MS, len(group.members.by_id)))
     return usual_ms

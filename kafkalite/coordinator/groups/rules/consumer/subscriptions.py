@@ -3,17 +3,13 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from kafkalite.api.control import Topic
-from kafkalite.api.errors import ErrorCode, error_for
 from kafkalite.api.ids import topic_uuid
+from kafkalite.api.patterns import STEPS_PER_TURN, compile_pattern
 from kafkalite.coordinator.groups.rules.consumer.member import Consumer, Profile
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
-
-_PATTERN_BYTES = 1 << 20  # for its compiled form and RE2's cache of states
-# RE2 takes at most one step for each instruction of a pattern and each character of a name.
-_STEPS_PER_TURN = 5_000_000
 
 
 class ClusterView(Protocol):
@@ -30,21 +26,6 @@ class TopicShape(NamedTuple):
     partition_count: int
 
 
-def compile_pattern(pattern: str) -> Any:
-    import re2  # few brokers ever need it
-
-    options = re2.Options()
-    options.max_mem, options.log_errors, options.never_capture = _PATTERN_BYTES, False, True
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace")
-        raise error_for(
-            ErrorCode.INVALID_REGULAR_EXPRESSION,
-            f"{pattern!r:.300} is not a pattern in RE2's syntax: {reason:.300}",
-        ) from None
-
-
 class Pattern:
     """Matches the cluster's topics in turns of bounded length, so that no pattern can hold up the broker."""
 
@@ -58,7 +39,7 @@ class Pattern:
         """Returns the steps that are left."""
         if untried := [name for name in cluster.topics if name not in self._verdicts]:
             compiled = compile_pattern(self._text)
-            steps -= _STEPS_PER_TURN // 20  # for compiling
+            steps -= STEPS_PER_TURN // 20  # for compiling
             for name in untried:
                 self._verdicts[name] = compiled.fullmatch(name) is not None
                 steps -= int(compiled.programsize) * len(name)
@@ -100,7 +81,7 @@ class Subscriptions:
 
     def refresh(self) -> dict[str, Pattern | None]:
         """Catches up with the members and the cluster. Returns the patterns that changed or are gone."""
-        cluster, steps = self._cluster, _STEPS_PER_TURN
+        cluster, steps = self._cluster, STEPS_PER_TURN
         if not self.is_matching:
             return {}
         changed: dict[str, Pattern | None] = {}

@@ -126,9 +126,12 @@ class Reads:
                 timer.cancel()
 
     async def list_offsets(self, request: ListOffsetsRequest) -> FoundOffsets:
-        return FoundOffsets(
-            tuple(self._list_offset(each, request.read_committed) for each in request.partitions)
-        )
+        found = []
+        for each in request.partitions:
+            found.append(self._list_offset(each, request.read_committed))
+            if each.timestamp_ms not in (EARLIEST, LATEST):  # a search by time reads and decompresses batches
+                await asyncio.sleep(0)
+        return FoundOffsets(tuple(found))
 
     async def epoch_ends(self, request: EpochEndRequest) -> FoundOffsets:
         return FoundOffsets(tuple(map(self._epoch_end, request.partitions)))

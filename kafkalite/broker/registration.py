@@ -1,5 +1,6 @@
 """How a broker joins its cluster in ZooKeeper, and how a registration is removed but never a newer one."""
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -107,7 +108,12 @@ class Registrar:
                     [Create(znodes.CLUSTER_ID, znodes.encode(version="1", id=self._world.random_id()))]
                 )
             return await self.join_cluster()
-        return self._directory.bind_cluster(znodes.decode_cluster_id(node))
+        try:
+            return self._directory.bind_cluster(znodes.decode_cluster_id(node))
+        except OSError as error:
+            logger.error("Cannot join the cluster until %s can be written: %s", self._directory.path, error)
+            await asyncio.sleep(1)
+            raise UnavailableError(str(error)) from error
 
     async def _check_can_replace(self, node: Node, *, had_directory: bool) -> None:
         id = self._config.broker_id

@@ -175,7 +175,11 @@ class LogDirectory:
     def bind_cluster(self, cluster_id: str) -> None:
         if self.cluster_id is None:
             self.cluster_id = cluster_id
-            self._write_meta(clean=False)
+            try:
+                self._write_meta(clean=False)
+            except OSError:
+                self.cluster_id = None
+                raise
         elif self.cluster_id != cluster_id:
             raise StartError(
                 f"the log directory {self.path} belongs to cluster {self.cluster_id}, "

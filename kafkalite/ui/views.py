@@ -159,6 +159,7 @@ def _group(view: GroupView, open_group: str | None) -> Json:
         "id": visible(group.group_id),
         "key": group.group_id,
         "isCurrent": view.is_current,
+        "type": group.type,
         "state": group.state,
         "protocol": visible(group.protocol),
         "generation": group.generation,

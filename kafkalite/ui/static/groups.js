@@ -28,8 +28,9 @@ function reasons({ isCurrent, uncommitted, held, transactions }) {
 }
 
 function group(group) {
-  const { id, key, state, protocol, generation, coordinator, lag, members, partitions, partitionCount, isOpen } = group;
-  const facts = [protocol, `generation ${generation}`, `coordinated by broker ${coordinator}`].filter(Boolean);
+  const { id, key, type, state, protocol, generation, coordinator, lag, members, partitions, partitionCount, isOpen } = group;
+  const round = `${type === "consumer" ? "epoch" : "generation"} ${generation}`;
+  const facts = [`${type} protocol`, protocol, round, `coordinated by broker ${coordinator}`].filter(Boolean);
   const warnings = reasons(group);
   const tone = !warnings.length && { Stable: "good", Empty: "idle" }[state];
   return h("article", null,

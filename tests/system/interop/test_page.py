@@ -8,6 +8,7 @@ import signal
 import threading
 from urllib.parse import urlencode, urlsplit
 
+import confluent_kafka
 import psutil
 import pytest
 from kazoo.client import KazooClient
@@ -337,6 +338,20 @@ def test_a_consumer_that_hangs_before_its_first_commit_has_its_backlog(
         card, _ = lag_everywhere(fresh_name, 3000)
         expect(card).to_contain_text("It has never committed in 1 partition")
         expect(card.locator(".state")).not_to_have_class(re.compile("good"))
+
+
+def test_a_group_on_the_consumer_protocol_has_its_type_and_its_backlog(
+    shared_cluster, producer, fresh_name, lag_everywhere
+):
+    producer.send(fresh_name, b"paid").result()
+    settings = {"group.id": fresh_name, "group.protocol": "consumer", "enable.auto.commit": False}
+    with contextlib.closing(
+        confluent_kafka.Consumer(shared_cluster.access().confluent | settings)
+    ) as consumer:
+        consumer.subscribe([fresh_name])
+        eventually(lambda: consumer.poll(0.1) or consumer.assignment())
+        card, _ = lag_everywhere(fresh_name, 1)
+        expect(card).to_contain_text(re.compile("consumer protocol.*epoch"))
 
 
 def test_an_open_transaction_gives_one_lag_and_is_named(shared_cluster, admin, fresh_name, lag_everywhere):

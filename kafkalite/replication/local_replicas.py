@@ -22,7 +22,7 @@ from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.faults.armed import Faults
 from kafkalite.log.directory import LogDirectory
 from kafkalite.metadata.metadata_cache import MetadataCache
-from kafkalite.replication.partition import Partition, ReplicaCallbacks, offline_error
+from kafkalite.replication.partition import Partition, ReplicaCallbacks, notify, offline_error
 from kafkalite.replication.replica_fetcher import ReplicaFetcher
 from kafkalite.replication.replica_sender import ReplicaSender
 from kafkalite.replication.rules.leader import Leader
@@ -309,6 +309,7 @@ class LocalReplicas:
             self._end_role(partition)
             self._following[partition] = (fetcher, partition.state.leader_epoch)
             fetcher.follow(partition)
+        notify(partition.on_commit)  # consumers that wait here must hear if it has left the ISR
 
     def _end_role(self, partition: Partition) -> None:
         if following := self._following.pop(partition, None):

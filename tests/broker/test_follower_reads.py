@@ -100,9 +100,11 @@ def test_a_stock_consumer_reads_transactions_from_its_rack_and_goes_on_when_that
             producer.commit_transaction()
             eventually(lambda: has_read(b"paid", b"open", broker=near))
 
+            waiting = begin_fetch(near, 6, max_wait_ms=600_000)
             stall(near, leader)
             commit(leader, b"later")
             await_isr(cluster, leader, far)
+            assert waiting.result(30).preferred_replica == leader.id
             eventually(lambda: has_read(b"paid", b"open", b"later", broker=leader))
 
 

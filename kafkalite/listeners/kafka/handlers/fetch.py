@@ -144,8 +144,6 @@ async def _read_session(
         partition = each.position and broker.replicas.partitions.get(each.position.partition)
         if partition:
             watch.listen(key, partition)
-            if not partition.leader:  # nothing tells when a follower may no longer be read
-                watch.due.add(key)
         else:
             session.is_settled = False
     answers = await _read(

@@ -85,7 +85,13 @@ class Writes:
     def on_refusal(self, batch: ProduceBatch) -> None:
         """Remembers a refused batch, so that later sequences are refused until its retry."""
         if len(batch.records) >= HEADER.size:
-            self._refused.on_refusal(batch.partition, read_header(batch.records))
+            self._expire_refusals()
+            now_ms = self._replicas.world.steady_ms()
+            self._refused.on_refusal(batch.partition, read_header(batch.records), now_ms)
+
+    def _expire_refusals(self) -> None:
+        replicas = self._replicas
+        self._refused.expire(replicas.world.steady_ms() - replicas.config.producer_id_expiration_ms)
 
     def _admit_quickly(self, request: ProduceRequest) -> list[Admitted] | None:
         """None if a batch expands too far to be checked on the loop."""
@@ -202,7 +208,9 @@ class Writes:
                 and not producers.check(header)
             ):
                 raise refusal
-            self._refused.admit(batch.partition, header, known=header.producer_id in producers)
+            if self._refused:
+                self._expire_refusals()
+                self._refused.admit(batch.partition, header, known=header.producer_id in producers)
             return partition.append(records, header, acks)
         except KafkaliteError as error:
             if isinstance(error, UnavailableError | UnknownTopicError):

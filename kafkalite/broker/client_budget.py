@@ -22,7 +22,7 @@ class Stall(Enum):
 class Account:
     """One connection's share of the budget."""
 
-    __slots__ = ("_budget", "drop", "held_bytes", "progress", "quiet_ms", "resume", "seen_progress", "stall")
+    __slots__ = ("_budget", "drop", "held_bytes", "progress", "quiet_ms", "resume", "seen", "stall")
 
     def __init__(
         self,
@@ -32,8 +32,9 @@ class Account:
         resume: Callable[[], None],
     ) -> None:
         self.held_bytes = 0  # of requests that are not answered yet, and of replies that have not left
-        self.progress = self.seen_progress = 0  # its connection raises the first with each request and reply
-        self.quiet_ms = 0  # for how long it has waited for its client, with no progress
+        self.progress = 0  # its connection raises it with each request and reply, and as replies leave
+        self.seen: tuple[Stall | None, int] = (None, 0)  # its stall and its progress at the last check
+        self.quiet_ms = 0  # for how long both have stayed the same
         self.stall, self.drop, self.resume = stall, drop, resume
         self._budget = budget
 
@@ -61,14 +62,19 @@ class Account:
     def end_overdraft(self) -> None:
         """Call it when a large request has been answered."""
         if self._budget.overdrawn is self:
-            self._budget.overdrawn = None
-            self._budget.resume_waiting()
+            self._budget.has_repaid = True
+            self._release_overdraft()
 
     def close(self) -> None:
         self._budget.accounts.pop(self, None)
         self._budget.waiting.pop(self, None)
         self.hold(0)
-        self.end_overdraft()
+        if self._budget.overdrawn is self:
+            self._release_overdraft()
+
+    def _release_overdraft(self) -> None:
+        self._budget.overdrawn = None
+        self._budget.resume_waiting()
 
 
 class ClientBudget:
@@ -83,6 +89,7 @@ class ClientBudget:
         self.accounts: dict[Account, None] = {}
         self.waiting: dict[Account, None] = {}
         self.overdrawn: Account | None = None
+        self.has_repaid = False  # a request that overdrew has been answered since the last check
         self._timeouts_ms = {
             Stall.REQUEST: config.connections_max_stall_ms,
             Stall.READING: config.connections_max_idle_ms,
@@ -121,11 +128,18 @@ class ClientBudget:
             self.check(elapsed_ms)
 
     def check(self, elapsed_ms: int) -> None:
+        # Those that are held back wait for the broker, as long as it serves one large request after another.
+        # Behind a client that stalls, their time does count: they may all be such clients, and going through
+        # a thousand of them one by one would keep every large request waiting.
+        is_serving = self.has_repaid or (self.overdrawn is not None and self.overdrawn.stall() is None)
+        excused, self.has_repaid = set(self.waiting if is_serving else ()), False
         stalled = []
         for account in list(self.accounts):
-            stall, has_moved = account.stall(), account.progress != account.seen_progress
-            account.seen_progress = account.progress
-            account.quiet_ms = 0 if stall is None or has_moved else account.quiet_ms + elapsed_ms
+            stall = account.stall()
+            if stall is Stall.REQUEST and account in excused:
+                stall = None
+            before, account.seen = account.seen, (stall, account.progress)
+            account.quiet_ms = account.quiet_ms + elapsed_ms if stall and account.seen == before else 0
             if (
                 stall
                 and (timeout_ms := self._timeouts_ms[stall]) is not None

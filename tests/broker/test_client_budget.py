@@ -60,6 +60,35 @@ def test_only_as_many_stalled_clients_go_as_frees_the_budget_and_the_longest_sta
     )
 
 
+def test_the_time_that_a_client_was_idle_is_not_held_against_its_next_request(budget):
+    client = Connection(budget, 0, Stall.IDLE)
+    for _ in range(60):
+        budget.check(1000)
+    client.stall = Stall.REQUEST
+    for _ in range(30):
+        budget.check(1000)
+    assert client.dropped_for is None
+    budget.check(2000)
+    assert "its request is incomplete" in client.dropped_for
+
+
+def test_a_client_that_is_held_back_stays_while_the_broker_serves_others_but_not_behind_a_stall(budget):
+    held, served = Connection(budget, 120, Stall.REQUEST), Connection(budget, 10)
+    assert (served.account.may_grow(), held.account.may_grow()) == (True, False)
+    for _ in range(60):  # its one request waits for a follower
+        budget.check(1000)
+    served.stall = Stall.REQUEST
+    for _ in range(60):  # each check finds it in the middle of another
+        served.account.progress += 1
+        served.account.end_overdraft()
+        assert (served.account.may_grow(), held.account.may_grow()) == (True, False)
+        budget.check(1000)
+    assert (held.dropped_for, served.dropped_for) == (None, None)
+    for _ in range(2):
+        budget.check(1000)
+    assert budget.used_bytes == 0
+
+
 @pytest.fixture(scope="module")
 def impatient_cluster():
     config = {

@@ -254,8 +254,10 @@ class KafkaConnection:
                 self._outbox.add(reply)
 
     def _send(self) -> None:
+        unsent_bytes = self._outbox.size_bytes
         try:
             self._outbox.send()
+            self._account.progress += self._outbox.size_bytes < unsent_bytes
         except OSError as error:
             self._outbox.clear()
             self._is_deaf = True

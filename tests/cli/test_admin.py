@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from kafkalite import Consumer, Producer
+from tests.support import stock
 from tests.support.waiting import eventually
 
 
@@ -96,3 +99,15 @@ def test_a_reset_says_when_it_creates_the_group_or_takes_another_offset(run, top
     assert f"no group {topic!r}, so this has created it" in first
     assert f"{topic}-1 ends at offset 5, which is taken in place of 1500" in first
     assert run("groups", "reset", topic, topic, "--to", 5).err == ""
+
+
+def test_a_group_on_the_consumer_protocol_is_shown_with_its_type_and_partitions(
+    run, shared_cluster, fresh_name
+):
+    assert run("topics", "create", fresh_name, "--partitions", 2).out
+    with stock.consumer(shared_cluster, fresh_name, group_protocol="consumer") as member:
+        member.subscribe([fresh_name])
+        eventually(lambda: member.poll(0.05) or member.assignment())
+        group = json.loads(run("groups", "describe", fresh_name, "--json").out)
+    assert (group["type"], group["state"]) == ("consumer", "Stable")
+    assert [each["partitions"] for each in group["members"]] == [[f"{fresh_name}-0", f"{fresh_name}-1"]]

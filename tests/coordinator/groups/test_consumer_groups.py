@@ -214,8 +214,10 @@ def test_a_pattern_leaves_out_what_its_member_may_not_describe(interval_ms):
     assert settle(a) == [[]]
 
 
-@pytest.mark.parametrize("pattern", ["(", r"(a)\1", "(?=a)", "(a{1000}){1000}", r"\pL{1000}"])
-def test_a_pattern_that_re2_refuses_leaves_no_group(rig, pattern):
+@pytest.mark.parametrize(
+    "pattern", ["(", r"(a)\1", "(?=a)", "(a{1000}){1000}", r"\pL{1000}", r"\p{Zl}" * 101]
+)
+def test_a_pattern_that_is_malformed_or_too_large_leaves_no_group(rig, pattern):
     assert Consumer(rig, "a", pattern=pattern).step().code == ErrorCode.INVALID_REGULAR_EXPRESSION
     assert rig.describe().state == "Dead"
 

@@ -69,10 +69,15 @@ class ApiCall:
     served: list[Subject] = field(default_factory=list)
 
 
+# Of one connection, by the name of each limit that it has met: the allowance, and when its own turn comes.
+Turns = dict[str, tuple[object, float]]
+
+
 class RequestContext(NamedTuple):
     identity: Identity
     origin: Origin = Origin.CLIENT
     call: ApiCall | None = None  # None if the request is the whole of what came on the wire
+    turns: Turns | None = None  # None where no quota applies, as for a call that becomes further requests
 
 
 FROM_PEER = RequestContext(Identity(BROKER_PRINCIPAL), Origin.PEER)

@@ -10,7 +10,9 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from kafkalite.access.authorizer import Authorizer
+from kafkalite.access.client_quotas import ClientQuotas
 from kafkalite.access.enforcement import serve_allowed
+from kafkalite.access.replication_throttle import ReplicationThrottle
 from kafkalite.api import data
 from kafkalite.api.control import ClusterUpdate, EnvelopeRequest, HandOverRequest, Topic, UpdateTaken
 from kafkalite.api.errors import (
@@ -26,11 +28,11 @@ from kafkalite.api.replication import ReplicaHello, ReplicaReply
 from kafkalite.api.request import (
     FROM_PEER,
     ApiCall,
-    Identity,
     ListenerRequest,
     Origin,
     Request,
     RequestContext,
+    Turns,
 )
 from kafkalite.broker.client_budget import ClientBudget
 from kafkalite.broker.fetch_requests import Reads
@@ -77,6 +79,8 @@ class Broker:
         self.faults = faults or Faults()
         self.metadata_cache = MetadataCache(config, world)
         self.authorizer = Authorizer(config, self.metadata_cache.entities, world.steady_ms)
+        self.quotas = ClientQuotas(self.metadata_cache.entities, world.steady_ms)
+        self._replication_throttle = ReplicationThrottle(self.metadata_cache, world.steady_ms)
         self.ready = asyncio.Event()  # the controller has given it its roles
         self._tasks = Tasks()
         self.replicas = LocalReplicas(config, world, directory, self.metadata_cache, self._tasks, self.faults)
@@ -136,10 +140,8 @@ class Broker:
         if context.call:
             answer = await self._serve_client(context, context.call, row, request, handler)
         elif context.origin is Origin.CLIENT:
-            context = RequestContext(context.identity, Origin.CLIENT, call := ApiCall(row.api))
-            answer = await self.answering(
-                call, context.identity, self._serve_client(context, call, row, request, handler)
-            )
+            context = RequestContext(context.identity, Origin.CLIENT, call := ApiCall(row.api), context.turns)
+            answer = await self.answering(context, self._serve_client(context, call, row, request, handler))
         elif context.origin is Origin.LOCAL:
             answer = await handler(self, context, request)
         else:
@@ -157,8 +159,18 @@ class Broker:
             self.authorizer, context.identity, row, topics, functools.partial(handler, self, context), request
         )
 
-    async def answering(self, call: ApiCall, who: Identity, work: Awaitable[R]) -> R:
+    def _charged(self, handler: Handler, turns: Turns) -> Handler:
+        """The same handler, with its bytes charged to the caller's quotas."""
+        return lambda _, context, request: self.quotas.serve_charged(
+            turns, context.identity, functools.partial(handler, self, context), request
+        )
+
+    async def answering(self, context: RequestContext, work: Awaitable[R]) -> R:
         """Spans one request on the wire, however many the `work` handles: it is timed and replied to once."""
+        who, _, call, turns = context
+        assert call
+        if self.quotas.is_on and turns is not None:
+            work = self.quotas.timed(turns, who, work)
         start_s = perf_counter()
         try:
             answer = await work
@@ -207,7 +219,7 @@ class Broker:
     def sending_to(
         self, follower: ReplicaHello, send: Callable[[ReplicaReply], None]
     ) -> Iterator[ReplicaSender]:
-        sender = ReplicaSender(follower, self.replicas.partitions, send)
+        sender = ReplicaSender(follower, self.replicas.partitions, self._replication_throttle, send)
         self.replicas.senders[sender] = None
         try:
             yield sender
@@ -223,6 +235,8 @@ class Broker:
         faults, who = self.faults, context.identity
         if self.authorizer.is_on:
             handler = self._guarded(row, handler, self.metadata_cache.topics)
+        if self.quotas.is_on and context.turns is not None:
+            handler = self._charged(handler, context.turns)
         try:
             if faults.armed:
                 await faults.passing(row.request)
@@ -274,6 +288,7 @@ class Broker:
         await self._memory.remember(update)
         self._check_is_mine(update)
         gone = self.metadata_cache.apply(update)
+        self._replication_throttle.on_update()
         self.replicas.broker_epoch = self.lifecycle.broker_epoch
         self.replicas.apply(update, gone)
         if gone:

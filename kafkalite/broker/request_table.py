@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from kafkalite.access.authorizer import Authorizer
-from kafkalite.api import acls, admin, consumer_groups, control, data, groups, metadata, transactions
+from kafkalite.access.client_quotas import ClientQuotas
+from kafkalite.api import acls, admin, consumer_groups, control, data, groups, metadata, quotas, transactions
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.request import Done, ListenerRequest, Origin, Request, RequestContext
 from kafkalite.api.request_spec import AclOperation as Op
@@ -19,7 +20,7 @@ from kafkalite.broker.lifecycle import Lifecycle
 from kafkalite.broker.metadata_requests import MetadataRequests
 from kafkalite.broker.produce_requests import Writes
 from kafkalite.broker.producer_ids import ProducerIds
-from kafkalite.controller import acl_requests
+from kafkalite.controller import access_requests
 from kafkalite.controller import requests as controller
 from kafkalite.coordinator.groups.coordinator import GroupCoordinator
 from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
@@ -32,6 +33,7 @@ class Subsystems(Protocol):
     """What handlers use of the broker."""
 
     authorizer: Authorizer
+    quotas: ClientQuotas
     replicas: LocalReplicas
     reads: Reads
     writes: Writes
@@ -231,8 +233,12 @@ _ACCESS = (
     Row(acls.DescribeAclsRequest, "DescribeAcls", lambda b, c, r: b.authorizer.describe(r),
         (Need(Op.DESCRIBE, CLUSTER),)),
     Row(acls.AuthorizeRequest, "DescribeAcls", lambda b, c, r: b.authorizer.authorize(c.identity, r), ()),
-    _changing_acls(acls.CreateAclsRequest, "CreateAcls", acl_requests.create_acls),
-    _changing_acls(acls.DeleteAclsRequest, "DeleteAcls", acl_requests.delete_acls),
+    _changing_acls(acls.CreateAclsRequest, "CreateAcls", access_requests.create_acls),
+    _changing_acls(acls.DeleteAclsRequest, "DeleteAcls", access_requests.delete_acls),
+    Row(quotas.DescribeQuotasRequest, "DescribeClientQuotas", lambda b, c, r: b.quotas.describe(),
+        (Need(Op.DESCRIBE_CONFIGS, CLUSTER),)),
+    _for_controller(quotas.AlterQuotaRequest, "AlterClientQuotas", access_requests.alter_quota,
+        Need(Op.ALTER_CONFIGS, CLUSTER)),
 )
 
 _BETWEEN_BROKERS = (

@@ -14,6 +14,7 @@ import click
 
 from kafkalite.api.errors import ConfigError, KafkaliteError, StartError
 from kafkalite.cli.commands import (
+    acls,
     broker,
     completion,
     container,
@@ -68,6 +69,7 @@ def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
         status.status,
         topics.topics,
         groups.groups,
+        acls.acls,
         broker.broker,
         records.produce,
         records.consume,

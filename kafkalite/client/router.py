@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import os
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import ClassVar, Protocol, TypeVar
@@ -212,14 +213,22 @@ class Router:
             raise
 
     async def _ask_on(self, connection: Connection, request: Request[R], timeout_s: float) -> R:
+        answer, loop = connection.ask(request), asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def expire() -> None:
+            nonlocal timer
+            if (left_s := connection.throttled_until_s + timeout_s - time.monotonic()) > 0:
+                timer = loop.call_later(left_s, expire)
+            elif not answer.done():
+                cause = f"{connection.address} did not answer in {timeout_s:g} s"
+                answer.set_exception(UnavailableError(cause, ErrorCode.REQUEST_TIMED_OUT))
+
+        timer = loop.call_later(timeout_s, expire)
         try:
-            async with asyncio.timeout(timeout_s):
-                return await connection.ask(request)
-        except TimeoutError:
-            raise UnavailableError(
-                f"{connection.address} did not answer in {timeout_s:g} s",
-                ErrorCode.REQUEST_TIMED_OUT,
-            ) from None
+            return await answer
+        finally:
+            timer.cancel()
 
     async def _ask_fastest(self, request: MetadataRequest) -> tuple[Connection, Metadata]:
         # Taking turns gets past a broker that is cut off from the controller and answers with old news.

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from kafkalite.api import acls, admin, groups, transactions
+from kafkalite.api import acls, admin, groups, quotas, transactions
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE, decode_assignment
 from kafkalite.api.errors import (
     ErrorCode,
@@ -176,7 +177,10 @@ class Operations:
         self._run_everywhere("run_compaction", topic, timeout)
 
     def empty(self, timeout: float = 30) -> None:
-        """Aborts open transactions, and deletes every group, topic, schema and ACL. All brokers must run."""
+        """Aborts open transactions, and deletes every group, topic, schema, ACL and quota.
+
+        All brokers must be up.
+        """
         kept = {*INTERNAL_TOPICS, *self._empty_registry(timeout)}
 
         def attempt() -> None:
@@ -188,6 +192,8 @@ class Operations:
                 if topic.name not in kept:
                     self._ask_controller(admin.DeleteTopicRequest(topic.id))
             self._ask_controller(acls.DeleteAclsRequest((acls.AclFilter(),)))
+            for each in self._ask_controller(quotas.DescribeQuotasRequest()).quotas:
+                self._ask_controller(quotas.AlterQuotaRequest(replace(each, limits={}), quotas.LIMITS))
             # Or the controller would move these coordinators later, unasked.
             self._ask_controller(admin.ElectLeadersRequest(all_partitions=True))
 

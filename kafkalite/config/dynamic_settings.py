@@ -8,6 +8,7 @@ from kafkalite.api.errors import ConfigError, InvalidRequestError
 from kafkalite.config.broker_config import INT32, TOPIC_DEFAULTS, BrokerConfig, parse_topic_defaults
 from kafkalite.config.settings import declared, integer, parse_settings, parse_value
 
+LEADER_RATE, FOLLOWER_RATE = "leader.replication.throttled.rate", "follower.replication.throttled.rate"
 _OWN = (
     "log.cleaner.backoff.ms",
     "log.scrub.bytes.per.second",
@@ -27,8 +28,11 @@ _WITHOUT_EFFECT = (
     "num.network.threads",
     "num.recovery.threads.per.data.dir",
     "num.replica.fetchers",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
 )
-DYNAMIC = (*TOPIC_DEFAULTS, *_OWN, *_WITHOUT_EFFECT)
+# As in Kafka, a properties file cannot have these. A leader reads its followers' rates from the cluster.
+THROTTLES = (LEADER_RATE, FOLLOWER_RATE)
+DYNAMIC = (*TOPIC_DEFAULTS, *_OWN, *THROTTLES, *_WITHOUT_EFFECT)
 # The controller acts on these, and any broker may be the controller.
 CLUSTER_WIDE = ("max.partitions", "min.insync.replicas", "unclean.leader.election.enable")
 
@@ -49,6 +53,7 @@ def check_dynamic(properties: Mapping[str, str], *, is_for_one_broker: bool) -> 
         if is_for_one_broker and name in CLUSTER_WIDE:
             raise InvalidRequestError(f"{name} must be the same on every broker: set the cluster's default")
         parse = BROKER_SETTINGS[name].metadata["parse"] if name in BROKER_SETTINGS else integer(1, INT32)
+        parse = integer(1) if name in THROTTLES else parse
         try:
             parse_value(name, parse, text)
         except ConfigError as error:

@@ -16,7 +16,7 @@ NO_EFFECT = "Accepted, with no effect: "
 _MAX_JAVA_ARRAY = 2**31 - 9
 _HOUR_MS = 3_600_000
 _NO_LEVEL = NO_EFFECT + "a batch that the broker recompresses gets the codec's default level."
-_NO_THROTTLE = NO_EFFECT + "a throttle also needs a rate, which is refused."
+_THROTTLED = "The replicas, as `PARTITION:BROKER,...` or `*`, that a [throttle](quotas.md#replication) slows."
 _NO_TIERS = NO_EFFECT + "there is no remote storage."
 _NO_FORMATS = NO_EFFECT + "every batch is stored and served in format v2."
 
@@ -95,8 +95,8 @@ class TopicConfig:
         False, boolean, NO_EFFECT + "there are no share groups."
     )
     file_delete_delay_ms: int = setting(60_000, integer(0), NO_EFFECT + "readers keep a deleted file open.")
-    follower_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
-    leader_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _NO_THROTTLE)
+    follower_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _THROTTLED)
+    leader_replication_throttled_replicas: tuple[str, ...] = setting((), list_of(str), _THROTTLED)
     local_retention_bytes: int = setting(-2, integer(-2), _NO_TIERS)
     local_retention_ms: int = setting(-2, integer(-2), _NO_TIERS)
     message_downconversion_enable: bool = setting(True, boolean, _NO_FORMATS)

@@ -38,8 +38,9 @@ _IGNORED = {
     "nothing is reported to anyone": "confluent.support.customer.id confluent.support.metrics.enable",
     "broker.id must be set": "broker.id.generation.enable reserved.broker.max.id",
     "the ZooKeeper client needs no tuning": "zookeeper.max.in.flight.requests zookeeper.sync.time.ms",
-    "there are no quotas, and nothing is throttled": """
-        log.cleaner.io.max.bytes.per.second quota.window.num quota.window.size.seconds
+    "the cleaner is not throttled": "log.cleaner.io.max.bytes.per.second",
+    "a quota or a throttle allows a burst of one second": """
+        quota.window.num quota.window.size.seconds
         replication.quota.window.num replication.quota.window.size.seconds""",
     "this is not adjustable": """
         fetch.max.bytes max.incremental.fetch.session.cache.slots

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from kafkalite.access.replication_throttle import ReplicationThrottle
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.api.replication import Chunk, Divergence, Follow, ReplicaFetch, ReplicaHello, ReplicaReply
@@ -16,6 +17,7 @@ _REPLY_BYTES = 4 << 20
 _CHUNK_COST_BYTES = 8 << 10
 # Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
 _WATERMARK_DELAY_S = 0.02
+_THROTTLED_PAUSE_S = 0.05
 
 
 @dataclass(slots=True)
@@ -87,10 +89,12 @@ class ReplicaSender:
         self,
         follower: ReplicaHello,
         partitions: dict[TopicPartition, Partition],
+        throttle: ReplicationThrottle,
         send: Callable[[ReplicaReply], None],
     ) -> None:
         self.follower = follower
         self._partitions = partitions
+        self._throttle = throttle
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._credit = 0
@@ -98,6 +102,7 @@ class ReplicaSender:
         # A follower can hear of an election before its leader does. Its request then waits here.
         self._early: dict[int, _PendingFollow] = {}
         self._marked: dict[FollowerCursor, None] = {}  # in order of arrival, which keeps partitions fair
+        self._throttled: dict[FollowerCursor, None] = {}  # these are marked again in a moment
         self._divergences: list[Divergence] = []
         self._soon: asyncio.Handle | None = None
         self._later: asyncio.Handle | None = None
@@ -187,6 +192,7 @@ class ReplicaSender:
         if cursor := self._cursors.pop(slot, None):
             cursor.close()
             self._marked.pop(cursor, None)
+            self._throttled.pop(cursor, None)
 
     def _flush_soon(self) -> None:
         if not self._soon:
@@ -194,6 +200,11 @@ class ReplicaSender:
 
     def _flush_news(self) -> None:
         self._later = None
+        self._flush_soon()
+
+    def _mark_throttled(self) -> None:
+        self._marked |= self._throttled
+        self._throttled.clear()
         self._flush_soon()
 
     def _flush(self) -> None:
@@ -227,10 +238,20 @@ class ReplicaSender:
         """Records go out before the leader has synced them, so that all the replicas sync at once."""
         partition, offset = cursor.partition, cursor.offset
         del self._marked[cursor]
+        follower_id, leader = self.follower.broker_id, cursor.leader
+        # No throttle slows a follower that the watermark waits for.
+        is_behind = follower_id not in leader.state.isr and follower_id not in (leader.proposed or ())
+        if is_behind and not (max_bytes := self._throttle.room_bytes(partition.id, follower_id, max_bytes)):
+            if not self._throttled:
+                self._loop.call_later(_THROTTLED_PAUSE_S, self._mark_throttled)
+            self._throttled[cursor] = None
+            return None
         records: Records = b""
         try:
             if piece := partition.slice(offset, partition.log.end_offset, max_bytes):
                 records = partition.read(piece, cursor.load)
+                if is_behind:
+                    self._throttle.charge(partition.id, follower_id, len(records))
                 cursor.offset, cursor.load = piece.end_offset, _read_without_crcs
                 if cursor.offset < partition.log.end_offset:
                     self._marked[cursor] = None

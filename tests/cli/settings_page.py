@@ -6,7 +6,7 @@ from pathlib import Path
 from kafkalite.api.metadata import Endpoint
 from kafkalite.cluster.cluster import KAFKA_DEFAULTS, LOCAL_DEFAULTS
 from kafkalite.config.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
-from kafkalite.config.dynamic_settings import BROKER_SETTINGS, CLUSTER_WIDE, DYNAMIC
+from kafkalite.config.dynamic_settings import BROKER_SETTINGS, CLUSTER_WIDE, DYNAMIC, THROTTLES
 from kafkalite.config.settings import declared, limit, to_text
 from kafkalite.config.topic_config import TopicConfig
 from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
@@ -94,7 +94,7 @@ def render():
         unsupported=_by_reason({name: reason for name, (reason, _) in UNSUPPORTED.items()}),
         cluster_wide=_listed(CLUSTER_WIDE),
         dynamic=_listed(name for name in DYNAMIC if name in broker and name not in CLUSTER_WIDE),
-        idle=_listed(name for name in DYNAMIC if name not in BROKER_SETTINGS),
+        idle=_listed(name for name in DYNAMIC if name not in (*BROKER_SETTINGS, *THROTTLES)),
         topic=_table(
             ["Setting", "Broker setting", "Default", "Meaning"],
             [

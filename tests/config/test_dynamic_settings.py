@@ -48,7 +48,7 @@ def test_what_another_tool_left_in_zookeeper_is_taken_only_if_it_is_valid():
     [
         (None, "log.dirs", "/tmp", "Cannot update these configs dynamically: log.dirs"),
         (0, "ssl.key.password", "hunter2", "Cannot update these configs dynamically"),
-        (0, "leader.replication.throttled.rate", "1", "Cannot update these configs dynamically"),
+        (0, "leader.replication.throttled.rate", "0", "whole number from 1"),
         (0, "min.insync.replicas", "1", "must be the same on every broker"),
         (None, "log.retention.ms", "soon", "log.retention.ms must be a whole number"),
         (None, "num.io.threads", "0", "num.io.threads must be a whole number"),

@@ -1,10 +1,11 @@
-"""ACLs: what each principal may do."""
+"""ACLs and quotas: what each client may do, and how fast."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 
 from kafkalite.access.rules.acls import checked
-from kafkalite.api import acls
+from kafkalite.access.rules.quotas import path_of
+from kafkalite.api import acls, quotas
 from kafkalite.api.acls import Acl, AclFilter
 from kafkalite.client.admin.asking import Asking
 from kafkalite.client.operation import operation
@@ -13,7 +14,7 @@ _PER_REQUEST = 1000
 
 
 class AccessOperations(Asking):
-    """The methods of Admin that concern ACLs."""
+    """The methods of Admin that concern ACLs and quotas."""
 
     @operation
     async def create_acls(self, added: Iterable[Acl]) -> None:
@@ -58,6 +59,22 @@ class AccessOperations(Asking):
             request = acls.AuthorizeRequest(operation, resource_type, some, principal, host)
             allowed += (await self._ask_any(request, "asking what is allowed")).names
         return allowed
+
+    @operation
+    async def alter_quota(
+        self, limits: Mapping[str, float | None], *, user: str | None = None, client_id: str | None = None
+    ) -> None:
+        """Leaves other limits as they are, and None lifts one. The name "" stands for the default."""
+        unset = tuple(name for name, rate in limits.items() if rate is None)
+        quota = quotas.Quota(
+            user, client_id, {name: rate for name, rate in limits.items() if rate is not None}
+        )
+        await self._ask_any(quotas.AlterQuotaRequest(quota, unset), "changing a quota")
+
+    @operation
+    async def list_quotas(self) -> list[quotas.Quota]:
+        found = await self._ask_any(quotas.DescribeQuotasRequest(), "listing quotas")
+        return sorted(found.quotas, key=lambda quota: path_of(quota.user, quota.client_id))
 
 
 def _all_of(answer: acls.AclOutcomes) -> list[Acl]:

@@ -254,7 +254,8 @@ class Sender:
             if (
                 link.connection
                 and link.requests
-                and now - link.requests[0].sent_at > self._router.request_timeout_s
+                and now - max(link.requests[0].sent_at, link.connection.throttled_until_s)
+                > self._router.request_timeout_s
             ):
                 link.connection.close()
         timeout_s = self._settings.delivery_timeout_ms / 1000
@@ -267,9 +268,14 @@ class Sender:
             if now - waiting_since > _SLOW_S:
                 self.topics.doubt(partition.topic, waiting_since)
             if batches[0].opened_at <= now - timeout_s:
-                cause = lane.pipeline.problem or "no answer came"
+                cause = lane.pipeline.problem or self._cause_of_silence(now)
                 error = TimedOutError(f"Gave up on {partition} after {timeout_s:g} s: {cause}")
                 self._fail(lane, error, opened_by=now - timeout_s)
+
+    def _cause_of_silence(self, now: float) -> str:
+        connections = (link.connection for link in self._links.values() if link.connection)
+        is_throttled = any(each.throttled_until_s > now - 1 for each in connections)
+        return "this client is over its quota" if is_throttled else "no answer came"
 
     def _pump_at(self, moment: float, now: float) -> None:
         if moment < self._alarm_at:

@@ -1,5 +1,6 @@
 """What the controller makes of a request to change a topic's, a broker's or a group's settings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from kafkalite.config.dynamic_settings import check_dynamic, usable, with_dynami
 from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, list_of, unknown_setting
 from kafkalite.config.topic_config import TopicConfig
+
+_MAX_REPLICAS_CHARACTERS = 32_767  # the longest string in Kafka's protocol
 
 _Request = AlterTopicConfigRequest | AlterBrokerConfigRequest | AlterGroupConfigRequest
 
@@ -72,6 +75,10 @@ def _edited_lists(values: Mapping[str, object], request: _Request) -> dict[str, 
 
 
 def _trimmed(properties: Mapping[str, str]) -> dict[str, str]:
-    if any(len(text) > 1000 for text in properties.values()):
-        raise ConfigError("A setting's value may have at most 1000 characters")
+    for name, text in properties.items():
+        is_replicas = name.endswith(".throttled.replicas")
+        if len(text) > (most := _MAX_REPLICAS_CHARACTERS if is_replicas else 1000):
+            raise ConfigError(f"The value of {name} may have at most {most} characters")
+        if is_replicas and not all(re.fullmatch(r"\*|\d+:\d+", each) for each in list_of(str)(text)):
+            raise ConfigError(f"{name} must be a list of PARTITION:BROKER, or *, not {text!r:.100}")
     return {name: text.strip() for name, text in properties.items()}

@@ -5,8 +5,10 @@ import itertools
 import logging
 from typing import Any
 
+from kafkalite.access.client_quotas import RECHECK_MS
 from kafkalite.api.data import FetchRequest, ProduceRequest
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnavailableError
+from kafkalite.api.quotas import Throttled
 from kafkalite.api.request import Origin, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.client_budget import Account, Stall
@@ -23,6 +25,7 @@ _MAX_IN_FLIGHT_BYTES = 64 << 20
 _SMALL_BYTES = 64 << 10  # a stream that holds less is read even while the clients' budget is spent
 # Of one frame, or others would wait for thousands of small requests with large answers.
 _REQUESTS_PER_TURN = 16
+_CHARGED_APIS: dict[type, str] = {ProduceRequest: "Produce", FetchRequest: "Fetch"}
 
 
 class DroppedError(Exception):
@@ -36,7 +39,8 @@ class StreamServer:
         self, broker: Broker, stream: Stream, context: RequestContext, gateway_id: int | None = None
     ) -> None:
         """`gateway_id` is the broker at the other end, if that is a gateway, which a cut link keeps out."""
-        self._broker, self._stream, self._context = broker, stream, context
+        self._broker, self._stream = broker, stream
+        self._context = context._replace(turns={}) if context.origin is Origin.CLIENT else context
         self._peer_id = None if gateway_id == broker.config.broker_id else gateway_id
         self._tasks = Tasks()
         self._has_room = asyncio.Event()
@@ -78,6 +82,8 @@ class StreamServer:
                     await asyncio.sleep(0)
                 if stream.unsent_bytes > MAX_UNSENT_BYTES:
                     await stream.await_room()
+                if self._broker.quotas.is_on:
+                    await self._await_turn(request)
                 size_bytes = 0
                 if type(request) is ProduceRequest:
                     size_bytes = sum([len(batch.records) for batch in request.batches])
@@ -89,6 +95,15 @@ class StreamServer:
                     self._has_room.clear()
                     await self._has_room.wait()
             request = None  # it may be all that keeps a large frame in memory
+
+    async def _await_turn(self, request: object) -> None:
+        """Waits while a quota holds the request back. The client is told, so that it does not give up."""
+        who, _, _, turns = self._context
+        api = _CHARGED_APIS.get(type(request), "")
+        while turns is not None and (delay_ms := self._broker.quotas.delay_ms(turns, who, api)):
+            delay_ms = min(delay_ms, RECHECK_MS)
+            self._stream.send(0, Throttled(delay_ms))
+            await asyncio.sleep(delay_ms / 1000)
 
     def _is_full(self) -> bool:
         return (

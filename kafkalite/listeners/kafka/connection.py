@@ -15,6 +15,7 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
+from kafkalite.access.client_quotas import RECHECK_MS
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.client_budget import Stall
@@ -25,6 +26,7 @@ from kafkalite.listeners.kafka.outbox import Outbox
 from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
 from kafkalite.wire.kafka.codec.framer import Framer
 from kafkalite.wire.kafka.codec.writer import Buffers
+from kafkalite.wire.kafka.messages import APIS
 from kafkalite.wire.kafka.messages.fetch import FETCH
 from kafkalite.wire.kafka.messages.produce import PRODUCE
 
@@ -87,6 +89,7 @@ class KafkaConnection:
         self._is_new = True
         self._is_reading = self._is_writing = self._is_scheduled = self._is_closed = False
         self._is_held_back = False  # by the budget, in the middle of a large request
+        self._is_waiting_turn = False  # a quota holds back its next request
         self._has_ended = False  # no more bytes will come
         self._is_refused = False  # no more requests will start
         self._is_deaf = False  # no more replies will leave
@@ -203,7 +206,7 @@ class KafkaConnection:
         if was_full and outbox.size_bytes <= _MAX_UNSENT_BYTES:
             self._advance_soon()
         elif self._has_ended:
-            if not in_flight and not outbox.size_bytes:
+            if not in_flight and not outbox.size_bytes and not self._is_waiting_turn:
                 self.close()
             elif in_flight and in_flight[0].key == FETCH.key:  # it could wait for weeks, and for nobody
                 self._loop.call_soon(self._abandon_fetch, in_flight[0])  # once it has had its first step
@@ -228,6 +231,8 @@ class KafkaConnection:
                 key = header.request_api_key
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
                     return
+                if self._broker.quotas.is_on and self._is_throttled(header):
+                    return
                 self._next = None
                 self._account.progress += 1
                 exchange = _Exchange(key, len(body))
@@ -236,6 +241,19 @@ class KafkaConnection:
                 self._in_flight_bytes += exchange.size_bytes
         except KafkaliteError as error:
             self._refuse(error)
+
+    def _is_throttled(self, header: RequestHeader) -> bool:
+        caller, api = self.caller, APIS.get(header.request_api_key)
+        who = caller.identity(header.client_id)
+        delay_ms = self._broker.quotas.delay_ms(caller.turns, who, api.name if api else "")
+        if delay_ms and not self._is_waiting_turn:
+            self._is_waiting_turn = True
+            self._loop.call_later(min(delay_ms, RECHECK_MS) / 1000, self._on_turn)
+        return delay_ms > 0
+
+    def _on_turn(self) -> None:
+        self._is_waiting_turn = False
+        self._advance()
 
     def _may_overlap(self, key: int) -> bool:
         return (

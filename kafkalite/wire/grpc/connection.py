@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -20,6 +21,7 @@ from kafkalite.api.errors import (
     error_for,
 )
 from kafkalite.api.metadata import Hello
+from kafkalite.api.quotas import Throttled
 from kafkalite.api.request import Request
 from kafkalite.wire.grpc.forking import start_grpc
 from kafkalite.wire.grpc.identity import Metadata
@@ -115,6 +117,8 @@ class Connection:
         self, address: str, method: str, security: "Security | None" = None, dial: Dial = dial
     ) -> None:
         self.address = address
+        # By `time.monotonic`. A quota has held requests back until then, so their timeouts count from there.
+        self.throttled_until_s = -math.inf
         self._security = security
         self._loop = asyncio.get_running_loop()
         self._stream: Stream | None = None
@@ -179,8 +183,11 @@ class Connection:
 
     def _deliver(self, answers: list[tuple[int, Any]]) -> None:
         for call_id, body in answers:
+            if type(body) is Throttled:
+                self.throttled_until_s = time.monotonic() + body.duration_ms / 1000
+                continue
             answer = self._waiting.pop(call_id)
-            if answer.cancelled():
+            if answer.done():  # its caller has given up
                 continue
             if isinstance(body, KafkaliteError):
                 answer.set_exception(body)

@@ -29,6 +29,7 @@ def odd_value(rng, wire_type, version, names):
         return wire_type.of(**odd_fields(rng, wire_type.of, version, names))
     choices = {
         "?": [False, True],
+        "d": [0.0, 1.0, -1.0, 1e-300, 1e300, float("inf"), float("nan")],
         "16s": [bytes(16), b"\xff" * 16],
         "string": rng.choice([names, names, ODD_STRINGS, SETTINGS]),
         "bytes": [b"", b"\xff" * 9],

@@ -188,10 +188,8 @@ def test_a_harmless_setting_is_kept_and_a_false_promise_is_refused(client, topic
     assert alter(client, TOPIC, topic, "segment.jitter.ms", SET, "5") == 0
     assert settings_of(client, topic)["segment.jitter.ms"] == "5"
     assert alter(client, TOPIC, topic, "remote.storage.enable", SET, "true") == ErrorCode.INVALID_CONFIG
-    assert (
-        alter(client, BROKER, "0", "leader.replication.throttled.rate", SET, "5") == ErrorCode.INVALID_REQUEST
-    )
-    assert alter(client, BROKER, "0", "leader.replication.throttled.rate", DELETE, None) == 0
+    assert alter(client, BROKER, "0", "max.connections.per.ip", SET, "5") == ErrorCode.INVALID_REQUEST
+    assert alter(client, BROKER, "0", "max.connections.per.ip", DELETE, None) == 0
 
 
 @pytest.mark.parametrize("version", CALLS["JoinGroup"].versions)

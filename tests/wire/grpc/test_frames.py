@@ -33,8 +33,8 @@ def example(kind, empty):
         return () if empty else (example(arguments[0], False), example(arguments[0], True))
     if typing.get_origin(kind) is dict:
         return {} if empty else {example(arguments[0], False): example(arguments[1], False)}
-    if kind in (int, str, bytes, bool):
-        return kind() if empty else {int: -7, str: "é", bytes: b"\xff", bool: True}[kind]
+    if kind in (int, float, str, bytes, bool):
+        return kind() if empty else {int: -7, float: 0.5, str: "é", bytes: b"\xff", bool: True}[kind]
     return kind(**{name: example(hint, empty) for name, hint in kind.__annotations__.items()})
 
 

@@ -56,6 +56,8 @@ def _value(annotation, kafka_type, rng, nulls):
             return f"é{rng.randrange(1000)}" + "x" * rng.choice([0, 1, 122, 200])
         case "bytes" | "records":
             return rng.randbytes(rng.choice([1, 126, 127, 300]))
+        case "float64":
+            return rng.uniform(-1e9, 1e9)
         case "uuid":
             return uuid.UUID(bytes=rng.randbytes(16))
         case "error_code":

@@ -5,6 +5,7 @@ from typing import Any
 
 from kafkalite.api.request import ApiCall, Origin, RequestContext
 from kafkalite.broker.broker import Broker
+from kafkalite.config.broker_config import INT32
 from kafkalite.listeners.kafka.handlers import (
     acls,
     cluster,
@@ -16,6 +17,7 @@ from kafkalite.listeners.kafka.handlers import (
     membership,
     offsets,
     produce,
+    quotas,
     replicas,
     topics,
     transaction_listings,
@@ -47,6 +49,7 @@ HANDLERS: dict[int, Handler] = {
         transaction_listings,
         versions,
         acls,
+        quotas,
     )
     for api, handler in module.HANDLERS.items()
 }
@@ -59,6 +62,8 @@ async def answer(broker: Broker, caller: Caller, header: RequestHeader, body: me
     if (api := APIS.get(key)) is None or version not in api.versions:
         return versions.refuse(caller, header)
     request, api_call = api.read_request(version, body), ApiCall(api.name)
-    call = Call(broker, caller, version, RequestContext(who, Origin.CLIENT, api_call))
-    response = await broker.answering(api_call, who, HANDLERS[key](call, request))
+    call = Call(broker, caller, version, RequestContext(who, Origin.CLIENT, api_call, caller.turns))
+    response = await broker.answering(call.context, HANDLERS[key](call, request))
+    if broker.quotas.is_on and hasattr(response, "throttle_time_ms"):
+        response.throttle_time_ms = min(broker.quotas.delay_ms(caller.turns, who, api.name), INT32)
     return [] if response is None else api.write_response(version, header.correlation_id, response)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
 from kafkalite.api.ids import TopicPartition
-from kafkalite.api.request import ANONYMOUS, UNSUPPORTED_MARK, Identity, Request, RequestContext
+from kafkalite.api.request import ANONYMOUS, UNSUPPORTED_MARK, Identity, Request, RequestContext, Turns
 from kafkalite.api.request_spec import AclOperation, ResourceType
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.fetch_session import FetchSession
@@ -41,6 +41,7 @@ class Caller:
     fetch_session: FetchSession | None = None
     # The header of each partition's first batch that came before this broker knew its topic's id.
     early_batches: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
+    turns: Turns = field(default_factory=dict)
     _identity: Identity | None = None  # that of its last request
     _logged: set[str] = field(default_factory=set)
 

@@ -8,7 +8,7 @@ from typing import Any
 from kafkalite.api import admin
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
 from kafkalite.api.ids import check_topic_name
-from kafkalite.config.dynamic_settings import BROKER_SETTINGS, DYNAMIC
+from kafkalite.config.dynamic_settings import BROKER_SETTINGS, DYNAMIC, THROTTLES
 from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, type_of
 from kafkalite.config.topic_config import TopicConfig
@@ -88,7 +88,7 @@ def _described(
             wire.DescribeConfigsSynonym(name=each.name, value=each.value, source=SOURCES[each.source])
             for each in (entry.synonyms if request.include_synonyms else ())
         ],
-        config_type=_TYPES[type_of(field) if field else "INT"],  # those with no field are counts and sizes
+        config_type=_TYPES[type_of(field) if field else "LONG" if entry.name in THROTTLES else "INT"],
         documentation=field.metadata["doc"] if field and request.include_documentation else None,
     )
 

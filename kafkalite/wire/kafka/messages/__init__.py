@@ -17,6 +17,7 @@ from kafkalite.wire.kafka.messages import (
     membership,
     offsets,
     produce,
+    quotas,
     replicas,
     topics,
     transactions,
@@ -37,6 +38,7 @@ APIS: dict[int, Api[Any, Any]] = {
         replicas,
         transactions,
         acls,
+        quotas,
     )
     for api in vars(module).values()
     if isinstance(api, Api)

@@ -4,6 +4,7 @@
 """
 
 from tests.system.interop.differential import (  # noqa: F401
+    access,
     cluster,
     configs,
     consumer_groups,

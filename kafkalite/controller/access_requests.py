@@ -1,10 +1,13 @@
-"""What the controller does for CreateAcls and DeleteAcls."""
+"""What the controller does to change ACLs and quotas."""
 
 import asyncio
 
-from kafkalite.access.rules import acls
+from kafkalite.access.rules import acls, quotas
 from kafkalite.api.acls import Acl, AclOutcomes, Acls, CreateAclsRequest, DeleteAclsRequest
+from kafkalite.api.entities import EntityConfig
 from kafkalite.api.errors import InvalidRequestError
+from kafkalite.api.quotas import AlterQuotaRequest
+from kafkalite.api.request import Done
 from kafkalite.controller.controller import Controller
 
 _PER_TURN = 1000  # ACLs that are checked before other tasks get a turn
@@ -48,3 +51,13 @@ async def delete_acls(controller: Controller, request: DeleteAclsRequest) -> Acl
         await asyncio.sleep(0)
     await controller.save_entities(acls.changed_entities(stored, removed=removed))
     return AclOutcomes(tuple(outcomes))
+
+
+async def alter_quota(controller: Controller, request: AlterQuotaRequest) -> Done:
+    path, entities = quotas.path_of(request.quota.user, request.quota.client_id), controller.store.entities
+    changed = [EntityConfig(path, quotas.altered(entities.configs.get(path), request))]
+    if request.validate_only:
+        entities.check(changed)
+    else:
+        await controller.save_entities(changed)
+    return Done()

@@ -81,6 +81,7 @@ class Bench:
         cluster = turn.cluster
         settings = {**cluster.settings, "warm_up_seconds": self.warm_up_seconds}
         for figure in part.measure(turn):
-            self.samples.append(Sample(row, cluster.side, figure, self.scale, self.began, settings))
+            side: Side = "peer" if figure.is_baseline else cluster.side
+            self.samples.append(Sample(row, side, figure, self.scale, self.began, settings))
             where = f"{time.strftime('%X')} run {turn.run + 1} {cluster.side} {row}"
             print(f"{where}: {figure.label}: {figure.value:,.2f} {figure.unit}", file=sys.stderr)

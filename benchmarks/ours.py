@@ -9,11 +9,16 @@ import pyarrow as pa
 
 from benchmarks.confluent import CONSUMER_PROTOCOL_BROKER
 from benchmarks.sides import BROKERS, PARTITIONS, Deployment, Pair, Placement, Setup, Tuning, unique_name
-from kafkalite import Admin, Cluster, Consumer, Producer
+from kafkalite import Acl, Admin, Cluster, Consumer, Producer
+from kafkalite.api.acls import CreateAclsRequest
+from kafkalite.api.quotas import DEFAULT, LIMITS
+from kafkalite.api.request import ANONYMOUS
+from tests.support.guarded import AUTHORIZER
 
 SETUP_CONFIG = {
     Setup.EAGER_CLEANER: {"log.cleaner.backoff.ms": "100"},
     Setup.QUICK_HEARTBEATS: CONSUMER_PROTOCOL_BROKER,
+    Setup.GUARDED: AUTHORIZER,
 }
 
 
@@ -148,6 +153,19 @@ class Ours(Deployment):
         """There is no JIT to warm."""
 
 
+def guard(cluster: Cluster, admin: Admin) -> None:
+    """The clients are no super users, and their quotas are counted but never reached."""
+    acls = [Acl(ANONYMOUS, "ALL", kind, "bench-", "PREFIXED") for kind in ("TOPIC", "GROUP")]
+    acls.append(Acl(ANONYMOUS, "ALTER_CONFIGS", "CLUSTER", "kafka-cluster"))
+    patterns = ("LITERAL", "PREFIXED")
+    acls += [
+        Acl(f"User:team-{n % 500}", "READ", "TOPIC", f"team-{n}.{'x' * (n % 20)}", patterns[n % 2])
+        for n in range(10_000 - len(acls))
+    ]
+    cluster.broker(0).ask(CreateAclsRequest(tuple(acls)))
+    admin.alter_quota(dict.fromkeys(LIMITS, 10**11), user=DEFAULT)
+
+
 @contextmanager
 def deploy(setup: Setup) -> Iterator[Ours]:
     config = SETUP_CONFIG.get(setup, {})
@@ -160,4 +178,6 @@ def deploy(setup: Setup) -> Iterator[Ours]:
             Cluster(brokers=BROKERS, data_dir=data_dir, config=config, security=security)
         )
         admin = stack.enter_context(Admin(cluster.grpc_servers, security=cluster.security))
+        if setup is Setup.GUARDED:
+            guard(cluster, admin)
         yield Ours(cluster, admin, {"broker": config, "synced": synced, "client": client})

@@ -27,6 +27,7 @@ class Figure:
     variant: str = ""  # one side's other way of doing the case, set against the other side's usual way
     worst: bool = False  # report the largest of the samples, not their median
     settings: Mapping[str, object] = field(default_factory=dict)
+    is_baseline: bool = False  # it is ours, and stands in the peer's column
 
     @property
     def label(self) -> str:

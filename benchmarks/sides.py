@@ -30,6 +30,8 @@ class Setup(StrEnum):
     EAGER_CLEANER = "eager cleaner"
     QUICK_HEARTBEATS = "quick heartbeats"
     TLS = "TLS"
+    GUARDED = "10,000 ACLs and quotas"
+    UNGUARDED = "default, to set against the guarded alone"
     SMALL_HEAP = "smallest heap"
     SHORT_TIMEOUTS = "tuned"
     FOR_PARTITIONS = "default, for many partitions alone"

@@ -30,6 +30,7 @@ from benchmarks.rows import (
     shapes,
     spark,
     start,
+    stock,
     stubs,
     transactions,
 )
@@ -41,6 +42,8 @@ ROWS: dict[str, Sequence[Part]] = {
     "consume": consume.PARTS,
     "records": [*records.PARTS, awaited.RECORDS],
     "durable": durable.PARTS,
+    "stock": stock.PARTS,
+    "guarded": stock.GUARDED,
     "kafka-tools": kafka_tools.PARTS,
     "groups": groups.PARTS,
     "transactions": transactions.PARTS,

@@ -1,6 +1,6 @@
 """Every call goes to Kafka's StandardAuthorizer and to kafkalite, under each operation granted and withheld.
 
-Requests are made from the calls' declarations, so a new call or version is taken in as it is served. They name
+Requests are made from the calls' declarations, so a call or version is taken in once it is served. They name
 resources whose names begin with "mine", which the ACLs are about, and "theirs", which nobody may touch.
 """
 
@@ -23,6 +23,7 @@ from tests.system.interop.test_differential import CONFIG, KAFKA_CONFIG, shared_
 
 pytestmark = pytest.mark.timeout(900)
 
+PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 DENY, ALLOW = 2, 3
 LITERAL, PREFIXED = 3, 4
 OPERATIONS = {
@@ -66,7 +67,7 @@ VARIANTS = {
         {"acks": 1, "records": batch(b"a")},
         {"acks": 1, "records": batch(b"a", producer=(7, 0, 0, True)), "transactional_id": "mine"},
     ],
-    "Metadata": [{"allow_auto_topic_creation": False}, {"topics": [{"name": "mine-auto-{user}"}]}],
+    "Metadata": [{"allow_auto_topic_creation": False}, {"topics": [{"name": "mine-auto-{user}"}]}, {"since": 12, "name": None}],
     "FindCoordinator": [{"key_type": type, "key": "mine", "coordinator_keys": NAMES} for type in (0, 1)],
     "JoinGroup": [{"member_id": "nobody", "session_timeout_ms": 30_000, "protocol_type": "consumer"}],
     "SyncGroup": [{"protocol_type": "consumer", "protocol_name": "range"}],
@@ -78,7 +79,7 @@ VARIANTS = {
     "DeleteTopics": [
         {"topic_names": [name], "topics": [{"name": name, "topic_id": bytes(16)}]}
         for name in ("mine-doomed-{user}", "mine-absent")
-    ],
+    ] + [{"since": 6, "topics": [{"name": None, "topic_id": "mine-by-id-{user}"}]}],
     "CreatePartitions": [{"count": 3, "assignments": None}],
     "InitProducerId": [{}, {"transactional_id": "mine", "transaction_timeout_ms": 60_000}],
     "DescribeTransactions": [{"transactional_ids": ["mine-open", "theirs"]}],
@@ -89,7 +90,9 @@ VARIANTS = {
     "CreateAcls": [{"creations": [READ_ACL]}],
     "DeleteAcls": [{"filters": [ANY_ACL | {"principal_filter": "User:nobody"}]}],
     "DescribeClientQuotas": [{"components": []}],
-    "AlterClientQuotas": [{"entity_type": "user", "entity_name": "nobody", "key": "producer_byte_rate", "value": 1.0}],
+    "AlterClientQuotas": [
+        {"entity_type": "user", "entity_name": "nobody", "key": "producer_byte_rate", "value": 1.0}
+    ],
 }
 
 
@@ -103,7 +106,10 @@ class Maker:
     def struct(self, kind, given, topic=None):
         fields = layout(kind, self._version)
         absent = {f.name: None for f in fields.absent if f.default is dataclasses.MISSING}
-        return kind(**absent, **{f.name: self._field(f, given, topic) for f in fields.inline})
+        values = {f.name: self._field(f, given, topic) for f in fields.inline}
+        if values.get("name") and "topic_id" in values:  # where both can be given, only one may be
+            values["topic_id"] = bytes(16)
+        return kind(**absent, **values)
 
     def _field(self, field, given, topic):
         name, type = field.name, field.type
@@ -131,10 +137,17 @@ class Maker:
             if self._topics is None and field.type.nullable:
                 return None
             topics = self._topics or ["mine"]
-            return [*topics] if element.kind == "string" else [self.struct(element.of, given, t) for t in topics]
+            return (
+                [*topics] if element.kind == "string" else [self.struct(element.of, given, t) for t in topics]
+            )
         if element.kind == "string":
             return [*NAMES] if re.match("group|transactional_ids", name) else []
-        if field.type.nullable or name in ("configs", "assignments") or "forgotten" in name or "filter" in name:
+        if (
+            field.type.nullable
+            or name in ("configs", "assignments")
+            or "forgotten" in name
+            or "filter" in name
+        ):
             return None if field.type.nullable else []
         return [self.struct(element.of, given, topic)] if element.kind == "struct" else [0]
 
@@ -143,7 +156,10 @@ class Maker:
             return [self._given(type.of, each, given) for each in value]
         if isinstance(value, dict):
             return self.struct(type.of, value)
-        return value.format(user=self._user) if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = value.format(user=self._user)
+            return self._ids[value] if type.kind == "16s" else value
+        return value
 
 
 def verdicts(value, path=""):
@@ -173,7 +189,7 @@ def log_in(address, user):
 
 def prepare(admin):
     """Gives the topics' ids."""
-    doomed = [f"mine-doomed-{user}" for user in RIGHTS]
+    doomed = [f"mine-{how}-{user}" for how in ("doomed", "by-id") for user in RIGHTS]
     topics = [creating(name, 2 if name in NAMES else 1)["topics"][0] for name in (*NAMES, *doomed)]
     ids = {each.name: each.topic_id for each in admin.ask("CreateTopics", topics=topics).topics}
     for type in (0, 1):
@@ -181,7 +197,11 @@ def prepare(admin):
     for group in (*NAMES, "mine-committed"):
         for topic in NAMES:
             asked = committing(group, topic, 0)
-            eventually(lambda asked=asked: not admin.ask("OffsetCommit", 8, **asked).topics[0].partitions[0].error_code)
+            eventually(
+                lambda asked=asked: (
+                    not admin.ask("OffsetCommit", 8, **asked).topics[0].partitions[0].error_code
+                )
+            )
     starting = {"transactional_id": "a", "transaction_timeout_ms": 1000}
     eventually(lambda: not admin.ask("InitProducerId", **starting).error_code)
     for name in (*NAMES, "mine-open"):
@@ -228,20 +248,21 @@ def answers_of(address, versions):
     with contextlib.ExitStack() as stack:
         ids = prepare(stack.enter_context(log_in(address, "admin")))
         clients = {user: stack.enter_context(log_in(address, user)) for user in RIGHTS}
-        for call in CALLS.keys() - OPEN_TO_ALL:
+        for call in sorted(CALLS.keys() - OPEN_TO_ALL):
             for version in reversed(versions[call]):
                 for user in RIGHTS if version == versions[call][-1] else AT_EVERY_VERSION:
                     for label, request in requests(call, version, user, ids):
                         answer = clients[user].ask(call, version, **vars(request))
-                        assert answer, f"The connection was closed at {call} v{version}: {request}"
-                        answers[call, f"v{version} {label} as {user}"] = sorted(set(verdicts(plain(answer))))
+                        if answer is None:
+                            clients[user] = stack.enter_context(log_in(address, user))
+                        answers[call, f"v{version} {label} as {user}"] = sorted(set(verdicts(plain(answer)))) if answer else ["closed"]
     return answers
 
 
 def requests(call, version, user, ids):
     made = []
     for number, given in enumerate(VARIANTS.get(call, [{}])):
-        for topics in (["mine"], NAMES, None):
+        for topics in (["mine"], NAMES, None) if version >= given.get("since", 0) else ():
             request = Maker(version, user, ids, topics).struct(CALLS[call].request, given)
             if request not in made:
                 made.append(request)
@@ -255,12 +276,15 @@ def answers():
     users = dict.fromkeys(["admin", *RIGHTS], "secret")
     passwords = " ".join(f'user_{user}="secret"' for user in users)
     config = CONFIG | AUTHORIZER | {"super.users": "User:admin;User:ANONYMOUS"}
-    config |= {"group.consumer.session.timeout.ms": "600000", "group.consumer.max.session.timeout.ms": "600000"}
+    config |= {
+        "group.consumer.session.timeout.ms": "600000",
+        "group.consumer.max.session.timeout.ms": "600000",
+    }
     sasl = {
         "listener.security.protocol.map": "CLIENT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
         "sasl.enabled.mechanisms": "PLAIN",
         "sasl.mechanism.inter.broker.protocol": "PLAIN",
-        "listener.name.client.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule "
+        "listener.name.client.plain.sasl.jaas.config": f"{PLAIN_LOGIN} "
         f'required username="admin" password="secret" {passwords};',
     }
     login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN"}

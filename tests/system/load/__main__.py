@@ -6,7 +6,8 @@ import sys
 import traceback
 
 import tests.system.load.neighbours
-import tests.system.load.refusals  # noqa: F401 - it adds its trials
+import tests.system.load.refusals
+import tests.system.load.throttling  # noqa: F401 - each adds its trials
 from tests.system.load.soak import soak
 from tests.system.load.trials import TRIALS
 

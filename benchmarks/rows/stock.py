@@ -62,7 +62,13 @@ def work(cluster: Deployment, java: Any, scaled: Callable[[int], int]) -> Iterat
 
 def measure(turn: Turn) -> Iterator[Figure]:
     """The warm-up is for the client's JVM as much as for the brokers, so both sides have it."""
-    command = ["java", QUIET, "-cp", classpath(*KAFKA, GSON), str(Path(__file__).with_name("StockClient.java"))]
+    command = [
+        "java",
+        QUIET,
+        "-cp",
+        classpath(*KAFKA, GSON),
+        str(Path(__file__).with_name("StockClient.java")),
+    ]
     driver: Any = DriverProcess
     with closing(driver(command)) as java:
         warm_at = time.monotonic() + WARM_UP_SECONDS * turn.scale

@@ -23,12 +23,17 @@ async def serve_rest(
         return await _describe_rest(request, serve, subjects, errors)
     if not spec.parts or not (parts := getattr(request, spec.parts.field)):
         raise errors[min(errors)]
-    field, answers, failed, _ = spec.parts
+    field, answers, failed, _, has_own_error = spec.parts
     rest = replace(request, **{field: tuple(p for i, p in enumerate(parts) if i not in errors)})
     if isinstance(rest, FetchRequest):
         rest = replace(rest, max_wait_ms=0)  # an error is answered at once
     if failed is None:
-        served = (await serve(rest)).partitions if len(errors) < len(parts) else ()
+        try:
+            served = (await serve(rest)).partitions if len(errors) < len(parts) else ()
+        except KafkaliteError as failure:
+            if has_own_error:
+                raise
+            served = [PartitionOutcome(partition_of(each), failure) for each in getattr(rest, field)]
         refused = (PartitionOutcome(partition_of(parts[i]), error) for i, error in errors.items())
         return PartitionOutcomes((*refused, *served))
     answer = await serve(rest)

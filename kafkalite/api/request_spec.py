@@ -68,6 +68,7 @@ class Parts(NamedTuple):
     # Makes a part's outcome from its error, where outcomes go by order. Else they are PartitionOutcomes.
     failed: Callable[..., Any] | None = None
     is_all_or_none: bool = False  # if an ACL denies one, the others are not attempted
+    has_own_error: bool = True  # else, where some are refused, the failure of the rest is each one's outcome
 
 
 @dataclass(frozen=True)  # no slots: with them, a generic one cannot be made through its alias

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
+from kafkalite.access.rules.acls import ENTITY_TYPE as ACLS
 from kafkalite.api.entities import EntityConfig, EntityPath, entity_type
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, error_for
 from kafkalite.metadata import znodes
@@ -91,6 +92,9 @@ async def read_entities(session: Session) -> dict[EntityPath, dict[str, str]]:
                 if node and (config := znodes.decode_entity_config(node)):
                     found[path] = config
             except znodes.UNREADABLE:  # the error is not shown, since it may quote a credential
+                if entity_type(path) == ACLS:  # it may have held a DENY, so the brokers must hear of it
+                    found[path] = {"unreadable": ""}
+                    continue
                 logger.error(
                     '%s is ignored, because it is not JSON with a "config" of strings',
                     znodes.entity_node(path),

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kafkalite.api.errors import (
+    AuthorizationError,
     InvalidRequestError,
     KafkaliteError,
     StartError,
@@ -244,6 +245,8 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         return await handler(request)
     except InvalidRequestError as error:
         raise web.HTTPBadRequest(text=str(error)) from None
+    except AuthorizationError as error:
+        raise web.HTTPForbidden(text=str(error)) from None
     except UnknownTopicError as error:
         raise web.HTTPNotFound(text=str(error)) from None
     except KafkaliteError as error:

@@ -3,6 +3,7 @@
 import confluent_kafka
 import pytest
 from confluent_kafka import KafkaError
+from kazoo.client import KazooClient
 
 from kafkalite import (
     Acl,
@@ -153,3 +154,19 @@ def test_acls_outlast_a_restart_even_if_the_authorizer_is_forgotten(start_cluste
     assert readable(AUTHORIZER | {"super.users": "User:ANONYMOUS"}) == ["a", "b"]
     assert readable({}) == ["a"]
     assert readable({"authorizer.class.name": ""}) == ["a", "b"]
+
+
+def test_a_node_of_acls_that_cannot_be_read_closes_the_cluster_to_all_but_super_users(start_cluster):
+    cluster = start_cluster(1, config=AUTHORIZER | {"allow.everyone.if.no.acl.found": True})
+    zookeeper = KazooClient(cluster.zookeeper)
+    zookeeper.start()
+    zookeeper.create("/config/acls/7", b'{"version":1,"config":{"[\\"User:', makepath=True)
+    zookeeper.stop()
+    zookeeper.close()
+    cluster.broker(0).kill()
+    cluster.broker(0).start()
+    with Admin(cluster.grpc_servers) as admin:
+        assert admin.authorized("READ", "TOPIC", ["a"]) == []
+    assert (
+        "/config/acls/7 in ZooKeeper holds something that is no ACL" in cluster.broker(0).log_file.read_text()
+    )

@@ -63,7 +63,13 @@ def test_plain_grpc_acts_with_its_callers_rights(guarded_cluster, two_topics):
     with grpc.insecure_channel(guarded_cluster.broker(0).grpc_address) as channel:
         assert call("Topics/ListTopics", "ListTopicsRequest", "ListTopicsResponse").names == ["seen"]
         with pytest.raises(grpc.RpcError, match="WRITE on TOPIC 'seen'") as refusal:
-            call("Records/Publish", "PublishRequest", "PublishResponse", topic="seen", records=[{"value": b"a"}])
+            call(
+                "Records/Publish",
+                "PublishRequest",
+                "PublishResponse",
+                topic="seen",
+                records=[{"value": b"a"}],
+            )
     assert refusal.value.code() == grpc.StatusCode.PERMISSION_DENIED
 
 
@@ -74,7 +80,10 @@ def test_the_command_line_changes_lists_and_checks_acls(root, act_as, capfdbinar
     act_as("admin")
     assert len(run("allow shop read write --topic shop. --prefixed --json").json) == 2
     assert "DENY" in run("deny * write --topic shop.audit").out
-    assert [acl["principal"] for acl in run("--topic shop.audit --json").json] == ["User:*", *["User:shop"] * 2]
+    assert [acl["principal"] for acl in run("--topic shop.audit --json").json] == [
+        "User:*",
+        *["User:shop"] * 2,
+    ]
     assert run("check shop write --topic shop.orders").out == "TOPIC shop.orders: allowed\n"
     assert run("check shop write --topic shop.audit").code == 1
     assert "must be one of" in run("allow shop reed --topic a").refusal()
@@ -90,14 +99,16 @@ def test_a_failed_tests_report_lists_its_denials(guarded_cluster, client_of):
     assert text == "User:shop is not allowed CREATE on TOPIC 'mine', for CreateTopics from 127.0.0.1 (1x)"
 
 
-def test_a_zookeeper_from_before_a_right_was_taken_away_does_not_give_it_back(start_cluster, tmp_path, capfdbinary):
+def test_a_zookeeper_from_before_a_right_was_taken_away_does_not_give_it_back(
+    start_cluster, tmp_path, capfdbinary
+):
     data, backup, taken = tmp_path / "data", tmp_path / "backup", shop_may("READ", "TOPIC", "*")
     denial = shop_may("WRITE", "TOPIC", "wages", permission="DENY")
 
     def change(work):
-        with start_cluster(1, data_dir=data, **GUARDED) as cluster:
-            with Admin(cluster.grpc_servers, security=cluster.security) as admin:
-                return work(admin)
+        cluster = start_cluster(1, data_dir=data, **GUARDED)
+        with cluster, Admin(cluster.grpc_servers, security=cluster.security) as admin:
+            return work(admin)
 
     change(lambda admin: admin.create_acls([taken]))
     shutil.copytree(data / "zookeeper", backup)

@@ -79,7 +79,9 @@ def test_a_throttled_reassignment(run, cluster, admin, tmp_path):
         for _ in range(3):
             producer.send("moved", bytes(500_000)).result()
     plan = tmp_path / "plan.json"
-    plan.write_text(json.dumps({"version": 1, "partitions": [{"topic": "moved", "partition": 0, "replicas": [1]}]}))
+    plan.write_text(
+        json.dumps({"version": 1, "partitions": [{"topic": "moved", "partition": 0, "replicas": [1]}]})
+    )
 
     run(REASSIGN, f"--execute --throttle 1000 --reassignment-json-file {plan}")
     assert "still in progress" in run(REASSIGN, f"--verify --reassignment-json-file {plan}")

@@ -28,7 +28,7 @@ DENY, ALLOW = 2, 3
 LITERAL, PREFIXED = 3, 4
 OPERATIONS = {
     "TOPIC": "READ WRITE CREATE DELETE ALTER DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS",
-    "GROUP": "READ DELETE DESCRIBE",
+    "GROUP": "READ DELETE DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS",
     "TRANSACTIONAL_ID": "WRITE DESCRIBE",
     "CLUSTER": "CREATE DELETE ALTER DESCRIBE CLUSTER_ACTION DESCRIBE_CONFIGS ALTER_CONFIGS IDEMPOTENT_WRITE",
 }
@@ -67,7 +67,11 @@ VARIANTS = {
         {"acks": 1, "records": batch(b"a")},
         {"acks": 1, "records": batch(b"a", producer=(7, 0, 0, True)), "transactional_id": "mine"},
     ],
-    "Metadata": [{"allow_auto_topic_creation": False}, {"topics": [{"name": "mine-auto-{user}"}]}, {"since": 12, "name": None}],
+    "Metadata": [
+        {"allow_auto_topic_creation": False},
+        {"topics": [{"name": "mine-auto-{user}"}]},
+        {"since": 12, "name": None},
+    ],
     "FindCoordinator": [{"key_type": type, "key": "mine", "coordinator_keys": NAMES} for type in (0, 1)],
     "JoinGroup": [{"member_id": "nobody", "session_timeout_ms": 30_000, "protocol_type": "consumer"}],
     "SyncGroup": [{"protocol_type": "consumer", "protocol_name": "range"}],
@@ -79,13 +83,14 @@ VARIANTS = {
     "DeleteTopics": [
         {"topic_names": [name], "topics": [{"name": name, "topic_id": bytes(16)}]}
         for name in ("mine-doomed-{user}", "mine-absent")
-    ] + [{"since": 6, "topics": [{"name": None, "topic_id": "mine-by-id-{user}"}]}],
+    ]
+    + [{"since": 6, "topics": [{"name": None, "topic_id": "mine-by-id-{user}"}]}],
     "CreatePartitions": [{"count": 3, "assignments": None}],
     "InitProducerId": [{}, {"transactional_id": "mine", "transaction_timeout_ms": 60_000}],
     "DescribeTransactions": [{"transactional_ids": ["mine-open", "theirs"]}],
-    "DescribeConfigs": [configs(2, "mine"), configs(4, "0"), configs(4, "")],
+    "DescribeConfigs": [configs(2, "mine"), configs(4, "0"), configs(4, ""), configs(32, "mine")],
     "AlterConfigs": [configs(2, "mine"), configs(4, "")],
-    "IncrementalAlterConfigs": [configs(2, "mine"), configs(4, "")],
+    "IncrementalAlterConfigs": [configs(2, "mine"), configs(4, ""), configs(32, "mine")],
     "DescribeAcls": [ANY_ACL | {"principal_filter": "User:everything"}],
     "CreateAcls": [{"creations": [READ_ACL]}],
     "DeleteAcls": [{"filters": [ANY_ACL | {"principal_filter": "User:nobody"}]}],
@@ -125,8 +130,8 @@ class Maker:
             return self._ids[topic]
         if name == "group_id" or (name.endswith("transactional_id") and not type.nullable):
             return "mine"
-        if name == "replica_id":
-            return -1
+        if name in ("replica_id", "timeout_ms"):
+            return -1 if name == "replica_id" else 20_000
         if field.default is not dataclasses.MISSING:
             return field.default
         return None if type.nullable else {"string": "a", "bytes": b"", "16s": bytes(16)}.get(type.kind, 0)
@@ -167,7 +172,9 @@ def verdicts(value, path=""):
     if isinstance(value, list):
         for item in value:
             yield from verdicts(item, path)
-    elif isinstance(value, dict):
+    elif isinstance(value, dict) and not path and value.get("error_code") in REFUSALS:
+        yield ErrorCode(value["error_code"]).name  # clients read no further
+    elif isinstance(value, dict) and value.get("partition_result") != []:  # Kafka lists idle topics too
         where = path + "".join(f"[{each}]" for each in value.values() if each in NAMES)
         for name, item in value.items():
             if name.endswith("error_code") and item in REFUSALS:
@@ -207,8 +214,7 @@ def prepare(admin):
     for name in (*NAMES, "mine-open"):
         holder = Holder.start(admin, name, 900_000)
     admin.ask("AddPartitionsToTxn", 3, **holder.adding(*NAMES, partition=1))
-    if "ConsumerGroupHeartbeat" in CALLS:
-        join_consumer_groups(admin)
+    join_consumer_groups(admin)
     acls = [
         {
             "resource_type": ResourceType[kind],
@@ -255,7 +261,9 @@ def answers_of(address, versions):
                         answer = clients[user].ask(call, version, **vars(request))
                         if answer is None:
                             clients[user] = stack.enter_context(log_in(address, user))
-                        answers[call, f"v{version} {label} as {user}"] = sorted(set(verdicts(plain(answer)))) if answer else ["closed"]
+                        answers[call, f"v{version} {label} as {user}"] = (
+                            sorted(set(verdicts(plain(answer)))) if answer else ["closed"]
+                        )
     return answers
 
 
@@ -292,8 +300,6 @@ def answers():
     with ApacheKafka(1, config | KAFKA_CONFIG | sasl, "256M", login) as kafka:
         versions = shared_versions(kafka.bootstrap_servers)
         expected = answers_of(kafka.bootstrap_servers, versions)
-    if "ConsumerGroupHeartbeat" not in CALLS:
-        config = {k: v for k, v in config.items() if "group.consumer" not in k}
     with Cluster(1, security="SASL_PLAINTEXT", users=users, config=config) as cluster:
         return expected, answers_of(cluster.bootstrap_servers, versions)
 

@@ -95,7 +95,7 @@ def request_quota(broker, stack):
         while time.monotonic() < end_s:
             counts[name] += bool(client.ask("Metadata", topics=None))
     assert counts["busy"] < counts["free"], counts
-    return f"in 5 s a client with 5% made {counts['busy']} large requests, and one with no quota {counts['free']}"
+    return f"large requests in 5 s: {counts['busy']} with a quota of 5%, and {counts['free']} with none"
 
 
 def throttled_move():
@@ -103,11 +103,15 @@ def throttled_move():
     rates = {}
     with Cluster(brokers=3) as cluster, Admin(cluster.grpc_servers) as admin:
         for side, assignment, broker_id in (("leader", [[0], [0]], 0), ("follower", [[0], [1]], 2)):
-            admin.create_topic(side, assignment=assignment, config={f"{side}.replication.throttled.replicas": "*"})
+            admin.create_topic(
+                side, assignment=assignment, config={f"{side}.replication.throttled.replicas": "*"}
+            )
             with Producer(cluster.grpc_servers) as producer:
                 for number in range(COUNT):
                     producer.send(side, VALUE, partition=number % 2).result()
-            cluster.broker(0).ask(AlterBrokerConfigRequest(broker_id, {f"{side}.replication.throttled.rate": str(RATE)}))
+            cluster.broker(0).ask(
+                AlterBrokerConfigRequest(broker_id, {f"{side}.replication.throttled.rate": str(RATE)})
+            )
 
             def move(side=side):
                 admin.reassign({(side, 0): [2], (side, 1): [2]})

@@ -10,7 +10,7 @@ from kafkalite.api.admin import PartitionOutcomes
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TimedOutError, error_for
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.request import ANONYMOUS, UNSUPPORTED_MARK, Identity, Request, RequestContext, Turns
-from kafkalite.api.request_spec import AclOperation, ResourceType
+from kafkalite.api.request_spec import CLUSTER_NAME, AclOperation, ResourceType
 from kafkalite.broker.broker import Broker
 from kafkalite.listeners.kafka.fetch_session import FetchSession
 from kafkalite.listeners.kafka.pipelining import Pipelining
@@ -87,6 +87,12 @@ class Call:
     def may_describe(self, kind: ResourceType, name: str) -> bool:
         """Only for the shape of an answer: the broker itself refuses what is denied."""
         return self.broker.authorizer.allows(self.context.identity, AclOperation.DESCRIBE, kind, name)
+
+    def may_on_cluster(self, operation: AclOperation) -> bool:
+        """Likewise."""
+        return self.broker.authorizer.allows(
+            self.context.identity, operation, ResourceType.CLUSTER, CLUSTER_NAME
+        )
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:

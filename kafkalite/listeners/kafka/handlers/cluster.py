@@ -75,15 +75,11 @@ async def metadata(call: Call, request: wire.MetadataRequest) -> wire.MetadataRe
         for each in cluster.topics
     ]
     if request.include_topic_authorized_operations:
-        for topic in topics:
-            topic.topic_authorized_operations = call.operations(ResourceType.TOPIC, topic.name or "")
+        for topic, described in zip(topics, cluster.topics, strict=True):
+            topic.topic_authorized_operations = _topic_operations(call, described)
     if ids:
         known = {topic.topic_id: topic for topic in topics}
-        unknown = ErrorCode.UNKNOWN_TOPIC_ID
-        topics = [
-            known.get(id) or wire.MetadataResponseTopic(error_code=unknown, name=None, topic_id=id)
-            for id in ids
-        ]
+        topics = [known.get(id) or _unlisted(call, id) for id in ids]
     return wire.MetadataResponse(
         brokers=[
             wire.MetadataResponseBroker(
@@ -205,8 +201,21 @@ def _described_topic(call: Call, topic: TopicMetadata, brokers: Collection[int])
             )
             for each in listed.partitions
         ],
-        topic_authorized_operations=call.operations(ResourceType.TOPIC, topic.name),
+        topic_authorized_operations=_topic_operations(call, topic),
     )
+
+
+def _unlisted(call: Call, topic_id: bytes) -> wire.MetadataResponseTopic:
+    name = call.topic_name(topic_id)
+    is_hidden = name is not None and not call.may_describe(ResourceType.TOPIC, name)
+    code = ErrorCode.TOPIC_AUTHORIZATION_FAILED if is_hidden else ErrorCode.UNKNOWN_TOPIC_ID
+    return wire.MetadataResponseTopic(error_code=code, name=None, topic_id=topic_id)
+
+
+def _topic_operations(call: Call, topic: TopicMetadata) -> int:
+    if code_of(topic.error) == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
+        return wire.OPERATIONS_OMITTED
+    return call.operations(ResourceType.TOPIC, topic.name)
 
 
 def _cluster_operations(call: Call, wanted: bool) -> int:

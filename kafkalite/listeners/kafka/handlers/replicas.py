@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kafkalite.api import admin
-from kafkalite.api.errors import ErrorCode, KafkaliteError
+from kafkalite.api.errors import AuthorizationError, ErrorCode, KafkaliteError
 from kafkalite.api.ids import TopicPartition, check_topic_name
 from kafkalite.api.metadata import ListReassignmentsRequest
 from kafkalite.api.request import Request
@@ -36,6 +36,11 @@ async def _for_each(
     return outcomes
 
 
+def _denial(outcomes: Sequence[admin.PartitionOutcome]) -> KafkaliteError | None:
+    """The right is one on the cluster, so its lack is the whole request's error too."""
+    return next((each.error for each in outcomes if isinstance(each.error, AuthorizationError)), None)
+
+
 async def elect_leaders(call: Call, request: wire.ElectLeadersRequest) -> wire.ElectLeadersResponse:
     if request.election_type not in (_PREFERRED, _UNCLEAN):
         return wire.ElectLeadersResponse(error_code=ErrorCode.INVALID_REQUEST)
@@ -56,6 +61,7 @@ async def elect_leaders(call: Call, request: wire.ElectLeadersRequest) -> wire.E
             controller, partitions, lambda some: admin.ElectLeadersRequest(some, unclean=unclean)
         )
     return wire.ElectLeadersResponse(
+        error_code=code_of(_denial(outcomes)),
         replica_election_results=[
             wire.ReplicaElectionResult(
                 topic=name,
@@ -69,7 +75,7 @@ async def elect_leaders(call: Call, request: wire.ElectLeadersRequest) -> wire.E
                 ],
             )
             for name, group in by_topic(outcomes, lambda each: each.partition).items()
-        ]
+        ],
     )
 
 
@@ -93,7 +99,8 @@ async def alter_partition_reassignments(
     )
     return wire.AlterPartitionReassignmentsResponse(
         allow_replication_factor_change=request.allow_replication_factor_change,
-        error_message=None,
+        error_code=code_of(_denial(outcomes)),
+        error_message=message_of(_denial(outcomes)),
         responses=[
             wire.ReassignableTopicResponse(
                 name=name,

@@ -16,6 +16,7 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import MetadataRequest
+from kafkalite.api.request_spec import AclOperation
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import (
     Call,
@@ -128,6 +129,8 @@ async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.D
         if isinstance(described, KafkaliteError):
             return described
         [topic] = described.topics
+        if isinstance(topic.error, AuthorizationError) and call.may_on_cluster(AclOperation.DELETE):
+            topic = call.broker.metadata_cache.describe_topic(name)  # that right needs no other
         if isinstance(topic.error, AuthorizationError) and given is None:
             return without_name(topic.error)
         if isinstance(topic.error, InjectedError | AuthorizationError):

@@ -8,6 +8,7 @@ from kafkalite.api.data import InitProducerIdRequest as InitIdempotenceRequest
 from kafkalite.api.data import ProducerId
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.api.ids import TopicPartition
+from kafkalite.api.request_spec import AclOperation
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import Call, code_of, errors_of
 from kafkalite.listeners.kafka.handlers.offsets import commit_outcomes, member_of, offsets_of
@@ -66,6 +67,8 @@ async def add_partitions(
 ) -> wire.AddPartitionsToTxnResponse:
     if call.version >= 4:
         results = [await _add_as_broker(call, each) for each in request.transactions]
+        if not call.may_on_cluster(AclOperation.CLUSTER_ACTION):  # nor may it learn which topics exist
+            return wire.AddPartitionsToTxnResponse(error_code=ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
         return wire.AddPartitionsToTxnResponse(results_by_transaction=results)
     producer = ProducerId(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
     transaction = model.Transaction(request.v3_and_below_transactional_id, producer)

@@ -3,14 +3,13 @@
 import contextlib
 import shlex
 import signal
-import socket
 import time
 
-from kafkalite.api.errors import UnavailableError
+from kafkalite.api.errors import StartError, UnavailableError
 from kafkalite.cli.control import controlled
 from kafkalite.cli.discovery import Up, announced, private_folder
 from kafkalite.cli.terminal import counted, printable, report
-from kafkalite.cluster.cluster import HOST, Cluster
+from kafkalite.cluster.cluster import Cluster
 from kafkalite.cluster.processes import Process
 from kafkalite.config.container_ports import SCHEMA_REGISTRY
 from kafkalite.ui import serving
@@ -44,14 +43,13 @@ def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port:
         _watch(cluster, signals)
 
 
-def default_registry_port() -> int:
+def start_default_registry(cluster: Cluster) -> None:
     """Many programs use 8081, and a cluster that is never asked for a schema must start all the same."""
     try:
-        socket.create_server((HOST, SCHEMA_REGISTRY)).close()
-    except OSError:
+        cluster.start_schema_registry(SCHEMA_REGISTRY)
+    except StartError:
+        cluster.start_schema_registry(0)
         report(f"Port {SCHEMA_REGISTRY} is in use, so the schema registry takes a free one")
-        return 0
-    return SCHEMA_REGISTRY
 
 
 def stop_signals() -> list[int]:

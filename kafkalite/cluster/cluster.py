@@ -141,6 +141,11 @@ class Cluster(Disruptions):
         """For Confluent's serializers. The registry starts when this is first read."""
         return self._started_registry().url
 
+    def start_schema_registry(self, port: int) -> None:
+        """Now, unless it runs already, and on this port in place of `registry_port`. 0 takes a free one."""
+        self._registry_port = port
+        self._started_registry()
+
     def access(self, user: str | None = None) -> "Access":
         """Ready settings for each kind of client, as the first user unless one is named."""
         from kafkalite.cluster.security import Access

@@ -19,12 +19,12 @@ ON_FREE_PORTS = ["--kafka-port", "0", "--grpc-port", "0"]
 
 
 class Command:
-    def __init__(self, arguments, directory, **options):
+    def __init__(self, arguments, directory, program=KAFKALITE, **options):
         directory.mkdir()
         self._out, self._err = directory / "stdout", directory / "stderr"
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
-                [*KAFKALITE, *map(str, arguments)],
+                [*program, *map(str, arguments)],
                 **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | options,
             )
 

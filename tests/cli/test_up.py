@@ -1,11 +1,13 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 from kafkalite import Admin, Consumer, Producer
+from kafkalite.config.container_ports import SCHEMA_REGISTRY
 from tests.cli.commands import ON_FREE_PORTS, have_ended, printed
 from tests.support.waiting import eventually
 
@@ -29,7 +31,7 @@ def test_it_serves_with_its_settings_until_a_signal_and_leaves_nothing(kafkalite
 def test_a_data_directory_and_the_ports_carry_over_to_the_next_run(kafkalite, tmp_path, free_port):
     kafka, grpc = free_port(), free_port()
     arguments = ["up", "--brokers", 1, "--data-dir", tmp_path / "data"]
-    arguments += ["--kafka-port", kafka, "--grpc-port", grpc]
+    arguments += ["--kafka-port", kafka, "--grpc-port", grpc, "--registry-port", 0]
     first = kafkalite(*arguments)
     assert printed(first, "Kafka clients") == f"127.0.0.1:{kafka}"
     with Producer(f"127.0.0.1:{grpc}") as producer:
@@ -41,6 +43,38 @@ def test_a_data_directory_and_the_ports_carry_over_to_the_next_run(kafkalite, tm
     with Consumer(f"127.0.0.1:{grpc}") as consumer:
         consumer.assign([("orders", 0)])
         assert [record.value for record in consumer.poll(30)] == [b"paid"]
+
+
+@pytest.fixture
+def up_with_default_registry_port(kafkalite, free_port, tmp_path):
+    """Another port stands in for the real default, which any program on the machine may hold."""
+
+    def start(port):
+        script = (
+            f"from kafkalite.config import container_ports; container_ports.SCHEMA_REGISTRY = {port}\n"
+            "from kafkalite.cli import main; main()"
+        )
+        arguments = ["up", "--brokers", 1, "--no-ui", "--data-dir", tmp_path / "data"]
+        ports = ["--kafka-port", free_port(), "--grpc-port", 0]
+        return kafkalite(*arguments, *ports, program=[sys.executable, "-c", script])
+
+    return start
+
+
+def test_the_registry_takes_its_default_port_quietly(up_with_default_registry_port, free_port):
+    up = up_with_default_registry_port(port := free_port())
+
+    assert printed(up, "Schemas") == f"http://127.0.0.1:{port}"
+    assert up.err == ""
+    assert SCHEMA_REGISTRY == 8081
+
+
+def test_only_a_start_that_succeeds_says_that_the_registry_gave_way(up_with_default_registry_port, used_port):
+    up = up_with_default_registry_port(used_port)
+
+    assert printed(up, "Schemas") != f"http://127.0.0.1:{used_port}"
+    assert up.err == f"kafkalite: Port {used_port} is in use, so the schema registry takes a free one\n"
+    assert "in use by another cluster" in up_with_default_registry_port(used_port).refusal()
 
 
 def test_ctrl_c_while_it_starts_is_quiet_and_leaves_nothing(kafkalite, tmp_path):

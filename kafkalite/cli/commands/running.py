@@ -82,13 +82,13 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
     Broker N listens on the given ports plus N.
     """
     from kafkalite.cli.properties import report_ignored
-    from kafkalite.cli.up import default_registry_port, run_up
+    from kafkalite.cli.up import run_up, start_default_registry
     from kafkalite.cluster.cluster import Cluster
 
     quieten_kazoo()
-    if options["registry_port"] is None and options["kafka_port"]:
-        options["registry_port"] = default_registry_port()
     with Cluster(brokers, config=settings, **options) as cluster:
+        if options["registry_port"] is None and options["kafka_port"]:
+            start_default_registry(cluster)
         report_ignored(settings)
         run_up(
             cluster,

@@ -91,6 +91,9 @@ class ErrorCode(IntEnum):
     UNSTABLE_OFFSET_COMMIT = 88
     THROTTLING_QUOTA_EXCEEDED = 89
     PRODUCER_FENCED = 90
+    RESOURCE_NOT_FOUND = 91
+    DUPLICATE_RESOURCE = 92
+    UNACCEPTABLE_CREDENTIAL = 93
     UNKNOWN_TOPIC_ID = 100
     INCONSISTENT_TOPIC_ID = 103
     INCONSISTENT_CLUSTER_ID = 104
@@ -169,6 +172,9 @@ class InvalidRequestError(KafkaliteError, ValueError):
         ErrorCode.INVALID_TRANSACTION_TIMEOUT,
         ErrorCode.POLICY_VIOLATION,
         ErrorCode.TOPIC_DELETION_DISABLED,
+        ErrorCode.RESOURCE_NOT_FOUND,
+        ErrorCode.DUPLICATE_RESOURCE,
+        ErrorCode.UNACCEPTABLE_CREDENTIAL,
         ErrorCode.SECURITY_DISABLED,
     )
 
@@ -185,7 +191,7 @@ class ConfigError(KafkaliteError, ValueError):
 
 
 class AuthenticationError(KafkaliteError):
-    """One end does not accept the other's password or certificate. Trying again will not help."""
+    """One end does not accept the other's password, token or certificate. Trying again will not help."""
 
     codes = (
         ErrorCode.SASL_AUTHENTICATION_FAILED,

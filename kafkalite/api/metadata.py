@@ -93,3 +93,5 @@ class Hello:
     broker_id: int
     incarnation: str  # names this process
     listener: str
+    principal: str = ""  # the caller's
+    session_lifetime_ms: int | None = None  # the stream ends then, unless its caller authenticates again

@@ -106,7 +106,8 @@ class Lifecycle:
                 except Denied:
                     raise StartError(
                         f"ZooKeeper at {self._config.zookeeper_connect} refuses this broker access to the "
-                        "cluster's nodes: zookeeper.credentials.file must hold those that they were made with"
+                        "cluster's nodes: zookeeper.credentials.file must hold those that they were made "
+                        "with. If they were made without it, inter.broker.secret.file must be unchanged"
                     ) from None
                 except ForeignData as error:
                     if not self._registrar.has_registered:
@@ -241,11 +242,11 @@ class Lifecycle:
 
 
 def _credentials(config: BrokerConfig) -> str | None:
-    if not config.zookeeper_credentials_file:
+    if not config.closes_zookeeper:
         return None
     from kafkalite.wire.grpc.security import zookeeper_credentials
 
-    return zookeeper_credentials(config.zookeeper_credentials_file)
+    return zookeeper_credentials(config)
 
 
 def _holder(election: ControllerElection, registered: dict[int, Node]) -> int | None:

@@ -17,6 +17,7 @@ from kafkalite.api.entities import group_path
 from kafkalite.api.errors import ErrorCode, KafkaliteError, TopicExistsError, UnavailableError, error_for
 from kafkalite.api.ids import INTERNAL_TOPICS, check_topic_name
 from kafkalite.api.metadata import Metadata, MetadataRequest, TopicMetadata
+from kafkalite.api.users import DescribeUsersRequest, UserOutcomes
 from kafkalite.config.describing import (
     describe_broker_config,
     describe_cluster_defaults,
@@ -24,9 +25,11 @@ from kafkalite.config.describing import (
     describe_topic_config,
 )
 from kafkalite.metadata.metadata_cache import MetadataCache
+from kafkalite.metadata.rules import scram_credentials
 from kafkalite.replication.local_replicas import LocalReplicas
 
 _CREATE_TIMEOUT_S = 5
+_USERS_PER_TURN = 500
 
 Forward = Callable[[CreateTopicRequest], Awaitable[object]]
 
@@ -79,6 +82,14 @@ class MetadataRequests:
     async def group_config(self, request: DescribeGroupConfigRequest) -> ConfigEntries:
         own = self._cache.entities.get(group_path(request.group_id))
         return ConfigEntries(describe_group_config(own, self._cache.config))
+
+    async def users(self, request: DescribeUsersRequest) -> UserOutcomes:
+        outcomes = []
+        for outcome in scram_credentials.describe(self._cache.entities, request.users):
+            outcomes.append(outcome)
+            if not len(outcomes) % _USERS_PER_TURN:
+                await asyncio.sleep(0)
+        return UserOutcomes(tuple(outcomes))
 
     async def logs(self, _: DescribeLogsRequest) -> BrokerLogs:
         return BrokerLogs(

@@ -42,7 +42,7 @@ class Registrar:
     async def register(self) -> None:
         """Tries once to register. Raises Conflict if the caller should read ZooKeeper and try again."""
         await self.join_cluster()
-        if self._config.zookeeper_credentials_file:
+        if self._config.closes_zookeeper:
             await self._session.protect(znodes.ROOTS)  # they may be older than the credentials
         id = self._config.broker_id
         paths = [f"{folder}/{id}" for folder in (znodes.GUARDS, znodes.DIRECTORIES, znodes.BROKER_IDS)]

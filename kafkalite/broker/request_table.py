@@ -10,7 +10,18 @@ from typing import Any, Protocol
 
 from kafkalite.access.authorizer import Authorizer
 from kafkalite.access.client_quotas import ClientQuotas
-from kafkalite.api import acls, admin, consumer_groups, control, data, groups, metadata, quotas, transactions
+from kafkalite.api import (
+    acls,
+    admin,
+    consumer_groups,
+    control,
+    data,
+    groups,
+    metadata,
+    quotas,
+    transactions,
+    users,
+)
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.api.request import Done, ListenerRequest, Origin, Request, RequestContext
 from kafkalite.api.request_spec import AclOperation as Op
@@ -20,7 +31,7 @@ from kafkalite.broker.lifecycle import Lifecycle
 from kafkalite.broker.metadata_requests import MetadataRequests
 from kafkalite.broker.produce_requests import Writes
 from kafkalite.broker.producer_ids import ProducerIds
-from kafkalite.controller import access_requests
+from kafkalite.controller import access_requests, user_requests
 from kafkalite.controller import requests as controller
 from kafkalite.coordinator.groups.coordinator import GroupCoordinator
 from kafkalite.coordinator.transactions.coordinator import TransactionCoordinator
@@ -106,6 +117,10 @@ def _of_listener(api: str, **fields: Any) -> Row:
         return Done()
 
     return Row(ListenerRequest, api, let_pass, (), (Origin.CLIENT,), **fields)
+
+
+async def _no_session(*_: object) -> None:
+    raise InvalidRequestError("This stream has no login to renew")
 
 
 # fmt: off
@@ -243,6 +258,15 @@ _ACCESS = (
         Need(Op.ALTER_CONFIGS, CLUSTER)),
 )
 
+_USERS = (
+    Row(users.DescribeUsersRequest, "DescribeUserScramCredentials",
+        lambda b, c, r: b.metadata_requests.users(r), (Need(Op.DESCRIBE, CLUSTER),)),
+    _for_controller(users.AlterUsersRequest, "AlterUserScramCredentials", user_requests.alter_users,
+        Need(Op.ALTER, CLUSTER)),
+    # A listener that holds a login for the stream gives its own handler.
+    Row(users.ReauthenticateRequest, "SaslAuthenticate", _no_session, (), (Origin.CLIENT,)),
+)
+
 _BETWEEN_BROKERS = (
     _from_peers(control.ClusterUpdate, "UpdateMetadata", lambda b, c, r: b.take_update(r)),
     _from_peers(control.EnvelopeRequest, "Envelope", lambda b, c, r: b.open_envelope(r)),
@@ -286,6 +310,7 @@ TABLE = (
     *_GROUPS,
     *_TRANSACTIONS,
     *_ACCESS,
+    *_USERS,
     *_BETWEEN_BROKERS,
     *_OF_LISTENERS,
 )

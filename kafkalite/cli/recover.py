@@ -127,9 +127,10 @@ async def _recover(
     options: RecoverOptions,
     server: _OwnServer | None,
 ) -> None:
-    where, file = f"ZooKeeper at {config.zookeeper_connect}", config.zookeeper_credentials_file
+    where = f"ZooKeeper at {config.zookeeper_connect}"
+    credentials = zookeeper_credentials(config) if config.closes_zookeeper else None
     timeout_s = config.zookeeper_session_timeout_ms / 1000
-    session = Session(config.zookeeper_connect, timeout_s, zookeeper_credentials(file) if file else None)
+    session = Session(config.zookeeper_connect, timeout_s, credentials)
     try:
         await _await_connection(session, config, server)
         remains = await read_remains(session)
@@ -153,7 +154,9 @@ async def _recover(
         await Rewrite(session, plan, reports).run(remains, random_id())
         say("Recovered. Start the brokers.")
     except Denied:
-        raise StartError(f"{where} refuses access: check zookeeper.credentials.file") from None
+        raise StartError(
+            f"{where} refuses access: check zookeeper.credentials.file and inter.broker.secret.file"
+        ) from None
     except (Conflict, Disconnected) as error:
         cause = str(error) or "the connection broke"
         raise UnavailableError(f"The work in {where} was cut short ({cause}): run it again") from None

@@ -67,6 +67,7 @@ class Router:
         self.request_timeout_s = request_timeout_s
         self.topics: dict[str, TopicMetadata] = {}  # of those asked about, the ones that exist
         self.brokers: dict[int, str] = {}  # the live ones' addresses
+        self.principal = ""  # who the brokers take this client for
         self._bootstrap = parse_servers(servers)
         self._cluster_id: str | None = None
         self._listener = ""
@@ -266,6 +267,7 @@ class Router:
                 f"but this client began on {self._cluster_id}"
             )
         self._cluster_id, self._listener = metadata.cluster_id, connection.hello.listener
+        self.principal = connection.hello.principal
         self.brokers = {}
         for broker in metadata.brokers:
             self._learn_broker(broker)

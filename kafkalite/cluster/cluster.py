@@ -118,10 +118,6 @@ class Cluster(Disruptions):
             self.zookeeper = self._join_zookeeper(zookeeper) if zookeeper else self._start_zookeeper()
             self._start_brokers([self._add_broker() for _ in range(brokers)])
             self._await_introductions(self.brokers, *self.brokers)
-            if self.local_zookeeper and self._zookeeper_credentials:
-                from kafkalite.cluster.ensemble import close_root
-
-                close_root(self.zookeeper, self._zookeeper_credentials)
         except BaseException:
             self._resources.close()
             raise
@@ -146,13 +142,27 @@ class Cluster(Disruptions):
         self._registry_port = port
         self._started_registry()
 
-    def access(self, user: str | None = None) -> "Access":
-        """Ready settings for each kind of client, as the first user unless one is named."""
+    def access(
+        self, user: str | None = None, *, mechanism: str | None = None, token_lifetime_s: int = 3600
+    ) -> "Access":
+        """Ready settings for each kind of client, as the first user unless one is named.
+
+        With the mechanism OAUTHBEARER, a client is given a new token before each one expires.
+        """
         from kafkalite.cluster.security import Access
 
+        addresses = self.bootstrap_servers, self.grpc_servers
         if self._secrets:
-            return self._secrets.access(self.bootstrap_servers, self.grpc_servers, user)
-        return Access(self.bootstrap_servers, self.grpc_servers)
+            return self._secrets.access(*addresses, user, mechanism, token_lifetime_s)
+        return Access(*addresses)
+
+    def issue_token(self, user: str, lifetime_s: float = 3600, **claims: object) -> str:
+        """A signed token for any name. `claims` replace its usual ones, and None leaves one out."""
+        if not (self._secrets and self._secrets.issuer):
+            raise ConfigError(
+                "This cluster issues no tokens: it needs SASL, with OAUTHBEARER in sasl.enabled.mechanisms"
+            )
+        return self._secrets.issuer.issue(user, lifetime_s, **claims)
 
     @property
     def security(self) -> "Security":
@@ -264,6 +274,8 @@ class Cluster(Disruptions):
 
         self._secrets = Secrets(self.data_dir / "security", security, users, self._properties)
         self._properties |= self._secrets.properties
+        if self._secrets.issuer:
+            self._resources.callback(self._secrets.issuer.close)
 
     def _make_brokers_secret(self) -> None:
         """Even where no client authenticates, ACLs hold only if none can pass for a broker."""
@@ -410,8 +422,9 @@ def _shared_properties(
     properties = (
         defaults | {"cluster.size": str(brokers)} | {name: to_text(value) for name, value in config.items()}
     )
-    # Each broker checks ssl.client.auth against its listeners, which are not known yet. Nor is the secret.
-    checked = {name: text for name, text in properties.items() if name != "ssl.client.auth"}
+    # Each broker checks these against its listeners, which are not known yet. Nor is the secret.
+    later = ("ssl.client.auth", "sasl.oauthbearer.jwks.endpoint.url")
+    checked = {name: text for name, text in properties.items() if name not in later}
     checked.setdefault("inter.broker.secret.file", "-")
     BrokerConfig.parse(checked | {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": HOST})
     return properties

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError, NoNodeError
 from kazoo.handlers.threading import KazooTimeoutError
-from kazoo.security import CREATOR_ALL_ACL, OPEN_ACL_UNSAFE
+from kazoo.security import OPEN_ACL_UNSAFE
 
 from kafkalite.api.errors import StartError
 from kafkalite.metadata.znodes import ROOTS
@@ -29,18 +29,10 @@ def remove_cluster(connect: str, credentials: str | None) -> None:
     with _client(connect, credentials) as client:
         for path in _paths(connect):
             client.delete(path, recursive=True)
-        if credentials and (chroot := connect.partition("/")[2].strip("/")):  # its brokers closed that too
+        if credentials:  # its brokers closed the root too
+            chroot = connect.partition("/")[2].strip("/")
             with suppress(NoNodeError, NoAuthError):
                 client.set_acls(f"/{chroot}", OPEN_ACL_UNSAFE)
-
-
-def close_root(connect: str, credentials: str) -> None:
-    """Closes ZooKeeper's root to other clients.
-
-    Only for a ZooKeeper that is the cluster's own. Whoever may write to a node may delete its children.
-    """
-    with _client(connect, credentials) as client:
-        client.set_acls("/", CREATOR_ALL_ACL)
 
 
 def _exists(client: KazooClient, path: str) -> bool:

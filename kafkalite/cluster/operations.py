@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from kafkalite.api import acls, admin, groups, quotas, transactions
+from kafkalite.api import acls, admin, groups, quotas, transactions, users
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE, decode_assignment
 from kafkalite.api.errors import (
     ErrorCode,
@@ -177,10 +177,11 @@ class Operations:
         self._run_everywhere("run_compaction", topic, timeout)
 
     def empty(self, timeout: float = 30) -> None:
-        """Aborts open transactions, and deletes every group, topic, schema, ACL and quota.
+        """Aborts open transactions, and deletes every group, topic, schema, ACL, quota and stored credential.
 
         All brokers must be up.
         """
+        insist(self._delete_credentials, timeout, "the users to be reset")  # the registry logs in as one
         kept = {*INTERNAL_TOPICS, *self._empty_registry(timeout)}
 
         def attempt() -> None:
@@ -198,6 +199,16 @@ class Operations:
             self._ask_controller(admin.ElectLeadersRequest(all_partitions=True))
 
         insist(attempt, timeout, "the cluster to be emptied")
+
+    def _delete_credentials(self) -> None:
+        changes = [
+            users.CredentialChange(each.user, credential.mechanism)
+            for each in self._ask_controller(users.DescribeUsersRequest()).users
+            for credential in each.credentials
+        ]
+        for start in range(0, len(changes), users.MAX_CREDENTIAL_CHANGES):
+            some = tuple(changes[start : start + users.MAX_CREDENTIAL_CHANGES])
+            self._ask_controller(users.AlterUsersRequest(some, missing_ok=True))
 
     def _empty_registry(self, timeout: float) -> list[str]:
         """Gives the topics that must stay."""

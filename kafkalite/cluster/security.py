@@ -6,15 +6,20 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import javaproperties
 
 from kafkalite.api.errors import ConfigError, InvalidRequestError
-from kafkalite.config.broker_config import GRPC, PLAINTEXT, SASL_MECHANISMS, SECURED
+from kafkalite.config.broker_config import GRPC, OAUTHBEARER, PASSWORD_MECHANISMS, PLAINTEXT, SECURED
 from kafkalite.config.settings import list_of, one_of, parse_value
 from kafkalite.log.files import sync_path
 from kafkalite.wire.grpc.security import Security, read_secret
 
+if TYPE_CHECKING:
+    from kafkalite.cluster.token_issuer import OAuthClient, TokenIssuer
+
+_OAUTH = "org.apache.kafka.common.security.oauthbearer"
 _MUTUAL = "MTLS"
 _DEFAULT_USER = "admin"
 _HOSTS = ("127.0.0.1", "localhost", "::1")
@@ -29,12 +34,21 @@ class Access:
     protocol: str = PLAINTEXT
     mechanism: str = ""
     security: Security = dataclasses.field(default_factory=Security)
+    oauth: "OAuthClient | None" = None
+    metrics_token_file: Path | None = None
 
     @property
     def confluent(self) -> dict[str, str]:
         """For confluent-kafka, kcat and all else on librdkafka."""
-        security = self.security
-        return self._for_kafka() | _those_set(
+        security, settings = self.security, self._for_kafka()
+        if oauth := self.oauth:
+            settings |= {
+                "sasl.oauthbearer.method": "oidc",
+                "sasl.oauthbearer.token.endpoint.url": oauth.token_url,
+                "sasl.oauthbearer.client.id": oauth.id,
+                "sasl.oauthbearer.client.secret": oauth.secret,
+            }
+        return settings | _those_set(
             {
                 "sasl.username": security.username,
                 "sasl.password": self._password(),
@@ -54,6 +68,15 @@ class Access:
                 f"org.apache.kafka.common.security.{module}LoginModule required "
                 f"username={_jaas_text(username)} password={_jaas_text(self._password() or '')};"
             )
+        if oauth := self.oauth:
+            settings |= {
+                "sasl.login.callback.handler.class": f"{_OAUTH}.OAuthBearerLoginCallbackHandler",
+                # The default needs jose4j, which kafka-clients does not bring.
+                "sasl.oauthbearer.jwt.validator.class": f"{_OAUTH}.ClientJwtValidator",
+                "sasl.oauthbearer.token.endpoint.url": oauth.token_url,
+                "sasl.jaas.config": f"{_OAUTH}.OAuthBearerLoginModule required "
+                f"clientId={_jaas_text(oauth.id)} clientSecret={_jaas_text(oauth.secret)};",
+            }
         for store, file in (
             ("truststore", self.security.ca_file),
             ("keystore", self.security.certificate_file),
@@ -61,6 +84,18 @@ class Access:
             if file:
                 settings |= {f"ssl.{store}.type": "PEM", f"ssl.{store}.location": os.fspath(file)}
         return settings
+
+    @property
+    def java_options(self) -> list[str]:
+        """For the JVM, or KAFKA_OPTS. From 4.0, Java fetches tokens only from where these allow."""
+        return (
+            [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self.oauth.token_url}"] if self.oauth else []
+        )
+
+    @property
+    def metrics_headers(self) -> dict[str, str]:
+        """For a scrape that shows the names of topics and groups."""
+        return dict(Security(token_file=self.metrics_token_file).metadata())
 
     @property
     def kafka_python(self) -> dict[str, str]:
@@ -84,6 +119,7 @@ class Access:
                 "servers": self.grpc_servers,
                 "username": security.username,
                 "passwordFile": security.password_file,
+                "tokenFile": security.token_file,
                 "kafka.ssl.truststore.location": security.ca_file,
                 "kafka.ssl.keystore.location": security.certificate_file,
             }
@@ -119,8 +155,9 @@ class Secrets:
         self._directory = directory
         self._uses_tls, self._uses_sasl = self.kafka_protocol.endswith("SSL"), "SASL" in kind
         self._is_mutual = kind == _MUTUAL or properties.get("ssl.client.auth", "").lower() == "required"
-        offered = list_of(str.upper)(properties.get("sasl.enabled.mechanisms", "")) or SASL_MECHANISMS
-        self._mechanism = max(offered) if self._uses_sasl else ""  # the strongest sorts last
+        offered = list_of(str.upper)(properties.get("sasl.enabled.mechanisms", "")) or PASSWORD_MECHANISMS
+        self._mechanisms = sorted(offered) if self._uses_sasl else [""]  # the default sorts last
+        self.issuer: TokenIssuer | None = None
         self._password_files: dict[str, Path] = {}
         if users is not None and not self._uses_sasl:
             raise ConfigError("users needs security='SASL_SSL' or security='SASL_PLAINTEXT'")
@@ -132,6 +169,12 @@ class Secrets:
             "inter.broker.secret.file": str(directory / "broker.secret"),
             "zookeeper.credentials.file": str(directory / "zookeeper.credentials"),
         }
+        if not (metrics_token_file := properties.get("metrics.token.file")):
+            self._kept("metrics.token", secrets.token_hex(32))
+            metrics_token_file = self.properties["metrics.token.file"] = str(directory / "metrics.token")
+        self._metrics_token_file = Path(metrics_token_file)
+        if OAUTHBEARER in self._mechanisms and "sasl.oauthbearer.jwks.endpoint.url" not in properties:
+            self._add_issuer(properties)
         if self._uses_tls:
             self._add_certificates()
         if self._uses_sasl:
@@ -141,19 +184,53 @@ class Secrets:
         for name in self.properties.keys() & properties.keys() - {"ssl.client.auth"}:
             raise ConfigError(f"A local cluster with security chooses {name} itself")
 
-    def access(self, bootstrap_servers: str, grpc_servers: str, user: str | None = None) -> Access:
+    def access(
+        self,
+        bootstrap_servers: str,
+        grpc_servers: str,
+        user: str | None,
+        mechanism: str | None,
+        token_lifetime_s: int,
+    ) -> Access:
         """That of the first user, unless one is named."""
         if user is None:
             user = next(iter(self._password_files), None)
         elif user not in self._password_files:
             raise InvalidRequestError(f"This cluster has no user {user!r}")
-        security = Security(
-            username=user,
-            password_file=self._password_files[user] if user else None,
+        if (mechanism := (mechanism or self._mechanisms[-1]).upper()) not in self._mechanisms:
+            raise InvalidRequestError(f"This cluster does not offer the mechanism {mechanism}")
+        oauth, security = None, Security()
+        if user and mechanism != OAUTHBEARER:
+            security = Security(username=user, password_file=self._password_files[user])
+        elif user and self.issuer:
+            oauth, token_file = self.issuer.enrol(user, token_lifetime_s)
+            security = Security(token_file=token_file)
+        security = dataclasses.replace(
+            security,
             ca_file=self._directory / "ca.pem" if self._uses_tls else None,
             certificate_file=self._directory / "client.pem" if self._uses_tls and self._is_mutual else None,
         )
-        return Access(bootstrap_servers, grpc_servers, self.kafka_protocol, self._mechanism, security)
+        return Access(
+            bootstrap_servers,
+            grpc_servers,
+            self.kafka_protocol,
+            mechanism,
+            security,
+            oauth,
+            self._metrics_token_file,
+        )
+
+    def _add_issuer(self, properties: Mapping[str, str]) -> None:
+        from kafkalite.cluster.token_issuer import AUDIENCE, ISSUER, TokenIssuer
+
+        self.issuer = TokenIssuer(self._kept("issuer.secret", secrets.token_hex(31)), self._write)
+        self.properties |= {
+            "sasl.oauthbearer.jwks.endpoint.url": self.issuer.key_set_url,
+            "sasl.oauthbearer.expected.issuer": ISSUER,
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+        }
+        if (skew := "sasl.oauthbearer.clock.skew.seconds") not in properties:
+            self.properties[skew] = "0"  # the issuer and the brokers share a clock
 
     def _add_certificates(self) -> None:
         if not (self._directory / "ca.pem").exists():

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
+from urllib.parse import urlsplit
 
 from kafkalite.api.errors import ConfigError
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -31,7 +32,8 @@ GRPC = "GRPC"
 PLAINTEXT = "PLAINTEXT"
 SECURED = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
 PROTOCOLS = (PLAINTEXT, *SECURED, GRPC, *(f"{GRPC}_{each}" for each in SECURED))
-SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+PASSWORD_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+OAUTHBEARER = "OAUTHBEARER"
 AUTHORIZERS = (
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "kafka.security.authorizer.AclAuthorizer",
@@ -144,6 +146,14 @@ def _principals(text: str) -> str:
     return ";".join(principals)
 
 
+def _key_set_url(text: str) -> str:
+    url = urlsplit(text)
+    is_safe = url.scheme in ("file", "https") or (url.scheme == "http" and is_loopback(url.hostname or ""))
+    if text and not (is_safe and text.startswith(url.scheme)):
+        raise ValueError("a URL that starts with https: or file:, or on loopback with http:")
+    return text
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -196,6 +206,9 @@ class BrokerConfig:
         _metrics_address,
         "`host:port` of the [metrics](monitoring.md). Port 0 takes a free one; empty serves none.",
     )
+    metrics_token_file: str = setting(
+        "", str, "A file with a bearer token. A scrape needs it to see the names of topics and groups."
+    )
     # A setting never holds a secret, only the name of its file. So settings may be listed and logged.
     ssl_keystore_location: str = setting("", str, "A file with this broker's key and certificate chain.")
     ssl_keystore_type: str = setting("PEM", one_of("PEM"), "The only type.")
@@ -207,14 +220,36 @@ class BrokerConfig:
         "none", one_of("none", "required"), "With `required`, every TLS listener demands a certificate."
     )
     sasl_enabled_mechanisms: tuple[str, ...] = setting(
-        SASL_MECHANISMS, list_of(one_of(*SASL_MECHANISMS)), "Those that the Kafka listeners offer."
+        PASSWORD_MECHANISMS,
+        list_of(one_of(*PASSWORD_MECHANISMS, OAUTHBEARER)),
+        "Those that the Kafka listeners offer. `OAUTHBEARER` turns [tokens](security.md#tokens) on.",
     )
     sasl_users_file: str = setting("", str, "A file with a line `name=password` for each user.")
+    sasl_oauthbearer_jwks_endpoint_url: str = setting(
+        "", _key_set_url, "The `https:` or `file:` URL of the public keys that sign tokens."
+    )
+    sasl_oauthbearer_jwks_endpoint_refresh_ms: int = setting(
+        3_600_000, integer(1000), "How often those are read again."
+    )
+    sasl_oauthbearer_expected_issuer: str = setting("", str, "What a token's `iss` must be.")
+    sasl_oauthbearer_expected_audience: tuple[str, ...] = setting(
+        (), list_of(str), "A token's `aud` must name one of these."
+    )
+    sasl_oauthbearer_sub_claim_name: str = setting("sub", str, "The claim that names a token's user.")
+    sasl_oauthbearer_clock_skew_seconds: int = setting(
+        30, integer(0, INT32), "How far the issuer's clock may differ from the broker's."
+    )
+    connections_max_reauth_ms: int = setting(
+        0, integer(0), "How long a [login](security.md#sessions) lasts at most. 0 sets no limit."
+    )
     inter_broker_secret_file: str = setting(
         "", str, "A file with the secret by which brokers know each other. Needed with authentication."
     )
     zookeeper_credentials_file: str = setting(
-        "", str, "A file with the line `name:password`. Only that identity can then touch our nodes."
+        "",
+        str,
+        "A file with the `name:password` that alone can touch our nodes. Unset, a broker that authenticates "
+        "[derives one](security.md#zookeeper).",
     )
     connection_authentication_timeout_ms: int = setting(
         10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
@@ -392,7 +427,7 @@ class BrokerConfig:
         metrics = config.metrics_endpoint
         if metrics and not (is_loopback(metrics.host) or config.allow_unauthenticated_network):
             raise ConfigError(
-                f"metrics.address {metrics.address} would show the names of topics and groups to anyone on "
+                f"metrics.address {metrics.address} would show the metrics, unencrypted, to anyone on "
                 "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
             )
         config._check_acls_are_enforced()
@@ -414,6 +449,18 @@ class BrokerConfig:
         """The advertised endpoint at which other brokers reach this one."""
         name = self.inter_broker_listener_name
         return next(each for each in self.advertised_listeners if each.listener == name)
+
+    @property
+    def is_secured(self) -> bool:
+        return any(map(self.authenticates, self.listeners))
+
+    @property
+    def closes_zookeeper(self) -> bool:
+        return bool(self.zookeeper_credentials_file) or self.is_secured
+
+    @property
+    def takes_passwords(self) -> bool:
+        return set(self.sasl_enabled_mechanisms) != {OAUTHBEARER}
 
     def authenticates(self, listener: Endpoint) -> bool:
         return listener.uses_sasl or (listener.uses_tls and self.ssl_client_auth == "required")
@@ -476,6 +523,11 @@ class BrokerConfig:
             ("ssl.client.auth", self.ssl_client_auth == "required" and not has_tls, "SSL"),
             ("ssl.keystore.location", self.ssl_keystore_location and not (has_tls or authenticates), "SSL"),
             ("sasl.users.file", self.sasl_users_file and not authenticates, "SASL_PLAINTEXT"),
+            (
+                "sasl.oauthbearer.jwks.endpoint.url",
+                self.sasl_oauthbearer_jwks_endpoint_url and not any(e.uses_sasl for e in listeners),
+                "SASL_PLAINTEXT",
+            ),
         ):
             if is_idle:
                 raise ConfigError(
@@ -489,10 +541,18 @@ class BrokerConfig:
                 f"Listener {bound.listener} must speak one of {', '.join(PROTOCOLS)}: "
                 "say which in listener.security.protocol.map"
             )
+        takes_tokens = OAUTHBEARER in self.sasl_enabled_mechanisms
+        if self.sasl_oauthbearer_jwks_endpoint_url and not takes_tokens:
+            raise ConfigError(
+                "sasl.oauthbearer.jwks.endpoint.url needs OAUTHBEARER in sasl.enabled.mechanisms"
+            )
         needs = {
             "ssl.keystore.location": bound.uses_tls,
             "ssl.truststore.location": bound.uses_tls and self.ssl_client_auth == "required",
-            "sasl.users.file": bound.uses_sasl,
+            "sasl.users.file": bound.uses_sasl and not takes_tokens,
+            "sasl.oauthbearer.jwks.endpoint.url": bound.uses_sasl and takes_tokens,
+            "sasl.oauthbearer.expected.issuer": bound.uses_sasl and takes_tokens,
+            "sasl.oauthbearer.expected.audience": bound.uses_sasl and takes_tokens,
             "sasl.enabled.mechanisms": bound.uses_sasl and not bound.speaks_grpc,
             "inter.broker.secret.file": self.authenticates(bound),
         }

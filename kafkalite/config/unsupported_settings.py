@@ -81,7 +81,7 @@ UNSUPPORTED: dict[str, tuple[str, tuple[str, ...]]] = {
         ("plaintext",),
     ),
     "zookeeper.metadata.migration.enable": ("there is no KRaft to migrate to", ("false",)),
-    "zookeeper.set.acl": ("zookeeper.credentials.file is what closes the nodes to others", ("false",)),
+    "zookeeper.set.acl": ("authentication or zookeeper.credentials.file closes the nodes", ("false",)),
     "zookeeper.ssl.client.enable": ("the connection to ZooKeeper would not be encrypted", ("false",)),
 }
 

@@ -1,8 +1,9 @@
-"""Who is calling the registry. The cluster checks each password, so its users are the registry's."""
+"""Who is calling the registry. The cluster checks each login, so its users are the registry's."""
 
 import asyncio
 import hashlib
 import ipaddress
+import re
 import secrets
 import time
 from dataclasses import replace
@@ -22,13 +23,17 @@ _MAX_CHECKS = 16  # at a time, each with a connection of its own
 
 
 class Guard:
-    """It demands a password if `security`, which is that of some client of the cluster, has one."""
+    """It demands a password or a token if `security`, that of some client of the cluster, logs in."""
 
     def __init__(self, servers: str | list[str], security: Security, is_local_only: bool) -> None:
         self._servers = servers
         self._security = security
+        self._anonymous = replace(
+            security, username=None, password=None, password_file=None, token=None, token_file=None
+        )
         self._is_local_only = is_local_only
         self._accepted: dict[str, tuple[bytes, float]] = {}  # by user: a password's digest, and until when
+        self._tokens: dict[bytes, tuple[str, float]] = {}  # by a token's digest: its user, and until when
         self._checks = asyncio.Semaphore(_MAX_CHECKS)
 
     async def admit(self, request: web.Request) -> str:
@@ -38,7 +43,7 @@ class Guard:
             raise RegistryError("Requests from web pages are refused", Code.FORBIDDEN)
         if self._is_local_only and not _is_local_name(request.url.host or ""):
             raise RegistryError("The registry is served only as localhost or by its address", Code.FORBIDDEN)
-        if self._security.username:
+        if self._security.logs_in:
             return f"User:{await self._user(request)}"
         if self._security.certificate_file and (tls := request.get_extra_info("ssl_object")):
             return certificate_principal(tls.getpeercert(binary_form=True))
@@ -46,11 +51,16 @@ class Guard:
 
     async def _user(self, request: web.Request) -> str:
         refused = RegistryError(
-            "Unauthorized: give the name and password of a user of the cluster", Code.UNAUTHORIZED
+            "Unauthorized: give the name and password of a user of the cluster, or a token", Code.UNAUTHORIZED
         )
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and re.fullmatch(r"[\w.-]+", token, re.ASCII):
+            if bearer := await self._bearer(token):
+                return bearer
+            raise refused
         try:
             user, password, _ = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
-            security = replace(self._security, username=user, password=password, password_file=None)
+            security = replace(self._anonymous, username=user, password=password)
         except (ValueError, ConfigError):
             raise refused from None
         if not (user := str(user)):
@@ -60,25 +70,43 @@ class Guard:
         if known == digest and time.monotonic() < until:
             return user
         try:
-            if not await self._is_let_in(security):
+            if not await self._principal_of(security):
                 if known == digest:
                     self._accepted.pop(user, None)
                 raise refused
-            if not self._accepted and await self._is_let_in(replace(security, password=secrets.token_hex())):
-                raise ConfigError("it takes any password: give the registry a listener that checks them")
+            if not self._accepted:
+                await self._check_refuses(replace(security, password=secrets.token_hex()))
         except TimedOutError:
             if known != digest:  # otherwise its last word stands, so that look-ups outlast an outage
                 raise
         self._accepted[user] = digest, time.monotonic() + _TRUSTED_S
         return user
 
-    async def _is_let_in(self, security: Security) -> bool:
+    async def _bearer(self, token: str) -> str | None:
+        """The token's user, if the cluster takes it."""
+        digest, now_s = hashlib.sha256(token.encode()).digest(), time.monotonic()
+        user, until = self._tokens.get(digest, ("", 0))
+        if now_s >= until:
+            if not (principal := await self._principal_of(replace(self._anonymous, token=token))):
+                return None
+            if not self._tokens:
+                await self._check_refuses(replace(self._anonymous, token=secrets.token_hex()))
+            user = principal.removeprefix("User:")
+            self._tokens = {key: held for key, held in self._tokens.items() if now_s < held[1]}
+            self._tokens[digest] = user, now_s + _TRUSTED_S
+        return user
+
+    async def _check_refuses(self, made_up: Security) -> None:
+        if await self._principal_of(made_up):
+            raise ConfigError("it takes any password or token: give the registry a listener that checks them")
+
+    async def _principal_of(self, security: Security) -> str | None:
+        """None if the cluster does not let it in."""
         try:
             async with self._checks, aio.Admin(self._servers, security=security, timeout=_TIMEOUT_S) as admin:
-                await admin.describe_cluster()
+                return await admin.principal()
         except AuthenticationError:
-            return False
-        return True
+            return None
 
 
 def _is_local_name(host: str) -> bool:

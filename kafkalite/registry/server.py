@@ -58,7 +58,7 @@ class RegistryServer:
         security = security or Security.from_environment()
         demanded = demanded or security
         self._tls = _tls_context(demanded, key_store)
-        is_open = not (demanded.username or demanded.certificate_file)
+        is_open = not (demanded.logs_in or demanded.certificate_file)
         self._socket = _listen(host, port, may_be_public=allow_unauthenticated_network or not is_open)
         address, self.port = self._socket.getsockname()[:2]
         near = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)

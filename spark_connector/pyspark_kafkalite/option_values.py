@@ -9,7 +9,7 @@ from kafkalite import ConfigError
 
 T = TypeVar("T")
 
-_OF_EVERY_JOB = ("servers", "username", "passwordFile", "checkpointLocation")
+_OF_EVERY_JOB = ("servers", "username", "passwordFile", "tokenFile", "checkpointLocation")
 _SECONDS_OF = {"": 1e-3, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 

@@ -9,6 +9,7 @@ from pyspark_kafkalite.option_values import Options, a_name, one_of
 _FIELDS = {
     "username": "username",
     "passwordFile": "password_file",
+    "tokenFile": "token_file",
     "kafka.ssl.truststore.location": "ca_file",
     "kafka.ssl.keystore.location": "certificate_file",
 }
@@ -43,16 +44,20 @@ def security_settings(given: Options) -> dict[str, Any]:
     _refuse_unenforced(given)
     fields: dict[str, Any] = {field: given.get(name, a_name) for name, field in _FIELDS.items()}
     protocol = given.get(_PROTOCOL, one_of("plaintext", "ssl", "sasl_plaintext", "sasl_ssl"))
-    mechanism = given.get(_MECHANISM, one_of("plain", "scram-sha-256", "scram-sha-512"))
+    mechanism = given.get(_MECHANISM, one_of("plain", "scram-sha-256", "scram-sha-512", "oauthbearer"))
     if protocol in (None, "plaintext") and not any(fields.values()):
         return {}
     from kafkalite import Security
 
     security = Security(tls=(protocol or "").endswith("ssl"), **fields)
-    if protocol and ("sasl" in protocol) != bool(security.username):
-        raise ConfigError("The options username and passwordFile go with a kafka.security.protocol of SASL")
+    if protocol and ("sasl" in protocol) != security.logs_in:
+        raise ConfigError(
+            "The options username and passwordFile, or tokenFile, go with a kafka.security.protocol of SASL"
+        )
     if protocol and protocol.endswith("ssl") != security.uses_tls:
         raise ConfigError(f"kafka.security.protocol is {protocol.upper()}, which uses no certificates")
+    if mechanism and security.logs_in and (mechanism == "oauthbearer") != bool(security.token_file):
+        raise ConfigError(f"The option tokenFile goes with a {_MECHANISM} of OAUTHBEARER")
     if mechanism not in (None, "plain") and security.username and not security.uses_tls:
         raise ConfigError(
             f"{_MECHANISM} is SCRAM, but without TLS the password would be sent in the clear: "

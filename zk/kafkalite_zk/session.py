@@ -212,7 +212,11 @@ class Session:
         await self._call(create)
 
     async def protect(self, paths: Sequence[str]) -> None:
-        """Closes these trees and the chroot to others, if they were made without credentials."""
+        """Closes these trees and the chroot to others, if they were made without credentials.
+
+        Whoever may write to a node may delete its children. So with no chroot ZooKeeper's own root is
+        closed, unless it holds anything else, or is not this client's to close.
+        """
         client = self._client
 
         def close(path: str, *, descend: bool) -> None:
@@ -227,6 +231,10 @@ class Session:
                 close(self._root + path, descend=True)
             if self._root:
                 close(self._root, descend=False)
+                return
+            with contextlib.suppress(exceptions.NoAuthError):
+                if {f"/{child}" for child in client.get_children("/")} <= {*paths, "/zookeeper"}:
+                    close("/", descend=False)
 
         await self._call(close_all)
 

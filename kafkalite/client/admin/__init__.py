@@ -7,6 +7,7 @@ from kafkalite.client.admin.coordinators import GroupDescription, MemberDescript
 from kafkalite.client.admin.joint import JointOperations
 from kafkalite.client.admin.lag import LagOperations
 from kafkalite.client.admin.topics import TopicOperations
+from kafkalite.client.admin.users import UserOperations
 from kafkalite.client.admin.verifying import Verification, VerifyOperations
 from kafkalite.client.operation import Awaiting, Blocking
 
@@ -20,6 +21,7 @@ class Admin(
     JointOperations,
     VerifyOperations,
     AccessOperations,
+    UserOperations,
     Blocking,
 ):
     """Creates, describes and changes topics and groups."""
@@ -32,6 +34,7 @@ class AsyncAdmin(
     JointOperations,
     VerifyOperations,
     AccessOperations,
+    UserOperations,
     Awaiting,
 ):
     """Admin, for asyncio."""

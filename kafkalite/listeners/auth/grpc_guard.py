@@ -1,4 +1,4 @@
-"""Who may call a gRPC listener. The check is made once for each call, before any message of it is read."""
+"""Who may call a gRPC listener. A call is checked before it is read, and ends when its login does."""
 
 import asyncio
 import base64
@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from kafkalite.api.errors import AuthenticationError, ErrorCode
+from kafkalite.api.errors import AuthenticationError, ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.api.metadata import Endpoint
 from kafkalite.api.request import ANONYMOUS, BROKER_PRINCIPAL
+from kafkalite.api.users import Reauthenticated
+from kafkalite.broker.broker import Broker
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.gateway.entry import HEALTH_PREFIX
-from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword
+from kafkalite.listeners.auth.logins import EXPIRED, Login, Logins, Session, refusing_slowly
+from kafkalite.listeners.auth.users import cause_for_log
 from kafkalite.wire.certificates import certificate_principal
 from kafkalite.wire.grpc.security import broker_secret, check_pem_files, read_file
 from kafkalite.wire.grpc.stream import PEER_CONTROL
+from kafkalite.world.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -39,69 +43,125 @@ class _Authorization(NamedTuple):
     """A call's `authorization` metadata."""
 
     scheme: str  # in lower case
-    proof: bytes
+    proof: str
 
     @classmethod
-    def of(cls, metadata: dict[str, str]) -> "_Authorization":
-        scheme, _, encoded = metadata.get("authorization", "").partition(" ")
-        try:
-            return cls(scheme.lower(), base64.b64decode(encoded))
-        except ValueError:
-            return cls(scheme.lower(), b"")
+    def of(cls, text: str) -> "_Authorization":
+        scheme, _, proof = text.partition(" ")
+        return cls(scheme.lower(), proof.strip())
 
-    def login(self) -> tuple[str, bytes] | None:
-        """A user's name and password."""
-        name, colon, password = self.proof.partition(b":")
-        return (name.decode(errors="replace"), password) if self.scheme == "basic" and colon else None
+    def decoded(self) -> bytes:
+        try:
+            return base64.b64decode(self.proof)
+        except ValueError:
+            return b""
 
 
 class Guard(grpc.aio.ServerInterceptor):
     """A certificate, where one is demanded, has been checked by then."""
 
-    def __init__(self, config: BrokerConfig, endpoint: Endpoint) -> None:
-        self._users = Users(config.sasl_users_file) if endpoint.uses_sasl else None
+    def __init__(self, broker: Broker, endpoint: Endpoint, tasks: Tasks) -> None:
+        config, self._ready = broker.config, broker.ready
+        self._logins = Logins(config, broker.metadata_cache.entities, tasks) if endpoint.uses_sasl else None
         self._secret = broker_secret(config.inter_broker_secret_file).encode()
+        self._sessions: dict[Any, Session] = {}  # by gRPC's context of the call
 
     def principal_of(self, call: Any) -> str:
         """Of a call that has been let in. As in Kafka, a login counts before a certificate."""
-        authorization = _Authorization.of(dict(call.invocation_metadata() or ()))
-        if self._is_brokers(authorization):
+        if session := self._sessions.get(call):
+            return session.login.principal
+        if self._is_brokers(_authorization_in(call.invocation_metadata())):
             return BROKER_PRINCIPAL
-        if self._users:
-            login = authorization.login()
-            return f"User:{login[0]}" if login else ANONYMOUS  # a health check needs none
-        if certificates := call.auth_context().get("x509_pem_cert"):
+        if not self._logins and (certificates := call.auth_context().get("x509_pem_cert")):
             return certificate_principal(ssl.PEM_cert_to_DER_cert(certificates[0].decode()))
-        return ANONYMOUS
+        return ANONYMOUS  # a health check needs no login
+
+    def lifetime_ms(self, call: Any) -> int | None:
+        return session.login.lifetime_ms if (session := self._sessions.get(call)) else None
+
+    async def renew(self, call: Any, authorization: str) -> Reauthenticated:
+        """A refusal ends the call."""
+        if not (self._logins and (session := self._sessions.get(call))):
+            return Reauthenticated(None)
+        try:
+            async with refusing_slowly():
+                session.renew(await self._log_in(self._logins, _Authorization.of(authorization)))
+        except AuthenticationError as error:
+            session.end(str(error))
+            raise
+        return Reauthenticated(session.login.lifetime_ms)
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         method = handler_call_details.method
-        authorization = _Authorization.of(dict(handler_call_details.invocation_metadata or ()))
+        authorization = _authorization_in(handler_call_details.invocation_metadata)
+        is_for_peers = method.startswith(_PEER_PREFIX)
+        if self._is_brokers(authorization) or not (self._logins or is_for_peers):
+            return await continuation(handler_call_details)
+        if method == f"{HEALTH_PREFIX}Check" and not authorization.scheme:
+            return _for_the_whole_server(await continuation(handler_call_details))
         try:
-            self._check(method, authorization)
-        except AuthenticationError as error:
-            if method == f"{HEALTH_PREFIX}Check" and not authorization.scheme:
-                return _for_the_whole_server(await continuation(handler_call_details))
+            async with refusing_slowly():
+                if is_for_peers or not self._logins:
+                    raise AuthenticationError(
+                        "Only brokers may call this service, with the secret of inter.broker.secret.file",
+                        ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+                    )
+                login = await self._log_in(self._logins, authorization)
+        except KafkaliteError as error:
             return _refusing(error)
-        return await continuation(handler_call_details)
+        if (handler := await continuation(handler_call_details)) is None:
+            return None
+        kind = "stream_stream" if handler.stream_stream else "unary_unary"
+        return handler._replace(**{kind: self._in_session(self._logins, login, getattr(handler, kind))})
 
     def _is_brokers(self, authorization: _Authorization) -> bool:
-        return authorization.scheme == "bearer" and hmac.compare_digest(authorization.proof, self._secret)
+        return authorization.scheme == "bearer" and hmac.compare_digest(authorization.decoded(), self._secret)
 
-    def _check(self, method: str, authorization: _Authorization) -> None:
-        if self._is_brokers(authorization):
-            return
-        if method.startswith(_PEER_PREFIX):
+    async def _log_in(self, logins: Logins, authorization: _Authorization) -> Login:
+        if authorization.scheme == "bearer":
+            return await logins.by_token(authorization.proof)
+        name, colon, password = authorization.decoded().partition(b":")
+        if not (authorization.scheme == "basic" and colon):
             raise AuthenticationError(
-                "Only brokers may call this service, with the secret of inter.broker.secret.file",
-                ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+                "A username and password are needed, as the metadata `authorization: Basic ...`, "
+                "or a token, as `authorization: Bearer ...`"
             )
-        if self._users:
-            if (login := authorization.login()) is None:
-                raise AuthenticationError(
-                    "A username and password are needed, as the metadata `authorization: Basic ...`"
-                )
-            self._users.check(*login)
+        if not self._ready.is_set():  # stored credentials come from the controller, and replace the file's
+            raise UnavailableError("This broker has yet to hear from a controller")
+        return await logins.by_password(name.decode(errors="replace"), password)
+
+    def _in_session(self, logins: Logins, login: Login, serve: Any) -> Any:
+        async def serve_while_logged_in(request: Any, context: Any) -> Any:
+            try:
+                logins.check_holds(login)  # a unary call's message may have been long in coming
+            except AuthenticationError as error:
+                await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+            limit, causes = asyncio.timeout(None), list[str]()
+
+            def end(cause: str) -> None:
+                if context in self._sessions and not causes:
+                    causes.append(cause)
+                    limit.reschedule(0)
+
+            try:
+                async with limit:
+                    self._sessions[context] = Session(logins, login, end, lambda: end(EXPIRED))
+                    try:
+                        return await serve(request, context)
+                    finally:
+                        self._sessions.pop(context).close()
+            except TimeoutError:
+                if not limit.expired():
+                    raise
+            logger.warning("Ending a call from %s: %s", context.peer(), causes[0])
+            # Not UNAUTHENTICATED: a client that has a new token need only call again.
+            return await context.abort(grpc.StatusCode.UNAVAILABLE, f"The broker ended the call: {causes[0]}")
+
+        return serve_while_logged_in
+
+
+def _authorization_in(metadata: Any) -> _Authorization:
+    return _Authorization.of(dict(metadata or ()).get("authorization", ""))
 
 
 def _for_the_whole_server(check: Any) -> Any:
@@ -113,14 +173,14 @@ def _for_the_whole_server(check: Any) -> Any:
     return grpc.stream_unary_rpc_method_handler(answer)
 
 
-def _refusing(error: AuthenticationError) -> Any:
+def _refusing(error: KafkaliteError) -> Any:
     is_forbidden = error.code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
     status = grpc.StatusCode.PERMISSION_DENIED if is_forbidden else grpc.StatusCode.UNAUTHENTICATED
 
     async def refuse(_: object, context: Any) -> None:
-        cause = error.detail if isinstance(error, WrongPassword) else error
-        logger.warning("Refusing a call from %s: %s", context.peer(), cause)
-        await asyncio.sleep(REFUSAL_DELAY_S)
+        if isinstance(error, UnavailableError):
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        logger.warning("Refusing a call from %s: %s", context.peer(), cause_for_log(error))
         await context.abort(status, str(error))
 
     return grpc.stream_stream_rpc_method_handler(refuse)

@@ -1,16 +1,21 @@
 """Who is behind a gRPC call: its own principal, or whoever a broker's gateway makes it for."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from kafkalite.api.errors import AuthenticationError, ErrorCode
 from kafkalite.api.request import Identity
+from kafkalite.api.users import Reauthenticated
 from kafkalite.wire.grpc.identity import CLIENT_ID_KEY, GATEWAY_KEY, MAX_CLIENT_ID_CHARACTERS, read_claim
+
+Renew = Callable[[str], Awaitable[Reauthenticated]]  # prolongs a call's login, given a new authorization
 
 
 class GrpcCaller(NamedTuple):
     identity: Identity
     gateway_id: int | None = None  # the broker whose gateway makes the call for this identity
+    renew: Renew | None = None
 
 
 def caller_of(call: Any, principal: str, *, is_broker: bool) -> GrpcCaller:

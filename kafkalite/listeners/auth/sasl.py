@@ -1,91 +1,118 @@
-"""SASL's mechanisms, as Kafka's clients speak them. Each takes the client's tokens until it is done."""
+"""SASL's mechanisms, as Kafka's clients speak them. Each takes the client's tokens until it has a login."""
 
-import asyncio
-import hashlib
 import hmac
-from concurrent.futures import ThreadPoolExecutor
+import re
+from dataclasses import astuple
 
 import scramp
 from scramp.core import Nonce
 
-from kafkalite.api.errors import AuthenticationError
-from kafkalite.listeners.auth.users import Users
+from kafkalite.api.errors import AuthenticationError, UnavailableError
+from kafkalite.api.users import MIN_ITERATIONS
+from kafkalite.config.broker_config import OAUTHBEARER
+from kafkalite.faults.kinds import ReplyLost
+from kafkalite.listeners.auth.logins import Login, Logins
+from kafkalite.listeners.auth.users import Source, derive_credential
 
-_ITERATIONS = 4096
-
-# A thread of its own, so that a crowd of logins holds up neither the loop nor the disk's threads.
-_hashing = ThreadPoolExecutor(1, thread_name_prefix="scram")
+# RFC 7628: whom the client acts as, if it says, and then key=value pairs that each end with \x01.
+_BEARER_MESSAGE = re.compile(r"[ny],(?:a=([^,]*))?,(\x01.*\x01)\x01", re.DOTALL)
+_BEARER_PAIR = re.compile(r"\x01auth=(?i:bearer) +([^\x01]+)")
 
 
 class Plain:
-    def __init__(self, users: Users) -> None:
-        self.is_done = False
-        self.user: str | None = None  # only a claim, until it is done
-        self._users = users
+    def __init__(self, logins: Logins) -> None:
+        self.login: Login | None = None
+        self._logins = logins
 
     async def step(self, token: bytes) -> bytes:
         if len(parts := token.split(b"\0")) != 3:
             raise AuthenticationError("Authentication failed: a PLAIN token has three parts")
         acting_as, name, password = parts
-        self.user = name.decode(errors="replace")
-        self._users.check(self.user, password)
-        if acting_as not in (b"", name):
-            raise AuthenticationError("Authentication failed: a user cannot act as another")
-        self.is_done = True
+        login = await self._logins.by_password(name.decode(errors="replace"), password)
+        self.login = _as_itself(login, acting_as.decode(errors="replace"))
+        return b""
+
+
+class OAuthBearer:
+    def __init__(self, logins: Logins) -> None:
+        self.login: Login | None = None
+        self._logins = logins
+
+    async def step(self, token: bytes) -> bytes:
+        message = _BEARER_MESSAGE.fullmatch(token.decode(errors="replace"))
+        if not message or not (pair := _BEARER_PAIR.search(message[2])):
+            raise AuthenticationError("Authentication failed: the OAUTHBEARER message is not valid")
+        try:
+            login = await self._logins.by_token(pair[1])
+        except UnavailableError as error:  # Java gives up on any error in the reply, but retries after none
+            raise ReplyLost(str(error)) from None
+        self.login = _as_itself(login, _unescaped(message[1] or ""))
         return b""
 
 
 class Scram:
     """A user that does not exist gets a salt and takes as long as one that does, and fails at the end."""
 
-    def __init__(self, name: str, users: Users, salt_key: bytes) -> None:
-        self.is_done = False
-        self.user: str | None = None  # only a claim, until it is done
-        self._users = users
-        self._salt_key = salt_key
-        self._hash = name.removeprefix("SCRAM-").replace("-", "").lower()
-        self._server = scramp.ScramMechanism(name).make_server(self._keys)
+    def __init__(self, name: str, logins: Logins, salt_key: bytes) -> None:
+        self.login: Login | None = None
+        self._name, self._logins, self._salt_key = name, logins, salt_key
+        self._user: str | None = None  # only a claim
+        self._server = scramp.ScramMechanism(name).make_server(lambda _: astuple(self._credential))
 
     async def step(self, token: bytes) -> bytes:
         try:
-            if self.user is None:
+            if self._user is None:
                 return (await self._first(token.decode())).encode()
-            return self._final(token.decode()).encode()
+            return self._final(self._user, token.decode()).encode()
         except (scramp.ScramException, ValueError):
-            if self.user is None:
+            if self._user is None:
                 raise AuthenticationError("Authentication failed: the SCRAM message is not valid") from None
-            raise self._users.refusal(self.user) from None
+            raise self._logins.users.refusal(self._user) from None
 
     async def _first(self, message: str) -> str:
         # Kafka's clients do not normalize a name or a password, so the name is taken as it was sent.
         _, _, attribute, *_ = message.split(",")
-        name = attribute.removeprefix("n=").replace("=2C", ",").replace("=3D", "=")
-        password = self._users.password(name)
-        self._salt = hmac.digest(self._salt_key, b"salt of " + name.encode(), "sha256")
-        self._salted = await asyncio.get_running_loop().run_in_executor(
-            _hashing,
-            hashlib.pbkdf2_hmac,
-            self._hash,
-            self._salt_key if password is None else password.encode(),
-            self._salt,
-            _ITERATIONS,
+        user, users = _unescaped(attribute.removeprefix("n=")), self._logins.users
+        self._held = stored, password = users.secrets_of(user)
+        salt = hmac.digest(self._salt_key, b"salt of " + user.encode(), "sha256")
+        derived = await derive_credential(
+            self._name, self._salt_key if password is None else password.encode(), salt, MIN_ITERATIONS
         )
+        self._credential = stored.get(self._name, derived)
         self._server.set_client_first(message)
-        self.user, self._exists = name, password is not None
+        self._user = user
         return str(self._server.get_server_first())
 
-    def _final(self, message: str) -> str:
+    def _final(self, user: str, message: str) -> str:
         _, attribute, *_ = message.split(",")
         # Before 2.6.1 librdkafka repeats its own nonce in front of the server's, which Kafka lets pass.
         if (nonce := attribute.removeprefix("r=")).endswith(str(self._server.nonce)):
             self._server.nonce = Nonce(nonce)
         self._server.set_client_final(message)
-        if not self._exists:
+        stored, password = self._held
+        if (self._name not in stored and password is None) or self._logins.users.secrets_of(
+            user
+        ) != self._held:
             raise ValueError
-        self.is_done = True
+        source: Source = "stored" if stored else "file"
+        self.login = self._logins.admit(user, source)
         return str(self._server.get_server_final())
 
-    def _keys(self, _: str) -> tuple[bytes, bytes, bytes, int]:
-        client_key = hmac.digest(self._salted, b"Client Key", self._hash)
-        server_key = hmac.digest(self._salted, b"Server Key", self._hash)
-        return self._salt, hashlib.new(self._hash, client_key).digest(), server_key, _ITERATIONS
+
+Mechanism = Plain | OAuthBearer | Scram
+
+
+def start_mechanism(name: str, logins: Logins, salt_key: bytes) -> Mechanism:
+    if name == "PLAIN":
+        return Plain(logins)
+    return OAuthBearer(logins) if name == OAUTHBEARER else Scram(name, logins, salt_key)
+
+
+def _as_itself(login: Login, acting_as: str) -> Login:
+    if acting_as not in ("", login.user):
+        raise AuthenticationError("Authentication failed: a user cannot act as another")
+    return login
+
+
+def _unescaped(name: str) -> str:
+    return name.replace("=2C", ",").replace("=3D", "=")

@@ -1,6 +1,7 @@
 """The gRPC listener. Its messages are the broker's own values, so it only carries them."""
 
 import asyncio
+import dataclasses
 import functools
 import logging
 from collections.abc import Awaitable, Callable
@@ -25,6 +26,7 @@ from kafkalite.wire.grpc.stream import (
     PEER_REPLICATE,
     Stream,
 )
+from kafkalite.world.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ class GrpcListener:
         self.gateway = Gateway(broker, lambda call: self._caller_of(call).identity)
         config, options = broker.config, dict(_SERVER_OPTIONS)
         self._guard = None
+        self._tasks = Tasks()
         self._clients: set[Stream] = set()
         broker.connections[endpoint.listener] = self._clients
         self._max_clients = limit = max_connections(config)  # gRPC's own limit cannot be raised later
@@ -62,11 +65,12 @@ class GrpcListener:
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
             from kafkalite.listeners.auth.grpc_guard import Guard
 
-            self._guard = Guard(config, endpoint)
+            self._guard = Guard(broker, endpoint, self._tasks)
         if endpoint.uses_tls or endpoint.uses_sasl:
             options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
         if endpoint.uses_sasl:  # it is calls that authenticate, so a connection with none is a stranger's
             options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
+            options["grpc.max_metadata_size"] = 24 << 10  # room for as long a token as a Kafka listener takes
         self._server = grpc.aio.server(
             options=list(options.items()), interceptors=[self._guard] if self._guard else []
         )
@@ -100,18 +104,21 @@ class GrpcListener:
         for conversation in self._conversations:
             conversation.cancel()
         self._is_stopping = True
+        self._tasks.cancel()
         await self._server.stop(grace=1)
 
     def _caller_of(self, call: Any) -> GrpcCaller:
         if self._guard:
             principal = self._guard.principal_of(call)
-            return caller_of(call, principal, is_broker=principal == BROKER_PRINCIPAL)
+            caller = caller_of(call, principal, is_broker=principal == BROKER_PRINCIPAL)
+            return caller._replace(renew=functools.partial(self._guard.renew, call))
         # With no secret nobody is authenticated, and whoever reaches the brokers' listener passes for one.
         is_for_brokers = self._endpoint.listener == self._broker.config.inter_broker_listener_name
         return caller_of(call, ANONYMOUS, is_broker=is_for_brokers)
 
     def _answer_client(self, stream: Stream, caller: GrpcCaller) -> Awaitable[None]:
-        return StreamServer(self._broker, stream, RequestContext(caller.identity), caller.gateway_id).run()
+        context = RequestContext(caller.identity)
+        return StreamServer(self._broker, stream, context, caller.gateway_id, caller.renew).run()
 
     def _answer_peer(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
         return StreamServer(self._broker, stream, FROM_PEER).run()
@@ -139,7 +146,9 @@ class GrpcListener:
                     logger.warning("Refusing a call from %s: %s", stream.peer, cause)
                     await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)
                 self._clients.add(stream)
-            stream.send(0, hello)
+            lifetime_ms = self._guard.lifetime_ms(context) if self._guard else None
+            principal = caller.identity.principal
+            stream.send(0, dataclasses.replace(hello, principal=principal, session_lifetime_ms=lifetime_ms))
             conversation = asyncio.ensure_future(converse(stream, caller))
             self._conversations.add(conversation)
             try:

@@ -10,9 +10,11 @@ from kafkalite.api.data import FetchRequest, ProduceRequest
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.api.quotas import Throttled
 from kafkalite.api.request import Origin, RequestContext
+from kafkalite.api.users import ReauthenticateRequest
 from kafkalite.broker.broker import Broker
 from kafkalite.broker.client_budget import Account, Stall
 from kafkalite.faults.kinds import ReplyLost
+from kafkalite.listeners.auth.identity import Renew
 from kafkalite.wire.grpc.connection import HANDSHAKE_TIMEOUT_S
 from kafkalite.wire.grpc.stream import MAX_UNSENT_BYTES, Stream
 from kafkalite.world.tasks import Tasks
@@ -36,12 +38,18 @@ class StreamServer:
     """Requests start in the order in which they arrive, and are answered as they finish."""
 
     def __init__(
-        self, broker: Broker, stream: Stream, context: RequestContext, gateway_id: int | None = None
+        self,
+        broker: Broker,
+        stream: Stream,
+        context: RequestContext,
+        gateway_id: int | None = None,
+        renew: Renew | None = None,
     ) -> None:
         """`gateway_id` is the broker at the other end, if that is a gateway, which a cut link keeps out."""
         self._broker, self._stream = broker, stream
         self._context = context._replace(turns={}) if context.origin is Origin.CLIENT else context
         self._peer_id = None if gateway_id == broker.config.broker_id else gateway_id
+        self._renew = renew
         self._tasks = Tasks()
         self._has_room = asyncio.Event()
         self._in_flight = self._in_flight_bytes = 0
@@ -120,6 +128,8 @@ class StreamServer:
             if type(request) is FetchRequest:
                 # Many may be waiting for the same records, on behalf of a client that does not read.
                 body: object = await broker.fetch(self._context, request, await_room=stream.await_room)
+            elif type(request) is ReauthenticateRequest and (renew := self._renew):
+                body = await broker.handle(self._context, request, lambda *_: renew(request.authorization))
             else:
                 body = await broker.handle(self._context, request)
             if self._peer_id is not None:

@@ -73,6 +73,7 @@ class KafkaConnection:
     ) -> None:
         self._broker = broker
         self.caller = Caller(listener, address[0], next(_numbers), may_send_files=self._may_send_files)
+        self.answer = answer  # a login that expires puts its own check in front
         self._socket = peer
         self._address = address
         self._on_close = on_close
@@ -124,7 +125,7 @@ class KafkaConnection:
         self._is_held_back = False
         self._advance_soon()
 
-    def _refuse(self, cause: KafkaliteError) -> None:
+    def refuse(self, cause: KafkaliteError) -> None:
         """The connection closes once the requests before this point are answered."""
         if not self._is_refused:
             logger.warning("Closing the connection from %s:%d: %s", *self._address, cause)
@@ -135,7 +136,7 @@ class KafkaConnection:
         """It sends the reply itself: a callback on the task's end would cost another turn of the loop."""
         try:
             try:
-                outcome: Buffers | Exception = await answer(self._broker, self.caller, header, body)
+                outcome: Buffers | Exception = await self.answer(self._broker, self.caller, header, body)
             except (KafkaliteError, ReplyLost) as error:
                 outcome = error.with_traceback(None)
             if exchange.reply is None:  # else it was abandoned just as it ended
@@ -147,7 +148,7 @@ class KafkaConnection:
         if not isinstance(outcome, Exception):
             exchange.reply = outcome
         elif isinstance(outcome, KafkaliteError):
-            self._refuse(outcome)
+            self.refuse(outcome)
             while self._in_flight[-1] is not exchange:
                 self._in_flight.pop().abandon()
             exchange.reply = []
@@ -240,7 +241,7 @@ class KafkaConnection:
                 in_flight.append(exchange)
                 self._in_flight_bytes += exchange.size_bytes
         except KafkaliteError as error:
-            self._refuse(error)
+            self.refuse(error)
 
     def _is_throttled(self, header: RequestHeader) -> bool:
         caller, api = self.caller, APIS.get(header.request_api_key)
@@ -280,7 +281,7 @@ class KafkaConnection:
             self._outbox.clear()
             self._is_deaf = True
             if not isinstance(error, ConnectionError):  # then the client may be there still, and waiting
-                self._refuse(KafkaliteError(f"Cannot send a reply: {error}"))
+                self.refuse(KafkaliteError(f"Cannot send a reply: {error}"))
         if self._is_writing != (self._outbox.size_bytes > 0):
             self._is_writing = not self._is_writing
             if self._is_writing:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hmac
 import importlib
 import logging
 import re
@@ -29,6 +30,11 @@ class MetricsListener:
         self._is_private = is_loopback(listening.getsockname()[0])
         self._writers: set[asyncio.StreamWriter] = set()
         self._turn = asyncio.Lock()
+        self._token = None
+        if path := broker.config.metrics_token_file:
+            from kafkalite.wire.grpc.security import broker_secret
+
+            self._token = broker_secret(path).encode()
 
     async def start(self) -> None:
         self._server = await asyncio.start_server(self._serve, sock=self._socket, limit=_MAX_REQUEST_BYTES)
@@ -53,6 +59,8 @@ class MetricsListener:
         status, body = await self._answer(request.decode("latin-1"))
         if not writer.is_closing():
             head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {_TEXT}\r\n"
+            if status is HTTPStatus.UNAUTHORIZED:
+                head += "WWW-Authenticate: Bearer\r\n"
             head += (
                 f"Content-Length: {len(body)}\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n"
             )
@@ -67,10 +75,16 @@ class MetricsListener:
             return HTTPStatus.FORBIDDEN, b"These metrics are on loopback: ask for them at 127.0.0.1\n"
         if not re.match(r"GET /metrics[ ?]", request):
             return HTTPStatus.NOT_FOUND, b"There is only GET /metrics\n"
+        shows_names = not (self._token or self._broker.config.is_secured)
+        if not shows_names and (given := re.search(r"(?im)^authorization:[ \t]*(\S*) *(.*)", request)):
+            token = given[2].strip().encode("latin-1")
+            if not (given[1].lower() == "bearer" and self._token and hmac.compare_digest(token, self._token)):
+                return HTTPStatus.UNAUTHORIZED, b"Give the bearer token of metrics.token.file, or nothing\n"
+            shows_names = True
         async with self._turn:
             try:
                 scrape = await asyncio.to_thread(importlib.import_module, f"{__package__}.scrape")
-                return HTTPStatus.OK, await scrape.scrape(self._broker)
+                return HTTPStatus.OK, await scrape.scrape(self._broker, shows_names=shows_names)
             except Exception:  # a scrape changes nothing, so its failure is no reason to stop the broker
                 logger.exception("A scrape failed")
                 return HTTPStatus.INTERNAL_SERVER_ERROR, b"The broker's log has the cause\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client import ProcessCollector, generate_latest
@@ -14,6 +15,7 @@ from kafkalite.replication.partition import Partition
 from kafkalite.world.counters import BOUNDS_S, Durations
 
 _SLICE = 100  # samples, which take a millisecond or so
+_NAMING_LABELS = ("topic", "partition", "group")
 _PROCESS = ProcessCollector(registry=None)
 
 Samples = Iterable[tuple[dict[str, str], float]]
@@ -28,14 +30,26 @@ class _Ready(Collector):
         return self._metrics
 
 
-async def scrape(broker: Broker) -> bytes:
+async def scrape(broker: Broker, *, shows_names: bool) -> bytes:
+    """Without `shows_names`, each metric is summed over its topics, partitions and groups."""
     groups = await read_groups(broker)
     pieces = [generate_latest(_Ready(*_PROCESS.collect(), *_histograms(broker)))]
-    for family in itertools.chain(_of_broker(broker), _of_partitions(broker), _of_groups(groups)):
-        for piece in _slices(*family):
+    for name, help, samples in itertools.chain(
+        _of_broker(broker), _of_partitions(broker), _of_groups(groups)
+    ):
+        for piece in _slices(name, help, samples if shows_names else await _summed(samples)):
             pieces.append(piece)
             await asyncio.sleep(0)
     return b"".join(pieces)
+
+
+async def _summed(samples: Samples) -> Samples:
+    totals: dict[tuple[tuple[str, str], ...], float] = defaultdict(float)
+    for number, (labels, value) in enumerate(samples, 1):
+        totals[tuple(each for each in labels.items() if each[0] not in _NAMING_LABELS)] += value
+        if not number % _SLICE:
+            await asyncio.sleep(0)
+    return [(dict(labels), total) for labels, total in totals.items()]
 
 
 def _slices(name: str, help: str, samples: Samples) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from kafkalite.api.errors import (
 from kafkalite.api.metadata import Hello
 from kafkalite.api.quotas import Throttled
 from kafkalite.api.request import Request
+from kafkalite.api.users import ReauthenticateRequest
 from kafkalite.wire.grpc.forking import start_grpc
 from kafkalite.wire.grpc.identity import Metadata
 from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE, OPTIONS, Stream
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 HANDSHAKE_TIMEOUT_S = 5.0
 _REPORT_INTERVAL_S = 30
+_MIN_RENEWAL_PAUSE_S = 0.02
 _CHANNEL_OPTIONS = [
     *OPTIONS,
     ("grpc.enable_http_proxy", 0),
@@ -168,9 +170,12 @@ class Connection:
         await self._stream.drained()
 
     async def _run(self, dial: Dial, method: str) -> None:
+        renewing = None
         try:
             async with dial(self.address, method, self._security) as (stream, self.hello):
                 self._stream = stream
+                if self._security and (lifetime_ms := self.hello.session_lifetime_ms):
+                    renewing = asyncio.create_task(self._renew_forever(self._security, lifetime_ms))
                 self._settled.set()
                 while True:
                     self._deliver(await stream.receive())
@@ -180,6 +185,19 @@ class Connection:
             pass  # the task would keep its traceback, and so the socket, until a cycle is collected
         finally:
             self._stream = None
+            if renewing:
+                renewing.cancel()
+
+    async def _renew_forever(self, security: "Security", lifetime_ms: int) -> None:
+        """Logs in again halfway to the session's end, with the token or password that its file then holds."""
+        expires_s = self._loop.time() + lifetime_ms / 1000
+        while True:
+            await asyncio.sleep(max(_MIN_RENEWAL_PAUSE_S, (expires_s - self._loop.time()) / 2))
+            try:
+                renewed = await self.ask(ReauthenticateRequest(dict(security.metadata())["authorization"]))
+                expires_s = self._loop.time() + (renewed.session_lifetime_ms or 0) / 1000
+            except KafkaliteError as error:  # if it lasts the stream ends, and the next dial raises the cause
+                logger.debug("Could not log in to %s again: %s", self.address, error)
 
     def _deliver(self, answers: list[tuple[int, Any]]) -> None:
         for call_id, body in answers:

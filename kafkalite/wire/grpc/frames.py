@@ -8,7 +8,18 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from kafkalite.api import acls, admin, control, data, groups, metadata, quotas, replication, transactions
+from kafkalite.api import (
+    acls,
+    admin,
+    control,
+    data,
+    groups,
+    metadata,
+    quotas,
+    replication,
+    transactions,
+    users,
+)
 from kafkalite.api.errors import InvalidRequestError, KafkaliteError
 from kafkalite.api.ids import Records
 from kafkalite.wire.grpc.bounds import ALWAYS_WITHIN_BYTES, check_elements, check_size
@@ -26,7 +37,7 @@ _RECORDS_TAG = b"\x0a"
 
 _VALUES = {"Error": KafkaliteError} | {
     name: value
-    for module in (acls, admin, control, data, groups, metadata, quotas, replication, transactions)
+    for module in (acls, admin, control, data, groups, metadata, quotas, replication, transactions, users)
     for name, value in vars(module).items()
 }
 BODIES: dict[str, type] = {

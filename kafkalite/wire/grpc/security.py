@@ -2,7 +2,9 @@
 
 import base64
 import functools
+import hashlib
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 
 File = str | os.PathLike[str]
 
-_FILES = ("password_file", "ca_file", "certificate_file", "key_file")
+_TEXTS = ("username", "password", "token")
+_FILES = ("password_file", "token_file", "ca_file", "certificate_file", "key_file")
 _MAX_FILE_BYTES = 4 << 20
 _MIN_SECRET_CHARACTERS = 16
 
@@ -30,25 +33,30 @@ class Security:
     """A client's credentials. `Security()` is none, whatever the environment holds.
 
     `ca_file` or `certificate_file` turns TLS on. `tls=True` alone trusts the public authorities.
-    Files are PEM, and `certificate_file` may hold the key as well.
+    Those files are PEM, and `certificate_file` may hold the key as well. A `token_file` is read again
+    before its token expires, so a client goes on for as long as something renews the file.
     """
 
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     password_file: File | None = None
+    token: str | None = field(default=None, repr=False)
+    token_file: File | None = None
     ca_file: File | None = None
     certificate_file: File | None = None
     key_file: File | None = None
     tls: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("username", "password"):
+        for name in _TEXTS:
             if not isinstance(getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be a string")
         if self.password and self.password_file:
             raise ConfigError("Give a password or a password file, not both")
         if bool(self.username) != bool(self.password or self.password_file):
             raise ConfigError("A username and a password must be given together")
+        if sum(map(bool, (self.username, self.token, self.token_file))) > 1:
+            raise ConfigError("Give only one of a username, a token and a token file")
         if ":" in (self.username or ""):
             raise ConfigError("A username cannot hold a colon")
         if self.key_file and not self.certificate_file:
@@ -58,7 +66,7 @@ class Security:
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
         """Each field is KAFKALITE_ and its name in capitals. An empty variable is as good as none."""
         given: dict[str, Any] = {
-            name: environment.get(_variable(name)) or None for name in ("username", "password", *_FILES)
+            name: environment.get(_variable(name)) or None for name in (*_TEXTS, *_FILES)
         }
         tls = parse_value("KAFKALITE_TLS", boolean, environment.get("KAFKALITE_TLS") or "false")
         try:
@@ -68,9 +76,13 @@ class Security:
 
     def to_environment(self) -> dict[str, str]:
         """What `from_environment` reads, for another process."""
-        values = {name: getattr(self, name) for name in ("username", "password", *_FILES)}
+        values = {name: getattr(self, name) for name in (*_TEXTS, *_FILES)}
         values["tls"] = self.tls and "true"
         return {_variable(name): os.fspath(value) for name, value in values.items() if value}
+
+    @property
+    def logs_in(self) -> bool:
+        return bool(self.username or self.token or self.token_file)
 
     @property
     def uses_tls(self) -> bool:
@@ -87,6 +99,10 @@ class Security:
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The metadata that authenticates each gRPC call."""
+        if token := read_secret(self.token_file) if self.token_file else self.token:
+            if not re.fullmatch(r"[\w.~+/=-]+", token := token.strip(), re.ASCII):
+                raise ConfigError(f"{self.token_file or 'token'} must hold a bearer token, and nothing else")
+            return (("authorization", f"Bearer {token}"),)
         if not self.username:
             return ()
         password = read_secret(self.password_file) if self.password_file else self.password
@@ -126,7 +142,11 @@ def broker_secret(path: str) -> str:
     return secret
 
 
-def zookeeper_credentials(path: str) -> str:
+def zookeeper_credentials(config: "BrokerConfig") -> str:
+    """Without a file of their own, they follow from the brokers' secret, which they do not give away."""
+    if not (path := config.zookeeper_credentials_file):
+        secret = broker_secret(config.inter_broker_secret_file)
+        return "kafkalite:" + hashlib.sha256(f"zookeeper:{secret}".encode()).hexdigest()
     name, _, password = (credentials := read_secret(path)).partition(":")
     if not (name and password):
         raise ConfigError(f"{path} must hold the line name:password")

@@ -19,6 +19,20 @@ def secured(_secured):
 
 
 @pytest.fixture(scope="session")
+def _oauth():
+    config = {"sasl.enabled.mechanisms": "OAUTHBEARER,PLAIN", "connection.authentication.timeout.ms": 2000}
+    with Cluster(1, security="SASL_PLAINTEXT", users=USERS, config=config) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def oauth(_oauth):
+    """One broker that takes tokens and passwords."""
+    yield _oauth
+    print_logs(_oauth)
+
+
+@pytest.fixture(scope="session")
 def mutual():
     with Cluster(2, security="MTLS") as cluster:
         yield cluster

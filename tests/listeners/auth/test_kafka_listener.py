@@ -2,14 +2,12 @@
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import hmac
 import random
 import socket
 from types import SimpleNamespace
 
-import confluent_kafka
 import kafka
 import pytest
 import scramp
@@ -18,46 +16,28 @@ from confluent_kafka import KafkaError
 from kafkalite import Admin, AuthenticationError, ErrorCode
 from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.api.metadata import Endpoint
-from kafkalite.config.broker_config import SASL_MECHANISMS, BrokerConfig
+from kafkalite.config.broker_config import PASSWORD_MECHANISMS, BrokerConfig
+from kafkalite.listeners.auth.logins import Logins
 from kafkalite.listeners.auth.sasl import Scram
-from kafkalite.listeners.auth.users import Users, WrongPassword
-from kafkalite.listeners.kafka.secured.gate import MAX_FRAME_BYTES, Gate
+from kafkalite.listeners.auth.users import WrongPassword
+from kafkalite.listeners.kafka.secured.gate import Gate
+from kafkalite.listeners.kafka.secured.session import MAX_FRAME_BYTES
+from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from kafkalite.world.tasks import Tasks
-from tests.listeners.auth.parts import USERS, logs_of, strangers_files
+from tests.listeners.auth.parts import (
+    ALICE,
+    USERS,
+    first_error,
+    logged_in,
+    logs_of,
+    round_trip,
+    strangers_files,
+)
 from tests.listeners.kafka.client import Client, batch, creating, fetching, producing, values_in
-from tests.support import stock
 from tests.support.waiting import eventually
 
-ALICE = b"\0alice\0" + USERS["alice"].encode()
 
-
-def round_trip(settings, topic, values):
-    stock.write(confluent_kafka.Producer(settings | {"enable.idempotence": True}), topic, values)
-    reading = {"group.id": topic, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
-    with contextlib.closing(confluent_kafka.Consumer(settings | reading)) as consumer:
-        consumer.subscribe([topic])
-        assert stock.take(consumer, len(values)) == values
-
-
-def first_error(settings):
-    errors = []
-    producer = confluent_kafka.Producer(settings | {"error_cb": errors.append, "log_level": 0})
-    producer.produce("never", b"")
-    eventually(lambda: producer.poll(0.02) is None or errors)
-    producer.purge()
-    return errors[0]
-
-
-def logged_in(cluster, token=ALICE):
-    client = Client(cluster.broker(0).kafka_address)
-    if ca_file := cluster.security.ca_file:
-        client.start_tls(ca_file)
-    assert client.ask("SaslHandshake", mechanism="PLAIN").error_code == 0
-    assert client.ask("SaslAuthenticate", auth_bytes=token).error_code == 0
-    return client
-
-
-@pytest.mark.parametrize("mechanism", SASL_MECHANISMS)
+@pytest.mark.parametrize("mechanism", PASSWORD_MECHANISMS)
 def test_each_mechanism_takes_an_awkward_name_and_password(secured, fresh_name, mechanism):
     round_trip(secured.access("b,o=b").confluent | {"sasl.mechanism": mechanism}, fresh_name, [b"one"])
 
@@ -226,7 +206,10 @@ def test_sasl_where_none_is_due_gets_kafkas_error(sasl_only):
 
 def test_when_a_listener_is_full_the_oldest_stranger_gives_way(tmp_path):
     (users := tmp_path / "users").write_text("a=b")
-    broker = SimpleNamespace(config=BrokerConfig(sasl_users_file=str(users)))
+    broker = SimpleNamespace(
+        config=BrokerConfig(sasl_users_file=str(users)),
+        metadata_cache=SimpleNamespace(entities=EntityConfigs()),
+    )
 
     async def crowd():
         gate = Gate(broker, Endpoint("A", "SASL_PLAINTEXT", "127.0.0.1", 1), tasks := Tasks(), set())
@@ -247,7 +230,7 @@ def test_when_a_listener_is_full_the_oldest_stranger_gives_way(tmp_path):
 def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
     """Any other exception would stop the broker."""
     (path := tmp_path / "users").write_text("alice=pw")
-    users, rng = Users(str(path)), random.Random(3)
+    config, rng = BrokerConfig(sasl_users_file=str(path)), random.Random(3)
     scraps = [
         b"",
         b",",
@@ -266,10 +249,10 @@ def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
         at = rng.randrange(len(message) + 1)
         return message[:at] + rng.choice(scraps) + message[at + rng.choice((0, 1, 4, 99)) :]
 
-    async def attempt(damages_first):
+    async def attempt(logins, damages_first):
         client, server = (
             scramp.ScramClient(["SCRAM-SHA-256"], "alice", "pw"),
-            Scram("SCRAM-SHA-256", users, b"k"),
+            Scram("SCRAM-SHA-256", logins, b"k"),
         )
         first = client.get_client_first().encode()
         if damages_first:
@@ -278,8 +261,9 @@ def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
         return await server.step(damaged(client.get_client_final().encode()))
 
     async def refusals():
+        logins = Logins(config, EntityConfigs(), Tasks())
         outcomes = await asyncio.gather(
-            *(attempt(number % 2) for number in range(150)), return_exceptions=True
+            *(attempt(logins, number % 2) for number in range(150)), return_exceptions=True
         )
         return {type(each) for each in outcomes if isinstance(each, Exception)}
 

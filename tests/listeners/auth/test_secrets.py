@@ -12,6 +12,7 @@ from kazoo.exceptions import NoAuthError
 from kafkalite import Admin, Cluster, ConfigError, Security, StartError
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.listeners.auth.users import Users
+from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from tests.listeners.auth.parts import USERS, logs_of, strangers_files
 from tests.support.probe import zookeeper
 from tests.support.waiting import eventually
@@ -55,7 +56,7 @@ def test_a_setting_that_holds_a_secret_is_refused_unquoted(name):
 def test_a_bad_users_file_is_refused_unquoted(tmp_path, content):
     (path := tmp_path / "users").write_text(content)
     with pytest.raises(ConfigError) as raised:
-        Users(str(path))
+        Users(str(path), EntityConfigs())
     assert "hunter2" not in str(raised.value)
 
 
@@ -156,6 +157,9 @@ def test_a_broker_without_security_loads_none_of_it():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     words = (
         "scramp",
+        "jwt",
+        "auth.logins",
+        "auth.tokens",
         "trustme",
         "cryptography",
         "secured",

@@ -22,6 +22,7 @@ from kafkalite.listeners.kafka.handlers import (
     topics,
     transaction_listings,
     transactions,
+    users,
     versions,
 )
 from kafkalite.listeners.kafka.handlers.call import Call, Caller
@@ -46,6 +47,7 @@ HANDLERS: dict[int, Handler] = {
         configs,
         replicas,
         transactions,
+        users,
         transaction_listings,
         versions,
         acls,

@@ -5,32 +5,29 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kafkalite.api.errors import AuthenticationError, ErrorCode, KafkaliteError
+from kafkalite.api.errors import AuthenticationError, KafkaliteError
 from kafkalite.api.metadata import Endpoint
-from kafkalite.api.request import ListenerRequest, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.faults.kinds import ReplyLost
-from kafkalite.listeners.auth.sasl import Plain, Scram
-from kafkalite.listeners.auth.users import REFUSAL_DELAY_S, Users, WrongPassword
+from kafkalite.listeners.auth.logins import Login, Logins
+from kafkalite.listeners.auth.users import cause_for_log
 from kafkalite.listeners.kafka.connection import KafkaConnection
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
+from kafkalite.listeners.kafka.secured.session import MAX_FRAME_BYTES, KafkaSession, Refused, SaslExchange
 from kafkalite.listeners.kafka.secured.tls import TlsConnection, TlsSocket, server_context
 from kafkalite.wire.certificates import certificate_principal
-from kafkalite.wire.grpc.security import broker_secret
 from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
 from kafkalite.wire.kafka.codec.writer import Buffers
 from kafkalite.wire.kafka.messages import cluster as wire
 from kafkalite.world.tasks import Tasks
 
 R = TypeVar("R")
-_Step = Callable[[bytes], Awaitable[bytes]]  # from a client's SASL token to the broker's
 logger = logging.getLogger(__name__)
 
-MAX_FRAME_BYTES = 16 << 10
 _MAX_REQUESTS_BEFORE_HANDSHAKE = 4  # a client asks for the versions again if its first try was too new
 
 
@@ -104,7 +101,9 @@ class Gate:
         self._tasks = tasks
         self._connections = connections
         self._context = server_context(broker.config) if endpoint.uses_tls else None
-        self._users = Users(broker.config.sasl_users_file) if endpoint.uses_sasl else None
+        entities = broker.metadata_cache.entities
+        self._logins = Logins(broker.config, entities, tasks) if endpoint.uses_sasl else None
+        self._sessions: dict[KafkaConnection, KafkaSession] = {}
         self._waiting: dict[asyncio.Task[bool], None] = {}  # the oldest first
 
     def admit(self, peer: socket.socket, address: tuple[str, int], room: int) -> None:
@@ -126,103 +125,68 @@ class Gate:
 
     async def _pass(self, stranger: _Stranger, address: tuple[str, int]) -> bool:
         caller = Caller(self._listener, address[0], 0)
+        logins = self._logins
         try:
             async with asyncio.timeout(self._config.connection_authentication_timeout_ms / 1000):
                 if self._context and (certificate := await stranger.start_tls(self._context)):
                     caller.principal = certificate_principal(certificate)
-                if self._users:
-                    await self._log_in(stranger, caller, self._users)
+                if logins:
+                    login, mechanism_name = await self._log_in(stranger, caller, logins)
+                    logins.check_holds(login)
         except (ConnectionError, ssl.SSLEOFError, ReplyLost):
             return False  # such as a check that the port is open
-        except (OSError, KafkaliteError) as error:
+        except (OSError, KafkaliteError, Refused) as error:
             logger.warning("Closing the connection from %s:%d: %s", *address, _cause(error))
             await stranger.see_off()
             return False
         peer: Any = stranger.socket
         kind, peer = (TlsConnection, TlsSocket(peer)) if self._context else (KafkaConnection, peer)
-        connection = kind(self._broker, self._listener, peer, address, self._connections.discard)
+        connection = kind(self._broker, self._listener, peer, address, self._forget)
         connection.caller.software, connection.caller.principal = caller.software, caller.principal
         self._connections.add(connection)
+        if logins:
+            self._sessions[connection] = KafkaSession(self._broker, logins, connection, login, mechanism_name)
         return True
 
-    async def _log_in(self, stranger: _Stranger, caller: Caller, users: Users) -> None:
-        name, handshake = await self._handshake(stranger, caller)
-        salt_key = broker_secret(self._config.inter_broker_secret_file).encode()
-        mechanism = Plain(users) if name == "PLAIN" else Scram(name, users, salt_key)
+    def _forget(self, connection: KafkaConnection) -> None:
+        self._connections.discard(connection)
+        if session := self._sessions.pop(connection, None):
+            session.close()
 
-        async def step(token: bytes) -> bytes:
-            reply = await mechanism.step(token)
-            caller.principal = f"User:{mechanism.user}"  # a connection that fails a later step is closed
-            await self._announce("SaslAuthenticate", caller, handshake)
-            return reply
+    async def _log_in(self, stranger: _Stranger, caller: Caller, logins: Logins) -> tuple[Login, str]:
+        """Gives the name of the mechanism too."""
+        exchange = SaslExchange(self._broker, logins, caller)
+        header, body = await self._await_handshake(stranger, caller)
+        offered = list(self._config.sasl_enabled_mechanisms)
+        try:
+            await stranger.send(await exchange.handshake(header, body, offered))
+            while exchange.login is None:
+                frame = await stranger.receive()
+                if header.request_api_version:
+                    await stranger.send(await exchange.authenticate(*read_request_header(frame)))
+                else:  # after a handshake of version 0 a frame is just a token, and a refusal is just a close
+                    token = await exchange.step(bytes(frame))
+                    await stranger.send([len(token).to_bytes(4), token])
+        except Refused as refused:
+            await stranger.send(refused.reply)
+            raise
+        return exchange.login, exchange.mechanism_name
 
-        while not mechanism.is_done:
-            await (_step_in_request if handshake.request_api_version else _step_bare)(stranger, step)
-
-    async def _announce(self, api: str, caller: Caller, header: RequestHeader) -> None:
-        await self._broker.handle(RequestContext(caller.identity(header.client_id)), ListenerRequest(api))
-
-    async def _handshake(self, stranger: _Stranger, caller: Caller) -> tuple[str, RequestHeader]:
-        """The mechanism, and the header of the request that chose it."""
+    async def _await_handshake(self, stranger: _Stranger, caller: Caller) -> tuple[RequestHeader, memoryview]:
         for _ in range(_MAX_REQUESTS_BEFORE_HANDSHAKE):
             header, body = read_request_header(await stranger.receive())
-            key, version, id = header.request_api_key, header.request_api_version, header.correlation_id
-            if key == wire.API_VERSIONS.key:
-                await stranger.send(await answer(self._broker, caller, header, body))
-                continue
-            if key != wire.SASL_HANDSHAKE.key:
+            if header.request_api_key == wire.SASL_HANDSHAKE.key:
+                return header, body
+            if header.request_api_key != wire.API_VERSIONS.key:
                 break
-            name = wire.SASL_HANDSHAKE.read_request(version, body).mechanism
-            offered = list(self._config.sasl_enabled_mechanisms)
-            try:
-                await self._announce("SaslHandshake", caller, header)
-                if name not in offered:
-                    raise AuthenticationError(
-                        f"it asks for a mechanism other than {', '.join(offered)}",
-                        ErrorCode.UNSUPPORTED_SASL_MECHANISM,
-                    )
-            except KafkaliteError as error:
-                refusal = wire.SaslHandshakeResponse(error_code=error.code, mechanisms=offered)
-                await stranger.send(wire.SASL_HANDSHAKE.write_response(version, id, refusal))
-                raise
-            response = wire.SaslHandshakeResponse(mechanisms=offered)
-            await stranger.send(wire.SASL_HANDSHAKE.write_response(version, id, response))
-            return name, header
+            await stranger.send(await answer(self._broker, caller, header, body))
         raise AuthenticationError("it did not begin with a SASL handshake")
-
-
-async def _step_in_request(stranger: _Stranger, step: _Step) -> None:
-    api = wire.SASL_AUTHENTICATE
-    header, body = read_request_header(await stranger.receive())
-    if header.request_api_key != api.key:
-        raise AuthenticationError("it did not finish its SASL exchange")
-    version, id = header.request_api_version, header.correlation_id
-    try:
-        token = await step(bytes(api.read_request(version, body).auth_bytes))
-    except KafkaliteError as error:
-        await asyncio.sleep(REFUSAL_DELAY_S)
-        refusal = wire.SaslAuthenticateResponse(error_code=error.code, error_message=str(error))
-        await stranger.send(api.write_response(version, id, refusal))
-        raise
-    await stranger.send(api.write_response(version, id, wire.SaslAuthenticateResponse(auth_bytes=token)))
-
-
-async def _step_bare(stranger: _Stranger, step: _Step) -> None:
-    """After a handshake of version 0 a frame is just a token, and a refusal is just a close."""
-    try:
-        token = await step(bytes(await stranger.receive()))
-    except AuthenticationError:
-        await asyncio.sleep(REFUSAL_DELAY_S)
-        raise
-    await stranger.send([len(token).to_bytes(4), token])
 
 
 def _cause(error: Exception) -> str:
     match error:
-        case WrongPassword():
-            return error.detail
         case TimeoutError():
             return "it did not authenticate within connection.authentication.timeout.ms"
         case ssl.SSLError():
             return f"TLS failed: {error}"
-    return str(error)
+    return cause_for_log(error)

@@ -21,6 +21,7 @@ from kafkalite.wire.kafka.messages import (
     replicas,
     topics,
     transactions,
+    users,
 )
 
 APIS: dict[int, Api[Any, Any]] = {
@@ -37,6 +38,7 @@ APIS: dict[int, Api[Any, Any]] = {
         configs,
         replicas,
         transactions,
+        users,
         acls,
         quotas,
     )

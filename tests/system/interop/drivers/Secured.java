@@ -21,9 +21,21 @@ public class Secured {
         }
     }
 
+    static double metric(KafkaProducer<?, ?> producer, String name) {
+        return producer.metrics().entrySet().stream().filter(each -> each.getKey().name().equals(name))
+                .mapToDouble(each -> (Double) each.getValue().metricValue()).sum();
+    }
+
     static int roundTrip(Properties settings, String topic) throws Exception {
         try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
             producer.send(new ProducerRecord<>(topic, "x".repeat(500_000))).get();
+            // It writes on until it has logged in again this often, which must never fail.
+            var wanted = Integer.parseInt(settings.getProperty("reauthentications", "0"));
+            while (metric(producer, "successful-reauthentication-total") < wanted) {
+                producer.send(new ProducerRecord<>(topic, "more")).get();
+                Thread.sleep(100);
+            }
+            if (metric(producer, "failed-reauthentication-total") > 0) return -1;
         }
         settings.putAll(Map.of("group.id", topic, "auto.offset.reset", "earliest", "fetch.max.wait.ms", "20"));
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
+from kafkalite.log import durable, recovery
 from kafkalite.log import log as log_module
-from kafkalite.log import recovery
 from kafkalite.log.by_time import offset_for_time
 from kafkalite.log.log import LogDamagedError, LogSlice
 from tests.log.disk import batch_of, flip
@@ -214,7 +214,7 @@ def test_what_is_derived_from_the_batches_is_rebuilt(new_disk, pattern, harm):
 def test_recovery_scans_only_what_follows_the_last_checkpoint(new_disk, monkeypatch, sync):
     recoveries, run = [], recovery.Recovery.run
     monkeypatch.setattr(recovery.Recovery, "run", lambda self: (recoveries.append(self), run(self)))
-    monkeypatch.setattr(log_module, "CHECKPOINT_BYTES", 20_000)
+    monkeypatch.setattr(durable if sync else log_module, "CHECKPOINT_BYTES", 20_000)
     disk = new_disk(sync=sync)
     for _ in range(33):
         disk.fill(10)

@@ -172,8 +172,14 @@ class Folder:
     def set_aside(self, last: Segment | None, reason: str) -> None:
         """Keep all the bytes that lie past the end of `last`, which `settle` would remove."""
         base_offset, position = (last.base_offset, last.size_bytes) if last else (-1, 0)
+        # A follower on a full disk must cut its tail before it can hear of the deletions that make room.
+        # The cut then frees as much as the copy took.
+        file_bytes = os.path.getsize(last.path) if last and os.path.exists(last.path) else 0
+        tail_bytes = max(0, file_bytes - position)
+        reserve = self.shared.reserve
         with (
             self.changing(borrow=False),
+            reserve.lending(tail_bytes) if reserve.can_spare(tail_bytes) else nullcontext(),
             self.shared.set_aside.adding(self.path.name, self.topic_id, reason) as aside,
         ):
             for base, kind, path in self.listing():

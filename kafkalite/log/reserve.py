@@ -30,6 +30,12 @@ class Reserve:
                 with self._disk.open(self._path, "ab") as file:
                     file.write(bytes(max(0, self._disk.reserve_bytes - file.tell())))
 
+    def can_spare(self, size_bytes: int) -> bool:
+        """Whether half would be left for checkpoints, if a loan of this size were not paid back at once."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._path.stat().st_size - size_bytes >= self._disk.reserve_bytes // 2
+        return False
+
     @contextlib.contextmanager
     def lending(self, size_bytes: int = 0) -> Iterator[None]:
         """Leaves room for that many bytes, and for a few small files."""

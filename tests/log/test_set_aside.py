@@ -1,5 +1,8 @@
 """Records that leave a log without the user's asking are kept, but not for ever and not on a full disk."""
 
+import errno
+import io
+
 import pytest
 
 from tests.log.disk import ORDERS, TOPIC_ID, batch_of
@@ -66,6 +69,25 @@ def test_the_oldest_go_while_the_disk_is_nearly_full(disk, monkeypatch):
     monkeypatch.setattr(disk.directory.disk, "space", lambda _: (1000 - len(disk.set_aside()), 10**9))
     kept = sweep(disk, 10, min_free_bytes=1000 - BATCH_BYTES)
     assert [each.reason for each in kept] == ["cut to 5"]
+
+
+def test_a_full_disk_does_not_keep_a_follower_from_cutting_its_tail(disk, monkeypatch):
+    def used_bytes():
+        return sum(path.stat().st_size for path in disk.path.rglob("*") if path.is_file())
+
+    class Bounded(io.FileIO):
+        def write(self, content):
+            room = capacity - used_bytes()
+            if super().write(content[:room]) < len(content):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return len(content)
+
+    disk.directory.reserve.fill()
+    whole, capacity = disk.bytes(), used_bytes()
+    monkeypatch.setattr(disk.directory.disk, "open", Bounded)
+    monkeypatch.setattr(disk.directory.disk, "space", lambda _: (capacity - used_bytes(), capacity))
+    disk.log.truncate(4, "why")
+    assert (disk.log.end_offset, disk.bytes() + disk.set_aside()) == (4, whole)
 
 
 def test_whole_batches_behind_a_hole_that_a_power_cut_left_are_kept(disk):

@@ -74,8 +74,11 @@ class Router:
         self._connections: dict[tuple[str, str], Connection] = {}
         self._coordinators: dict[Request[BrokerMetadata], int] = {}
         self._turns = itertools.count()
+        self._is_closed = False
 
     async def close(self) -> None:
+        """For good. A task that is being cancelled may still ask, and nobody would close what it dialled."""
+        self._is_closed = True
         connections, self._connections = self._connections.values(), {}
         for connection in connections:
             connection.close()
@@ -197,6 +200,8 @@ class Router:
     async def _connect(self, address: str, lane: str) -> Connection:
         connection = self._connections.get((address, lane))
         if connection is None or connection.is_broken:
+            if self._is_closed:
+                raise InvalidRequestError("This client is closed")
             Router._grpc_pid = os.getpid()
             connection = Connection(address, CLIENT_EXCHANGE, self._security, self._dial)
             self._connections[address, lane] = connection

@@ -18,6 +18,7 @@ from kafkalite.api.request import FROM_SELF, Request
 from kafkalite.broker.broker import Broker
 from kafkalite.cluster.channel import answer
 from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.controller.log_elections import check_none_is_pending
 from kafkalite.faults.armed import ArmedFault
 from kafkalite.faults.disk import DiskFaults
 from kafkalite.faults.kinds import AnyFault, FullDisk
@@ -66,6 +67,11 @@ class BrokerControls:
     def controller_epoch(self) -> int | None:
         controller = self._broker.lifecycle.controller
         return controller.epoch if controller and controller.is_serving else None
+
+    async def check_elections_are_held(self) -> None:
+        if (controller := self._broker.lifecycle.controller) is None:
+            raise UnavailableError(f"Broker {self._server.config.broker_id} is no longer the controller")
+        await check_none_is_pending(controller)
 
     def leader_epoch(self, partition: TopicPartition) -> tuple[int, bool]:
         """The partition's latest leader epoch that this broker knows of, and whether it leads in it."""

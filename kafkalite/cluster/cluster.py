@@ -118,6 +118,7 @@ class Cluster(Disruptions):
             self.zookeeper = self._join_zookeeper(zookeeper) if zookeeper else self._start_zookeeper()
             self._start_brokers([self._add_broker() for _ in range(brokers)])
             self._await_introductions(self.brokers, *self.brokers)
+            self._await_elections(START_TIMEOUT_S)
         except BaseException:
             self._resources.close()
             raise

@@ -249,6 +249,14 @@ class Operations:
         count = len(insist(functools.partial(self._partitions, topic), timeout, "a live controller"))
         return TopicPartition(topic, coordinator_partition(group or transactional_id or "", count))
 
+    def _await_elections(self, timeout: float) -> None:
+        """After every broker has restarted, no partition has a leader until its logs have been compared."""
+        insist(
+            lambda: self.broker(self.controller(_GLANCE_S)).call("check_elections_are_held"),
+            timeout,
+            "the partitions' leaders",
+        )
+
     def _check_is_in_sync(self, topic: str | None) -> None:
         live = [broker for broker in self._answering() if broker.is_running]
         self.controller(_GLANCE_S)

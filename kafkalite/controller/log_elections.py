@@ -36,6 +36,18 @@ async def read_ends(controller: Controller) -> Ends:
     return ends
 
 
+async def check_none_is_pending(controller: Controller) -> None:
+    """Raises while a partition that can be given a leader has none. Else the brokers know every leader."""
+    if any(state.leader is None for state in controller.states().values()):
+        ends = await read_ends(controller)
+        for id, state in controller.states().items():
+            if state.leader is None and ends[id]:
+                sound = {replica for replica, end in ends[id].items() if end.is_sound}
+                if sound & controller.roster.candidates(id, state).keys():
+                    raise UnavailableError(f"The replicas of {id} are yet to be compared")
+    await controller.publisher.delivered()
+
+
 class LogElections:
     """Gives a leader to each partition whose ISR has run out, once its candidates have had time to answer."""
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from kafkalite import Admin, Cluster, ConfigError, InvalidRequestError, StartError, UnknownTopicError
+from kafkalite.api.metadata import MetadataRequest
 from tests.cli.commands import have_ended
 from tests.support.probe import commit, create_t, values, zookeeper
 from tests.support.waiting import eventually
@@ -120,6 +121,16 @@ def test_a_data_directory_serves_one_cluster_at_a_time_and_only_its_own(start_cl
     (tmp_path / "one" / "broker-1").rename(tmp_path / "two" / "broker-1")
     with pytest.raises(StartError, match=r"Broker 1 cannot start: .* belongs to cluster"):
         Cluster(brokers=2, data_dir=tmp_path / "two")
+
+
+def test_a_cluster_that_starts_again_is_ready_only_when_its_partitions_have_leaders(tmp_path):
+    with Cluster(brokers=2, data_dir=tmp_path) as cluster:
+        cluster.create_topic("t")
+    with Cluster(brokers=2, data_dir=tmp_path) as cluster:
+        for broker in cluster.brokers:
+            topics = broker.ask(MetadataRequest(all_topics=True)).topics
+            assert {each.leader for topic in topics for each in topic.partitions} <= {0, 1}
+            assert len(topics) == 3
 
 
 def test_a_guest_in_another_zookeeper_displaces_nobody_and_leaves_nothing(shared_cluster, fresh_name):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import javaproperties
 
 from kafkalite.api.errors import ConfigError, InvalidRequestError
-from kafkalite.config.broker_config import GRPC, OAUTHBEARER, PASSWORD_MECHANISMS, PLAINTEXT, SECURED
+from kafkalite.config.listener_config import GRPC, OAUTHBEARER, PASSWORD_MECHANISMS, PLAINTEXT, SECURED
 from kafkalite.config.settings import list_of, one_of, parse_value
 from kafkalite.log.files import sync_path
 from kafkalite.wire.grpc.security import Security, read_secret

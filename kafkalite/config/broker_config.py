@@ -1,16 +1,24 @@
 """A broker's settings, under Kafka's property names."""
 
-import dataclasses
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import urlsplit
 
 from kafkalite.api.errors import ConfigError
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from kafkalite.api.metadata import Endpoint
+from kafkalite.config.listener_config import (
+    OAUTHBEARER,
+    PASSWORD_MECHANISMS,
+    check_metrics_listener,
+    parse_key_set_url,
+    parse_listener,
+    parse_listener_protocol,
+    parse_metrics_address,
+    parse_metrics_endpoint,
+    with_listeners_resolved,
+)
 from kafkalite.config.settings import (
     boolean,
     declared,
@@ -26,14 +34,9 @@ from kafkalite.config.settings import (
     unknown_setting,
 )
 from kafkalite.config.topic_config import DAY_MS, TopicConfig
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS, parse_topic_defaults
 from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT, ignored_settings
 
-GRPC = "GRPC"
-PLAINTEXT = "PLAINTEXT"
-SECURED = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
-PROTOCOLS = (PLAINTEXT, *SECURED, GRPC, *(f"{GRPC}_{each}" for each in SECURED))
-PASSWORD_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-OAUTHBEARER = "OAUTHBEARER"
 AUTHORIZERS = (
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "kafka.security.authorizer.AclAuthorizer",
@@ -41,35 +44,6 @@ AUTHORIZERS = (
 MAX_PARTITIONS = 10_000  # of one topic: its assignment must fit a ZooKeeper node
 RACK_AWARE_SELECTOR = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 INT32 = 2**31 - 1
-
-# The broker setting that gives each topic setting its default, where it is not "log." and the same name.
-_RENAMED = {
-    "compression.gzip.level": "compression.gzip.level",
-    "compression.lz4.level": "compression.lz4.level",
-    "compression.type": "compression.type",
-    "compression.zstd.level": "compression.zstd.level",
-    "delete.retention.ms": "log.cleaner.delete.retention.ms",
-    "file.delete.delay.ms": "log.segment.delete.delay.ms",
-    "flush.messages": "log.flush.interval.messages",
-    "flush.ms": "log.flush.interval.ms",
-    "max.compaction.lag.ms": "log.cleaner.max.compaction.lag.ms",
-    "max.decompressed.message.bytes": "max.decompressed.message.bytes",
-    "max.message.bytes": "message.max.bytes",
-    "min.cleanable.dirty.ratio": "log.cleaner.min.cleanable.ratio",
-    "min.compaction.lag.ms": "log.cleaner.min.compaction.lag.ms",
-    "min.insync.replicas": "min.insync.replicas",
-    "segment.index.bytes": "log.index.size.max.bytes",
-    "segment.jitter.ms": "log.roll.jitter.ms",
-    "segment.ms": "log.roll.ms",
-    "unclean.leader.election.enable": "unclean.leader.election.enable",
-}
-TOPIC_DEFAULTS = {
-    _RENAMED.get(name, f"log.{name}"): name
-    for name in declared(TopicConfig)
-    if not name.endswith(
-        (".throttled.replicas", ".storage.enable", ".disable", ".group.enable")
-    )  # a topic's alone
-}
 
 # Kafka's other spellings, finest unit first, with how many of the main setting's units each is.
 _SYNONYMS = {
@@ -82,22 +56,6 @@ _SYNONYMS = {
 
 _REQUIRED = {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": "localhost"}  # each with a sound value
 _OF_LISTENERS = ("advertised.listeners", "allow.unauth", "inter.broker.", "listener", "sasl.", "ssl.")
-
-
-def _endpoint(text: str) -> Endpoint:
-    match = re.fullmatch(r"([\w-]+)://\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
-    if not match or not 0 < int(match[3]) < 65536:
-        raise ValueError("a list of NAME://host:port")
-    name = match[1].upper()
-    protocol = GRPC if name.startswith(GRPC) and name not in PROTOCOLS else name
-    return Endpoint(name, protocol, match[2] or "0.0.0.0", int(match[3]))
-
-
-def _protocol_of_listener(text: str) -> tuple[str, str]:
-    name, _, protocol = text.upper().partition(":")
-    if not protocol:
-        raise ValueError("a list of NAME:PROTOCOL")
-    return name.strip(), protocol.strip()
 
 
 def ensemble(text: str) -> str:
@@ -120,18 +78,6 @@ def _rack(text: str) -> str:
     return text
 
 
-def _metrics_endpoint(text: str) -> Endpoint | None:
-    match = re.fullmatch(r"\[?([\w.:%-]*?)\]?:(\d{1,5})", text)
-    if text and (not match or int(match[2]) > 65535):
-        raise ValueError("host:port, or empty for no metrics")
-    return Endpoint("METRICS", "HTTP", match[1] or "0.0.0.0", int(match[2])) if match else None
-
-
-def _metrics_address(text: str) -> str:
-    _metrics_endpoint(text)
-    return text
-
-
 def _authorizer(text: str) -> str:
     if text and text not in AUTHORIZERS:
         raise ValueError(f"{' or '.join(AUTHORIZERS)}, since no Java class can run in the broker")
@@ -144,21 +90,6 @@ def _principals(text: str) -> str:
     if not all(re.fullmatch(r"\w+:.+", each) and not re.search(r",\s*User:", each) for each in principals):
         raise ValueError("a list such as User:alice;User:bob")
     return ";".join(principals)
-
-
-def _key_set_url(text: str) -> str:
-    url = urlsplit(text)
-    is_safe = url.scheme in ("file", "https") or (url.scheme == "http" and is_loopback(url.hostname or ""))
-    if text and not (is_safe and text.startswith(url.scheme)):
-        raise ValueError("a URL that starts with https: or file:, or on loopback with http:")
-    return text
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -181,16 +112,16 @@ class BrokerConfig:
         30_000, integer(1, INT32), "How long a starting broker waits for ZooKeeper."
     )
     listeners: tuple[Endpoint, ...] = setting(
-        list_of(_endpoint)("PLAINTEXT://127.0.0.1:9092,GRPC://127.0.0.1:50051"),
-        list_of(_endpoint),
+        list_of(parse_listener)("PLAINTEXT://127.0.0.1:9092,GRPC://127.0.0.1:50051"),
+        list_of(parse_listener),
         "Where to listen. A name that starts with `GRPC` speaks gRPC; at least one must.",
     )
     advertised_listeners: tuple[Endpoint, ...] = setting(
-        (), list_of(_endpoint), "The address that a listener's clients are given, if it is not its own."
+        (), list_of(parse_listener), "The address that a listener's clients are given, if it is not its own."
     )
     listener_security_protocol_map: tuple[tuple[str, str], ...] = setting(
         (),
-        list_of(_protocol_of_listener),
+        list_of(parse_listener_protocol),
         "`NAME:PROTOCOL`, for a listener that is not named after its [protocol](security.md#listeners).",
     )
     inter_broker_listener_name: str = setting(
@@ -203,7 +134,7 @@ class BrokerConfig:
     )
     metrics_address: str = setting(
         "127.0.0.1:0",
-        _metrics_address,
+        parse_metrics_address,
         "`host:port` of the [metrics](monitoring.md). Port 0 takes a free one; empty serves none.",
     )
     metrics_token_file: str = setting(
@@ -226,7 +157,7 @@ class BrokerConfig:
     )
     sasl_users_file: str = setting("", str, "A file with a line `name=password` for each user.")
     sasl_oauthbearer_jwks_endpoint_url: str = setting(
-        "", _key_set_url, "The `https:` or `file:` URL of the public keys that sign tokens."
+        "", parse_key_set_url, "The `https:` or `file:` URL of the public keys that sign tokens."
     )
     sasl_oauthbearer_jwks_endpoint_refresh_ms: int = setting(
         3_600_000, integer(1000), "How often those are read again."
@@ -424,12 +355,7 @@ class BrokerConfig:
             topic_defaults=parse_topic_defaults(properties, TopicConfig()),
             properties=properties,
         )
-        metrics = config.metrics_endpoint
-        if metrics and not (is_loopback(metrics.host) or config.allow_unauthenticated_network):
-            raise ConfigError(
-                f"metrics.address {metrics.address} would show the metrics, unencrypted, to anyone on "
-                "the network. Use 127.0.0.1, or set allow.unauthenticated.network=true"
-            )
+        check_metrics_listener(config)
         config._check_acls_are_enforced()
         if not config.group_consumer_assignors:
             raise ConfigError("group.consumer.assignors must name uniform, range or both")
@@ -438,11 +364,11 @@ class BrokerConfig:
                 f"group.consumer.heartbeat.interval.ms ({config.group_consumer_heartbeat_interval_ms}) "
                 "must be less than group.consumer.session.timeout.ms"
             )
-        return config._with_listeners_resolved()
+        return with_listeners_resolved(config)
 
     @property
     def metrics_endpoint(self) -> Endpoint | None:
-        return _metrics_endpoint(self.metrics_address)
+        return parse_metrics_endpoint(self.metrics_address)
 
     @property
     def inter_broker_listener(self) -> Endpoint:
@@ -485,92 +411,6 @@ class BrokerConfig:
             name = "super.users" if self.super_users else "allow.everyone.if.no.acl.found"
             raise ConfigError(f"{name} would protect nothing, since authorizer.class.name is not set")
 
-    def _with_listeners_resolved(self) -> Self:
-        protocols = dict(self.listener_security_protocol_map)
-        advertised = {endpoint.listener: endpoint for endpoint in self.advertised_listeners}
-        bound, told, problems = [], [], list[str]()
-        for listener in self.listeners:
-            name, protocol = listener.listener, protocols.get(listener.listener, listener.protocol)
-            bound.append(dataclasses.replace(listener, protocol=protocol))
-            told.append(dataclasses.replace(advertised.pop(name, listener), protocol=protocol))
-            with noting(problems):
-                self._check_listener(bound[-1], told[-1])
-        if len({listener.listener for listener in bound}) < len(bound):
-            problems.append("listeners must each have a name of their own")
-        for name in advertised:
-            problems.append(f"advertised.listeners names {name}, which is not in listeners")
-        with noting(problems):
-            self._refuse_idle_guards(bound)
-        speak_grpc = [listener.listener for listener in bound if listener.speaks_grpc]
-        peer_listener = self.inter_broker_listener_name or next(iter(speak_grpc), "")
-        if peer_listener not in speak_grpc:
-            problems.append(
-                "Brokers speak gRPC to each other: listeners needs one such as GRPC://127.0.0.1:50051, "
-                "and inter.broker.listener.name, if set, must name it"
-            )
-        raise_together(problems)
-        return dataclasses.replace(
-            self,
-            listeners=tuple(bound),
-            advertised_listeners=tuple(told),
-            inter_broker_listener_name=peer_listener,
-        )
-
-    def _refuse_idle_guards(self, listeners: list[Endpoint]) -> None:
-        """Whoever set one of these believes that the broker is protected."""
-        has_tls, authenticates = any(e.uses_tls for e in listeners), any(map(self.authenticates, listeners))
-        for name, is_idle, protocols in (
-            ("ssl.client.auth", self.ssl_client_auth == "required" and not has_tls, "SSL"),
-            ("ssl.keystore.location", self.ssl_keystore_location and not (has_tls or authenticates), "SSL"),
-            ("sasl.users.file", self.sasl_users_file and not authenticates, "SASL_PLAINTEXT"),
-            (
-                "sasl.oauthbearer.jwks.endpoint.url",
-                self.sasl_oauthbearer_jwks_endpoint_url and not any(e.uses_sasl for e in listeners),
-                "SASL_PLAINTEXT",
-            ),
-        ):
-            if is_idle:
-                raise ConfigError(
-                    f"{name} would protect nothing, since no listener speaks {protocols} or SASL_SSL. "
-                    "Give a listener that protocol, or remove the setting"
-                )
-
-    def _check_listener(self, bound: Endpoint, told: Endpoint) -> None:
-        if bound.protocol not in PROTOCOLS:
-            raise ConfigError(
-                f"Listener {bound.listener} must speak one of {', '.join(PROTOCOLS)}: "
-                "say which in listener.security.protocol.map"
-            )
-        takes_tokens = OAUTHBEARER in self.sasl_enabled_mechanisms
-        if self.sasl_oauthbearer_jwks_endpoint_url and not takes_tokens:
-            raise ConfigError(
-                "sasl.oauthbearer.jwks.endpoint.url needs OAUTHBEARER in sasl.enabled.mechanisms"
-            )
-        needs = {
-            "ssl.keystore.location": bound.uses_tls,
-            "ssl.truststore.location": bound.uses_tls and self.ssl_client_auth == "required",
-            "sasl.users.file": bound.uses_sasl and not takes_tokens,
-            "sasl.oauthbearer.jwks.endpoint.url": bound.uses_sasl and takes_tokens,
-            "sasl.oauthbearer.expected.issuer": bound.uses_sasl and takes_tokens,
-            "sasl.oauthbearer.expected.audience": bound.uses_sasl and takes_tokens,
-            "sasl.enabled.mechanisms": bound.uses_sasl and not bound.speaks_grpc,
-            "inter.broker.secret.file": self.authenticates(bound),
-        }
-        problems = [
-            f"Listener {bound.listener} speaks {bound.protocol}, so {name} must be set"
-            for name, is_needed in needs.items()
-            if is_needed and not getattr(self, name.replace(".", "_"))
-        ]
-        if not (is_loopback(bound.host) or self.authenticates(bound) or self.allow_unauthenticated_network):
-            problems.append(
-                f"Listener {bound.listener} on {bound.address} would let anyone on the network read and "
-                "write all data. Listen on 127.0.0.1, make it authenticate (SASL or mutual TLS), "
-                "or set allow.unauthenticated.network=true"
-            )
-        if told.host in ("0.0.0.0", "::"):
-            problems.append(f"Listener {bound.listener} needs a reachable address in advertised.listeners")
-        raise_together(problems)
-
 
 def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
     ignored = ignored_settings(given)
@@ -589,15 +429,3 @@ def _by_main_names(given: Mapping[str, str]) -> dict[str, str]:
                 text = str(max(-1, parse_value(synonym, integer(-1), text) * unit))
             properties.setdefault(name, text.strip())
     return properties
-
-
-def parse_topic_defaults(properties: Mapping[str, str], base: TopicConfig) -> TopicConfig:
-    fields = declared(TopicConfig)
-    return dataclasses.replace(
-        base,
-        **{
-            fields[target].name: parse_value(name, fields[target].metadata["parse"], properties[name])
-            for name, target in TOPIC_DEFAULTS.items()
-            if name in properties
-        },
-    )

@@ -7,10 +7,11 @@ from typing import Any
 from kafkalite.api.admin import ConfigEntry, ConfigSynonym
 from kafkalite.api.control import Topic
 from kafkalite.api.ids import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.dynamic_settings import BROKER_SETTINGS
 from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, limit, to_text
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS
 
 _BROKER_NAMES = {target: name for name, target in TOPIC_DEFAULTS.items()}
 

@@ -5,8 +5,9 @@ import dataclasses
 from collections.abc import Mapping
 
 from kafkalite.api.errors import ConfigError, InvalidRequestError
-from kafkalite.config.broker_config import INT32, TOPIC_DEFAULTS, BrokerConfig, parse_topic_defaults
+from kafkalite.config.broker_config import INT32, BrokerConfig
 from kafkalite.config.settings import declared, integer, parse_settings, parse_value
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS, parse_topic_defaults
 
 LEADER_RATE, FOLLOWER_RATE = "leader.replication.throttled.rate", "follower.replication.throttled.rate"
 _OWN = (

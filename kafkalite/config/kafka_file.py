@@ -7,7 +7,8 @@ from typing import Any
 
 from kafkalite.api.errors import ConfigError
 from kafkalite.api.metadata import Endpoint
-from kafkalite.config.broker_config import GRPC, PLAINTEXT, SECURED, BrokerConfig, is_loopback
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.listener_config import GRPC, PLAINTEXT, SECURED, is_loopback
 from kafkalite.config.settings import declared, parse_value, raise_together
 from kafkalite.config.unsupported_settings import ignored_settings
 

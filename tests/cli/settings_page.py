@@ -5,10 +5,11 @@ from pathlib import Path
 
 from kafkalite.api.metadata import Endpoint
 from kafkalite.cluster.cluster import KAFKA_DEFAULTS, LOCAL_DEFAULTS
-from kafkalite.config.broker_config import _SYNONYMS, TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.broker_config import _SYNONYMS, BrokerConfig
 from kafkalite.config.dynamic_settings import BROKER_SETTINGS, CLUSTER_WIDE, DYNAMIC, THROTTLES
 from kafkalite.config.settings import declared, limit, to_text
 from kafkalite.config.topic_config import TopicConfig
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS
 from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"

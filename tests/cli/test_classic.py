@@ -8,8 +8,9 @@ from confluent_kafka import Producer
 
 from kafkalite import Admin, ConfigError
 from kafkalite.cli.properties import read_config
-from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.settings import declared
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS
 from kafkalite.config.unsupported_settings import UNSUPPORTED, WITHOUT_EFFECT
 from tests.support.waiting import eventually
 

@@ -8,11 +8,12 @@ from kafkalite.api.admin import AlterBrokerConfigRequest, AlterGroupConfigReques
 from kafkalite.api.control import Topic
 from kafkalite.api.errors import ConfigError
 from kafkalite.api.ids import INTERNAL_TOPICS
-from kafkalite.config.broker_config import TOPIC_DEFAULTS, BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.dynamic_settings import check_dynamic, usable, with_dynamic
 from kafkalite.config.group_config import GroupConfig
 from kafkalite.config.settings import declared, list_of, unknown_setting
 from kafkalite.config.topic_config import TopicConfig
+from kafkalite.config.topic_defaults import TOPIC_DEFAULTS
 
 _MAX_REPLICAS_CHARACTERS = 32_767  # the longest string in Kafka's protocol
 

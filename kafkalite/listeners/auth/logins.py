@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kafkalite.api.errors import AuthenticationError, KafkaliteError
-from kafkalite.config.broker_config import OAUTHBEARER, BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.listener_config import OAUTHBEARER
 from kafkalite.listeners.auth.users import Source, Users
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from kafkalite.metadata.rules.scram_credentials import USERS

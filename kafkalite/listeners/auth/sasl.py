@@ -9,7 +9,7 @@ from scramp.core import Nonce
 
 from kafkalite.api.errors import AuthenticationError, UnavailableError
 from kafkalite.api.users import MIN_ITERATIONS
-from kafkalite.config.broker_config import OAUTHBEARER
+from kafkalite.config.listener_config import OAUTHBEARER
 from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.auth.logins import Login, Logins
 from kafkalite.listeners.auth.users import Source, derive_credential

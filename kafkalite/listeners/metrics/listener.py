@@ -10,7 +10,7 @@ import socket
 from http import HTTPStatus
 
 from kafkalite.broker.broker import Broker
-from kafkalite.config.broker_config import is_loopback
+from kafkalite.config.listener_config import is_loopback
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from confluent_kafka import KafkaError
 from kafkalite import Admin, AuthenticationError, ErrorCode
 from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.api.metadata import Endpoint
-from kafkalite.config.broker_config import PASSWORD_MECHANISMS, BrokerConfig
+from kafkalite.config.broker_config import BrokerConfig
+from kafkalite.config.listener_config import PASSWORD_MECHANISMS
 from kafkalite.listeners.auth.logins import Logins
 from kafkalite.listeners.auth.sasl import Scram
 from kafkalite.listeners.auth.users import WrongPassword

@@ -17,7 +17,7 @@ from confluent_kafka.admin import (
 
 from kafkalite import Admin, AuthenticationError, ErrorCode, InvalidRequestError
 from kafkalite.api.users import CredentialChange, SaltedPassword
-from kafkalite.config.broker_config import PASSWORD_MECHANISMS
+from kafkalite.config.listener_config import PASSWORD_MECHANISMS
 from kafkalite.metadata.rules.scram_credentials import ScramCredential, altered
 from tests.listeners.auth.parts import USERS, first_error, logged_in, logs_of, round_trip
 from tests.support.probe import zookeeper

@@ -19,6 +19,7 @@ from tests.listeners.kafka.transacting import Holder
 from tests.support.guarded import AUTHORIZER
 from tests.support.waiting import eventually
 from tests.system.interop.differential.access import ANY_ACL, READ_ACL
+from tests.system.interop.differential.users import upserting
 from tests.system.interop.test_differential import CONFIG, KAFKA_CONFIG, shared_versions
 
 pytestmark = pytest.mark.timeout(900)
@@ -94,6 +95,8 @@ VARIANTS = {
     "DescribeAcls": [ANY_ACL | {"principal_filter": "User:everything"}],
     "CreateAcls": [{"creations": [READ_ACL]}],
     "DeleteAcls": [{"filters": [ANY_ACL | {"principal_filter": "User:nobody"}]}],
+    "DescribeUserScramCredentials": [{"users": [{"name": "absent"}]}],
+    "AlterUserScramCredentials": [upserting("nobody")],
     "DescribeClientQuotas": [{"components": []}],
     "AlterClientQuotas": [
         {"entity_type": "user", "entity_name": "nobody", "key": "producer_byte_rate", "value": 1.0}

@@ -12,6 +12,7 @@ from tests.system.interop.differential import (  # noqa: F401
     records,
     topics,
     transactions,
+    users,
 )
 from tests.system.interop.differential.registry import SCRIPTS
 

@@ -24,7 +24,7 @@ async def read_ends(controller: Controller) -> Ends:
     ends: Ends = defaultdict(dict)
 
     async def ask(broker_id: int) -> None:
-        with contextlib.suppress(UnavailableError, TimeoutError):
+        with contextlib.suppress(KafkaliteError, TimeoutError):
             asking = controller.peers.ask(broker_id, ReplicaEndsRequest())
             for end in (await asyncio.wait_for(asking, _ANSWER_TIMEOUT_S)).replicas:
                 ends[end.partition][broker_id] = end
@@ -79,6 +79,13 @@ class LogElections:
             for state in topic.partitions
             if state.leader is None
         }
+        if roster.compared:
+            states = controller.states()
+            roster.compared = {
+                (id, epoch): brokers
+                for (id, epoch), brokers in roster.compared.items()
+                if id in states and states[id].offline_epoch == epoch
+            }
         now_ms = controller.world.steady_ms()
         self._waiting_since_ms = {
             id: self._waiting_since_ms.get(id, now_ms)

@@ -263,7 +263,7 @@ class LogDirectory:
     def purge(self) -> None:
         """Unlink the files of deleted partitions. Any thread may."""
         with self._purging:
-            for folder in self._trash.iterdir():
+            for folder in filter(Path.is_dir, self._trash.iterdir()):
                 shutil.rmtree(folder)
 
     def close(self, *, discard: bool = False) -> None:

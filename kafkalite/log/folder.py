@@ -22,6 +22,8 @@ CLAIMS = "claims"
 METADATA = "partition.metadata"
 CHECKPOINT = "log.checkpoint"
 CLEANED = ".cleaned"
+LONG_TAIL_BYTES = 2 << 20
+_COPY_BYTES = 1 << 20
 _SEGMENT_FILE = re.compile(r"(\d{20})\.(log|index|timeindex|markers|suspect)")
 
 
@@ -187,11 +189,25 @@ class Folder:
                     continue
                 if base > base_offset and path.stat().st_size:
                     os.rename(path, aside / path.name)
-                elif last and base == base_offset and path.stat().st_size > position:
+                elif last and base == base_offset and tail_bytes > max(position, LONG_TAIL_BYTES):
+                    self._move_aside_but_head(last, aside / path.name)
+                elif last and base == base_offset and tail_bytes:
                     tail = aside / f"{last.end_offset:020d}.log"
                     with path.open("rb") as source, self.disk.open(tail, "wb") as target:
                         source.seek(position)
                         shutil.copyfileobj(source, target)
+
+    def _move_aside_but_head(self, segment: Segment, target: Path) -> None:
+        """Moves a segment's whole file, and leaves a copy of what the log keeps. That is the less to copy."""
+        draft = Path(segment.path + CLEANED)  # recovery removes one that a crash leaves
+        with open(segment.path, "rb") as source, self.disk.open(draft, "wb") as head:
+            for position in range(0, segment.size_bytes, _COPY_BYTES):
+                head.write(source.read(min(_COPY_BYTES, segment.size_bytes - position)))
+        if self.sync:
+            self.disk.sync(draft)
+        segment.close()
+        os.rename(segment.path, target)
+        os.rename(draft, segment.path)
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ class SetAside:
         """
         deleted = set(self._deleted_topic_ids)
         with self._lock:
-            folders = sorted(self._path.iterdir()) if self._path.exists() else []
+            folders = sorted(filter(Path.is_dir, self._path.iterdir())) if self._path.exists() else []
         found = sorted(
             (_read(folder, latest_ms, keep_ms) for folder in folders), key=lambda each: each.until_ms
         )

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 
 from kafkalite.api.control import ClockReading, ClockRequest
-from kafkalite.api.errors import UnavailableError
+from kafkalite.api.errors import KafkaliteError
 from kafkalite.world.world import World
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class TrustedClock:
         """Believes a jump once it has lasted, if the clocks of most live brokers agree. Runs for ever."""
 
         async def agrees(broker_id: int) -> bool:
-            with contextlib.suppress(UnavailableError, TimeoutError):
+            with contextlib.suppress(KafkaliteError, TimeoutError):
                 reading = await asyncio.wait_for(ask(broker_id, ClockRequest()), _ANSWER_TIMEOUT_S)
                 return abs(reading.wall_ms - self._world.wall_ms()) <= _AGREEMENT_MS
             return False

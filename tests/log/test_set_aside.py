@@ -56,6 +56,27 @@ def test_they_go_after_their_time_by_the_earlier_of_two_clocks_and_a_restart_doe
     assert (sweep(disk, 1100), disk.set_aside()) == ((), b"")
 
 
+def test_a_segment_whose_tail_is_most_of_it_is_set_aside_whole(new_disk):
+    disk = new_disk(sync=True)
+    disk.fill(2)
+    head = disk.bytes()
+    for _ in range(3):
+        disk.append((b"key", bytes(900_000)))
+    whole = disk.bytes()
+    disk.log.truncate(2, "why")
+    disk.fill(1)
+    assert (disk.restart().damage, disk.offsets(), disk.set_aside()) == (None, [0, 1, 2], whole)
+    assert disk.bytes().startswith(head)
+
+
+def test_a_file_browsers_own_files_stop_nothing(disk):
+    disk.log.reset(0, "why")
+    for folder in ("trash", "set-aside"):
+        (disk.path / folder / ".DS_Store").touch()
+    disk.directory.purge()
+    assert len(sweep(disk, 1)) == 1
+
+
 def test_they_go_with_their_topic(disk):
     disk.log.reset(0, "why")
     disk.directory.set_aside.on_topics_deleted((TOPIC_ID,))

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from kafkalite.access.rules.acls import ENTITY_TYPE as ACLS
 from kafkalite.api.entities import EntityConfig, EntityPath, entity_type
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, error_for
+from kafkalite.api.users import SCRAM_HASHES
 from kafkalite.metadata import znodes
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
+from kafkalite.metadata.rules.scram_credentials import USERS
 from kafkalite_zk.session import Create, Delete, Operation, Session, Set
 
 logger = logging.getLogger(__name__)
@@ -89,18 +91,29 @@ async def read_entities(session: Session) -> dict[EntityPath, dict[str, str]]:
             if node and node.child_count:
                 parents.append(path)
             try:
+                if node and not node.data and entity_type(path) == ACLS:
+                    raise ValueError("A node that loses its last ACL is deleted, so this one was wiped")
                 if node and (config := znodes.decode_entity_config(node)):
                     found[path] = config
             except znodes.UNREADABLE:  # the error is not shown, since it may quote a credential
-                if entity_type(path) == ACLS:  # it may have held a DENY, so the brokers must hear of it
-                    found[path] = {"unreadable": ""}
-                    continue
+                if closed := _closed_stand_in(path):
+                    found[path] = closed
                 logger.error(
-                    '%s is ignored, because it is not JSON with a "config" of strings',
+                    '%s %s, because it is not JSON with a "config" of strings',
                     znodes.entity_node(path),
+                    "denies access" if closed else "is ignored",
                 )
         folders = await _children(session, parents)
     return found
+
+
+def _closed_stand_in(path: EntityPath) -> dict[str, str]:
+    """What the brokers are sent for a node that cannot be read, where ignoring it could let someone in."""
+    if entity_type(path) == ACLS:  # it may have held a DENY
+        return {"unreadable": ""}
+    if path.rpartition("/")[0] == USERS:  # it may have replaced a password of the users' file
+        return dict.fromkeys(SCRAM_HASHES, "unreadable")
+    return {}
 
 
 async def _children(session: Session, paths: Iterable[str]) -> list[str]:

@@ -156,11 +156,12 @@ def test_acls_outlast_a_restart_even_if_the_authorizer_is_forgotten(start_cluste
     assert readable({"authorizer.class.name": ""}) == ["a", "b"]
 
 
-def test_a_node_of_acls_that_cannot_be_read_closes_the_cluster_to_all_but_super_users(start_cluster):
+@pytest.mark.parametrize("data", [b'{"version":1,"config":{"[\\"User:', b""], ids=["torn", "wiped"])
+def test_a_node_of_acls_that_cannot_be_read_closes_the_cluster_to_all_but_super_users(start_cluster, data):
     cluster = start_cluster(1, config=AUTHORIZER | {"allow.everyone.if.no.acl.found": True})
     zookeeper = KazooClient(cluster.zookeeper)
     zookeeper.start()
-    zookeeper.create("/config/acls/7", b'{"version":1,"config":{"[\\"User:', makepath=True)
+    zookeeper.create("/config/acls/7", data, makepath=True)
     zookeeper.stop()
     zookeeper.close()
     cluster.broker(0).kill()

@@ -9,6 +9,7 @@ import pytest
 from kafkalite import KafkaliteError
 from kafkalite.api.entities import EntityConfig, entity_parts, entity_path
 from kafkalite.controller.entity_store import MAX_ENTITY_BYTES, EntityStore, read_entities
+from kafkalite.listeners.auth.users import Users
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
 from kafkalite.metadata.rules.known_cluster import KnownCluster
 from kafkalite.recovery.rules.plan import plan_recovery
@@ -68,7 +69,9 @@ def test_a_recovery_does_not_bring_back_a_user_who_was_removed_after_the_backup(
     assert plan.warnings == ["Brokers disagree on these, so check them: users/alice, users/bob"]
 
 
-def test_the_store_keeps_classic_kafkas_nodes(shared_cluster, fresh_name, caplog):
+def test_the_store_keeps_classic_kafkas_nodes(shared_cluster, fresh_name, caplog, tmp_path):
+    (listed := tmp_path / "users").write_text("torn=replaced\nalice=listed\n")
+
     async def story():
         session = Session(f"{shared_cluster.zookeeper}/{fresh_name}", 10)
         await session.changed.wait()
@@ -88,9 +91,15 @@ def test_the_store_keeps_classic_kafkas_nodes(shared_cluster, fresh_name, caplog
             await store.save([EntityConfig(APP, {}), EntityConfig(ALICE, {"k": "x" * MAX_ENTITY_BYTES})])
         await store.save(EntityConfig(each.path, {}) for each in many)
         assert await session.children("/config/clients") == []
-        await session.commit([Create("/config/users/torn", b'{"config":{"k":["secret"]}}')])
+        torn = b'{"config":{"k":["secret"]}}'
+        await session.commit([Create("/config/clients/torn", torn)])
         assert await read_entities(session) == {APP: {"k": "1"}}
+        await session.commit([Create("/config/users/torn", torn)])
+        await store.load()
+        users = Users(str(listed), store.configs)
+        assert (users.secrets_of("torn"), users.secrets_of("alice")) == (({}, None), ({}, "listed"))
         await session.close()
 
     asyncio.run(story())
-    assert "/config/users/torn is ignored" in caplog.text and "secret" not in caplog.text
+    assert "/config/users/torn denies access" in caplog.text
+    assert "/config/clients/torn is ignored" in caplog.text and "secret" not in caplog.text

@@ -72,9 +72,9 @@ class Users:
         return self._passwords
 
     def secrets_of(self, name: str) -> tuple[dict[str, ScramCredential], str | None]:
-        """A user's stored credentials by mechanism, or else its password in the file."""
+        """Its stored credentials by mechanism. With none, not even a damaged one, the file's password."""
         stored = credentials_of(self._entities, name)
-        return stored, None if stored else self.listed().get(name)
+        return stored, None if self.has(name, "stored") else self.listed().get(name)
 
     def has(self, name: str, source: Source) -> bool:
         if source == "file":

@@ -75,8 +75,9 @@ class BrokerControls:
 
     def leader_epoch(self, partition: TopicPartition) -> tuple[int, bool]:
         """The partition's latest leader epoch that this broker knows of, and whether it leads in it."""
+        epoch = self._broker.metadata_cache.state(partition).leader_epoch
         replica = self._broker.replicas.partitions.get(partition)
-        return self._broker.metadata_cache.state(partition).leader_epoch, bool(replica and replica.leader)
+        return epoch, bool(replica and replica.leader and replica.leader.state.leader_epoch == epoch)
 
     async def epochs(self) -> dict[int, int]:
         """The epochs of the brokers that it knows. ZooKeeper must confirm its own, which may have ended."""
@@ -91,6 +92,8 @@ class BrokerControls:
 
     def check_is_in_sync(self, topic: str | None) -> None:
         cache, replicas = self._broker.metadata_cache, self._broker.replicas
+        if replicas.is_taking_roles:
+            raise UnavailableError(f"Broker {cache.config.broker_id} is still taking its roles")
         replicas.recover()
         for each in [cache.topic(topic)] if topic else cache.topics.values():
             for state in each.partitions:

@@ -140,6 +140,11 @@ class LocalReplicas:
         if update.full:
             self.has_reports.set()
 
+    @property
+    def is_taking_roles(self) -> bool:
+        """Whether some replicas have yet to be given the state that the metadata cache shows."""
+        return bool(self._changed)
+
     async def take_roles(self) -> None:
         """Gives each changed replica its latest state. Between slices of many, the broker serves others."""
         while True:

@@ -126,10 +126,9 @@ def test_a_change_is_in_force_when_it_is_answered_and_outlives_every_broker(clus
     assert admin.broker_config() == {"min.insync.replicas": "3"}
     assert admin.broker_config(0, defaults=False) == {"message.max.bytes": "200"}
 
+    cluster.broker(0).stop()  # the preferred leader, so that no rebalance can move the leadership from now on
+    await_isr(cluster, *cluster.brokers[1:])
     leader = cluster.broker(cluster.leader("t", 0))
-    away, other = (each for each in cluster.brokers if each is not leader)
-    away.stop()
-    await_isr(cluster, leader, other)
     assert write(leader, b"x").error.code == ErrorCode.NOT_ENOUGH_REPLICAS
     admin.alter_broker_config(None, {"min.insync.replicas": None})
     assert write(leader, b"x").error is None

@@ -160,9 +160,10 @@ def guard(cluster: Cluster, admin: Admin) -> None:
     patterns = ("LITERAL", "PREFIXED")
     acls += [
         Acl(f"User:team-{n % 500}", "READ", "TOPIC", f"team-{n}.{'x' * (n % 20)}", patterns[n % 2])
-        for n in range(10_000 - len(acls))
+        for n in range(10_000 - len(acls) - 1)
     ]
-    cluster.broker(0).ask(CreateAclsRequest(tuple(acls)))
+    cluster.broker(0).ask(CreateAclsRequest((Acl(ANONYMOUS, "ALTER", "CLUSTER", "kafka-cluster"),)))
+    admin.create_acls(acls)
     admin.alter_quota(dict.fromkeys(LIMITS, 10**11), user=DEFAULT)
 
 

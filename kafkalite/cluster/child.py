@@ -215,6 +215,7 @@ def run_broker(
         for number, standing in faults.items():
             controls.inject(number, standing)
         asyncio.get_running_loop().add_reader(launcher.fileno(), take_call, controls)
+        os.set_blocking(launcher.fileno(), True)  # uvloop has undone that, and a large message would break
         try:
             async with server.running() as controls.serving:
                 controls.hook_disk()

@@ -31,6 +31,12 @@ def test_acls_are_listed_and_deleted_as_they_were_made(root):
     assert root.list_acls(AclFilter("User:shop")) == made[2:]
 
 
+def test_a_cluster_with_more_acls_than_a_socket_holds_is_emptied(guarded_cluster, root):
+    root.create_acls(shop_may("READ", "GROUP", f"{n:01000}") for n in range(1000))
+    guarded_cluster.empty()
+    assert root.list_acls() == []
+
+
 def test_only_those_who_may_alter_the_cluster_change_acls(root, client_of):
     shop, everything = client_of("shop"), shop_may("ALL", "TOPIC", "*")
     with denied("ALTER on the cluster"):

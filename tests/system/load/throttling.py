@@ -1,6 +1,7 @@
 """Trials of clients that want more than their quota, and of a move under a throttle. Each gets its rate."""
 
 import contextlib
+import itertools
 import threading
 import time
 
@@ -47,16 +48,19 @@ def native_reads(broker):
 
 
 def steady_rate(work, progress, total):
-    """Between the first step of the progress that is seen after a tenth of it, and the last."""
-    worker, steps = threading.Thread(target=work), {}
+    """Each step of the progress is paid for after it is taken, in the time until the next one."""
+    worker, steps = threading.Thread(target=work), {0: time.monotonic()}
     worker.start()
     while worker.is_alive():
         steps.setdefault(progress(), time.monotonic())
         time.sleep(0.01)
     steps.setdefault(progress(), time.monotonic())
-    first, last = min(done for done in steps if done > total / 10), max(steps)
-    assert last >= total
-    return (last - first) / (steps[last] - steps[first])
+    assert max(steps) >= total
+    # What is seen within a moment is one step. The first has had the burst, and is left out.
+    seen = list(steps.items())
+    paid = [(before, at_s) for (before, was_s), (_, at_s) in itertools.pairwise(seen) if at_s - was_s > 0.2]
+    (first, start_s), (last, end_s) = next(each for each in paid if each[0]), paid[-1]
+    return (last - first) / (end_s - start_s)
 
 
 def within_a_tenth(rates, wanted):

@@ -84,15 +84,15 @@ class Call:
         """What an answer lists as the caller's authorized operations."""
         return self.broker.authorizer.operations(self.context.identity, kind, name)
 
-    def may_describe(self, kind: ResourceType, name: str) -> bool:
+    def may(self, operation: AclOperation, kind: ResourceType, name: str) -> bool:
         """Only for the shape of an answer: the broker itself refuses what is denied."""
-        return self.broker.authorizer.allows(self.context.identity, AclOperation.DESCRIBE, kind, name)
+        return self.broker.authorizer.allows(self.context.identity, operation, kind, name)
+
+    def may_describe(self, kind: ResourceType, name: str) -> bool:
+        return self.may(AclOperation.DESCRIBE, kind, name)
 
     def may_on_cluster(self, operation: AclOperation) -> bool:
-        """Likewise."""
-        return self.broker.authorizer.allows(
-            self.context.identity, operation, ResourceType.CLUSTER, CLUSTER_NAME
-        )
+        return self.may(operation, ResourceType.CLUSTER, CLUSTER_NAME)
 
     async def ask(self, request: Request[R]) -> R | KafkaliteError:
         try:

@@ -16,7 +16,7 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import TopicPartition, topic_uuid
 from kafkalite.api.metadata import MetadataRequest
-from kafkalite.api.request_spec import AclOperation
+from kafkalite.api.request_spec import AclOperation, ResourceType
 from kafkalite.faults.kinds import InjectedError
 from kafkalite.listeners.kafka.handlers.call import (
     Call,
@@ -129,8 +129,12 @@ async def delete_topics(call: Call, request: wire.DeleteTopicsRequest) -> wire.D
         if isinstance(described, KafkaliteError):
             return described
         [topic] = described.topics
-        if isinstance(topic.error, AuthorizationError) and call.may_on_cluster(AclOperation.DELETE):
-            topic = call.broker.metadata_cache.describe_topic(name)  # that right needs no other
+        # As in Kafka, neither a right on the cluster nor a deletion by id needs the right to describe.
+        if isinstance(topic.error, AuthorizationError) and (
+            call.may_on_cluster(AclOperation.DELETE)
+            or (given is None and call.may(AclOperation.DELETE, ResourceType.TOPIC, name))
+        ):
+            topic = call.broker.metadata_cache.describe_topic(name)
         if isinstance(topic.error, AuthorizationError) and given is None:
             return without_name(topic.error)
         if isinstance(topic.error, InjectedError | AuthorizationError):

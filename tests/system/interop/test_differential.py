@@ -161,7 +161,7 @@ class Side:
                 items = [each for each in items if each["name"] in FEATURES]
             if field == "configs":
                 items = [entry for entry in items if entry["name"] in COMPARED_SETTINGS]
-            return sorted(items, key=identity)
+            return sorted(items, key=repr if field in ("entries", "entity") else identity)
         if field == "records" and value and self._call == "Fetch":
             return without_producers(value)
         if field == "session_id":

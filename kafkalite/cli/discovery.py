@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kafkalite.api.errors import ConfigError
+from kafkalite.cluster.control.client import Endpoint
 
 _PREFIX = "kafkalite-up-"
-_NO_CONTROLS = "no-controls"
 _ADVICE = "Give --servers, or set KAFKALITE_SERVERS"
 
 
@@ -21,6 +21,7 @@ class Up(NamedTuple):
     servers: str
     folder: Path  # that only its user can enter
     schema_registry_url: str = ""
+    control: Endpoint | None = None
 
 
 @contextlib.contextmanager
@@ -32,6 +33,9 @@ def private_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def announced(up: Up) -> Iterator[None]:
+    if up.control:
+        (up.folder / "control").touch(0o600)
+        (up.folder / "control").write_text(" ".join(up.control))
     with (up.folder / "servers").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         print(up.servers, up.schema_registry_url, file=file, flush=True)
@@ -41,15 +45,13 @@ def announced(up: Up) -> Iterator[None]:
 @contextlib.contextmanager
 def announced_broker(servers: str) -> Iterator[None]:
     """For a lone broker. Commands find its address, but it has none of the controls of `up`."""
-    with private_folder() as folder:
-        (folder / _NO_CONTROLS).touch()
-        with announced(Up(servers, folder)):
-            yield
+    with private_folder() as folder, announced(Up(servers, folder)):
+        yield
 
 
 def find_up(servers: str | None) -> Up | None:
     """The one that has any of `servers`, or without them the only one."""
-    found = [up for up in _running() if not (up.folder / _NO_CONTROLS).exists()]
+    found = [up for up in _running() if up.control]
     if servers:
         wanted = {address.strip().replace("localhost:", "127.0.0.1:") for address in servers.split(",")}
         found = [up for up in found if wanted.intersection(up.servers.split(","))]
@@ -81,5 +83,7 @@ def _running() -> list[Up]:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
                 except BlockingIOError:
-                    found.append(Up(servers, folder, registry_url))
+                    control = folder / "control"
+                    endpoint = Endpoint(*control.read_text().split()) if control.exists() else None
+                    found.append(Up(servers, folder, registry_url, endpoint))
     return found

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self
 
-from kafkalite.api.errors import ConfigError, KafkaliteError, StartError, UnavailableError
-from kafkalite.cli.control import call
-from kafkalite.cli.discovery import announced_broker, find_up
+from kafkalite.api.errors import ConfigError, StartError
+from kafkalite.cli.discovery import announced_broker
 from kafkalite.cluster.waiting import wait_for
 from kafkalite.config import container_ports as ports
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from kafkalite.cluster.cluster import Cluster
 
 _HAND_OVER_TIMEOUT_S = 120
-_LONGEST_CALL_S = 86_400  # each of the cluster's waits has a timeout of its own
 _ZOOKEEPER_PORT = 2181
 _OF_ONE_BROKER = {
     "advertised.listeners",
@@ -122,16 +120,6 @@ def become_broker(settings: Mapping[str, str], ignored: Mapping[str, str], data_
     )
     with announced_broker(config.inter_broker_listener.address):
         run_broker(config)
-
-
-def answer_call(arguments: list[object]) -> dict[str, object]:
-    """What `Controls.use` returns or raises, for JSON."""
-    try:
-        if (up := find_up(None)) is None:
-            raise UnavailableError("The container's cluster is not running")
-        return {"result": call(up.folder, "use", *arguments, wait_s=_LONGEST_CALL_S)}
-    except KafkaliteError as error:
-        return {"error": type(error).__name__, "message": str(error), "code": error.code}
 
 
 def become_zookeeper(host: str, directory: Path) -> NoReturn:

@@ -1,15 +1,20 @@
 """`kafkalite up`: says where a local cluster is, and what becomes of its processes."""
 
 import contextlib
+import json
+import os
 import shlex
 import signal
+import sys
+import threading
 import time
 
 from kafkalite.api.errors import StartError, UnavailableError
-from kafkalite.cli.control import controlled
 from kafkalite.cli.discovery import Up, announced, private_folder
 from kafkalite.cli.terminal import counted, printable, report
+from kafkalite.client.background import in_background
 from kafkalite.cluster.cluster import Cluster
+from kafkalite.cluster.control.server import serve
 from kafkalite.cluster.processes import Process
 from kafkalite.config.container_ports import SCHEMA_REGISTRY
 from kafkalite.ui import serving
@@ -17,30 +22,68 @@ from kafkalite.ui import serving
 _CHECK_INTERVAL_S = 0.25
 
 
-def run_up(cluster: Cluster, *, is_temporary: bool, is_secured: bool, page_port: int | None) -> None:
+def run_up(
+    cluster: Cluster,
+    *,
+    is_temporary: bool,
+    is_secured: bool,
+    page_port: int | None,
+    as_json: bool = False,
+    exit_with_stdin: bool = False,
+) -> None:
     """Returns on Ctrl-C or SIGTERM. There is no page without `page_port`, and 0 takes a free port."""
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(private_folder())
-        stack.enter_context(controlled(cluster, folder))
-        stack.enter_context(announced(Up(cluster.grpc_servers, folder, cluster.schema_registry_url)))
+        control = stack.enter_context(in_background(serve(cluster.controls)))
+        stack.enter_context(announced(Up(cluster.grpc_servers, folder, cluster.schema_registry_url, control)))
         signals = stop_signals()
-        metrics = " ".join(broker.metrics_url for broker in cluster.brokers if broker.metrics_url)
-        print(
-            f"Kafka clients  {cluster.bootstrap_servers}",
-            f"gRPC clients   {cluster.grpc_servers}",
-            f"Schemas        {cluster.schema_registry_url}",
-            f"ZooKeeper      {cluster.zookeeper}",
-            *([f"Metrics        {metrics}"] if metrics else ()),
-            f"Data and logs  {printable(str(cluster.data_dir))}{' (deleted on exit)' * is_temporary}",
-            *(_exports(cluster) if is_secured else ()),
-            f"Ready with {counted(len(cluster.brokers), 'broker')}. Ctrl-C stops the cluster.",
-            sep="\n",
-            flush=True,
-        )
+        if exit_with_stdin:
+            threading.Thread(target=_await_end_of_input, args=[signals], daemon=True).start()
+        if not as_json:
+            _introduce(cluster, is_temporary=is_temporary, is_secured=is_secured)
+        link = None
         if page_port is not None:
             link = stack.enter_context(serving(cluster.grpc_servers, cluster=cluster, port=page_port or None))
+        if as_json:
+            facts = {
+                "bootstrap_servers": cluster.bootstrap_servers,
+                "grpc_servers": cluster.grpc_servers,
+                "schema_registry_url": cluster.schema_registry_url,
+                "control_url": control.url,
+                "control_token": control.token,
+                "zookeeper": cluster.zookeeper,
+                "data_dir": str(cluster.data_dir),
+                "page_url": link,
+                "environment": cluster.access().environment if is_secured else {},
+            }
+            print(json.dumps(facts), flush=True)
+        elif link:
             print(f"Watch it at {link}", flush=True)
         _watch(cluster, signals)
+
+
+def _introduce(cluster: Cluster, *, is_temporary: bool, is_secured: bool) -> None:
+    metrics = " ".join(broker.metrics_url for broker in cluster.brokers if broker.metrics_url)
+    print(
+        f"Kafka clients  {cluster.bootstrap_servers}",
+        f"gRPC clients   {cluster.grpc_servers}",
+        f"Schemas        {cluster.schema_registry_url}",
+        f"ZooKeeper      {cluster.zookeeper}",
+        *([f"Metrics        {metrics}"] if metrics else ()),
+        f"Data and logs  {printable(str(cluster.data_dir))}{' (deleted on exit)' * is_temporary}",
+        *(_exports(cluster) if is_secured else ()),
+        f"Ready with {counted(len(cluster.brokers), 'broker')}. Ctrl-C stops the cluster.",
+        sep="\n",
+        flush=True,
+    )
+
+
+def _await_end_of_input(signals: list[int]) -> None:
+    """It reads the descriptor, since a thread that is inside `sys.stdin` would abort Python's exit."""
+    with contextlib.suppress(OSError):
+        while os.read(sys.stdin.fileno(), 1 << 16):
+            pass
+    signals.append(signal.SIGHUP)
 
 
 def start_default_registry(cluster: Cluster) -> None:

@@ -7,9 +7,9 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TextIO
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from kafkalite.api.errors import (
     ConfigError,
@@ -19,6 +19,8 @@ from kafkalite.api.errors import (
 )
 from kafkalite.api.ids import SCHEMAS_TOPIC
 from kafkalite.api.metadata import MetadataRequest
+from kafkalite.cluster.contents import Contents
+from kafkalite.cluster.control.controls import Controls
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
 from kafkalite.cluster.launching import start_supervisor, start_zookeeper
@@ -33,6 +35,8 @@ from kafkalite.random_id import random_id
 from kafkalite_zk.local import NotInstalled, class_archive
 
 if TYPE_CHECKING:
+    from kafkalite.cluster.awaited import Awaited
+    from kafkalite.cluster.chaos.run import Chaos
     from kafkalite.cluster.security import Access, Secrets
     from kafkalite.registry.server import RegistryServer
     from kafkalite.wire.grpc.security import Security
@@ -66,7 +70,7 @@ KAFKA_DEFAULTS = {
 _CHOSEN_BY_THE_CLUSTER = {"broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect", "listeners"}
 
 
-class Cluster(Disruptions):
+class Cluster(Disruptions, Contents):
     """A running cluster. It is ready when the constructor returns, and no process of it outlives this one.
 
     Without `data_dir` it is deleted when it closes, and so does not sync. `config` has broker settings.
@@ -98,6 +102,8 @@ class Cluster(Disruptions):
         self.brokers: list[LocalBroker] = []
         self.local_zookeeper: LocalZooKeeper | None = None
         self.is_closed = False
+        self.controls = Controls(self)
+        self._chaos_runs: list[Chaos] = []
         self._is_temporary = data_dir is None
         self._host, self._broker_config = host, broker_config
         self._first_ports = kafka_port, grpc_port, metrics_port
@@ -127,6 +133,10 @@ class Cluster(Disruptions):
     def bootstrap_servers(self) -> str:
         """The addresses for Kafka's own clients."""
         return ",".join(broker.kafka_address for broker in self.brokers)
+
+    def get_bootstrap_server(self) -> str:
+        """`bootstrap_servers`, by the name that testcontainers has for it."""
+        return self.bootstrap_servers
 
     @property
     def grpc_servers(self) -> str:
@@ -170,6 +180,20 @@ class Cluster(Disruptions):
         """The credentials for Producer, Consumer and Admin."""
         return self.access().security
 
+    @property
+    def aio(self) -> "Awaited":
+        """The same cluster, with methods that are awaited."""
+        from kafkalite.cluster.awaited import Awaited
+
+        return Awaited(self)
+
+    def chaos(self, seed: int | None = None, faults: Iterable[str] | None = None) -> "Chaos":
+        """For a `with` block, in which come faults at which a correct client loses nothing."""
+        from kafkalite.cluster.chaos.run import Chaos
+
+        self._chaos_runs.append(Chaos(self, seed, faults))
+        return self._chaos_runs[-1]
+
     def add_broker(self) -> LocalBroker:
         """Returns when it serves. It holds nothing until a new topic or a reassignment names it."""
         if len(self.brokers) == MAX_BROKERS:
@@ -183,9 +207,10 @@ class Cluster(Disruptions):
         return broker
 
     def heal(self, timeout: float = 60) -> None:
-        """Lifts every fault, resumes and starts every process, and waits for full ISRs."""
+        """Ends chaos, lifts every fault, resumes and starts every process, and waits for full ISRs."""
         if self.is_closed:
             raise UnavailableError("The cluster is closed")
+        self._end_chaos()
         for fault in self.faults:
             fault.lift()
         if self.local_zookeeper:
@@ -203,6 +228,7 @@ class Cluster(Disruptions):
         return [self._supervisor_pid, *(each.pid for each in processes)]
 
     def close(self) -> None:
+        self._end_chaos()
         self.is_closed = True
         with self._resources:
             with self._registry_lock:
@@ -221,24 +247,31 @@ class Cluster(Disruptions):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _end_chaos(self) -> None:
+        while self._chaos_runs:
+            self._chaos_runs.pop().end()
+
+    def _client_settings(self) -> dict[str, Any]:
+        from kafkalite.wire.grpc.security import BrokerSecurity, read_secret
+
+        if self.is_closed:
+            raise UnavailableError("The cluster is closed")
+        own = self.security
+        if secret := self._properties.get("inter.broker.secret.file"):
+            own = BrokerSecurity(
+                secret=read_secret(secret), ca_file=own.ca_file, certificate_file=own.certificate_file
+            )
+        return {"servers": self.grpc_servers, "security": own}
+
     def _started_registry(self) -> "RegistryServer":
         from kafkalite.cluster.schema_registry import suffer_faults
         from kafkalite.registry.server import RegistryServer
-        from kafkalite.wire.grpc.security import BrokerSecurity, read_secret
 
         with self._registry_lock:
             if self._registry is None:
-                if self.is_closed:
-                    raise UnavailableError("The cluster is closed")
                 is_open = self._properties.get("allow.unauthenticated.network", "").lower() == "true"
-                own = self.security
-                if secret := self._properties.get("inter.broker.secret.file"):  # so that no ACL can stop it
-                    own = BrokerSecurity(
-                        secret=read_secret(secret), ca_file=own.ca_file, certificate_file=own.certificate_file
-                    )
                 self._registry = RegistryServer(
-                    self.grpc_servers,
-                    security=own,
+                    **self._client_settings(),
                     demanded=self.security,
                     host=self._host,
                     port=self._registry_port or 0,

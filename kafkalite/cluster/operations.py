@@ -121,7 +121,13 @@ class Operations:
     def move_leader(self, topic: str, partition: int, to: int | None = None, timeout: float = 30) -> int:
         """To this replica once it is in sync, or to the next that is. It becomes the preferred one too."""
         id, old = TopicPartition(topic, partition), self.leader(topic, partition, timeout)
-        replicas = insist(lambda: self._partitions(topic), timeout, "a live controller")[partition].replicas
+
+        def settled_replicas() -> tuple[int, ...]:
+            if (state := self._partitions(topic)[partition]).adding_replicas or state.removing_replicas:
+                raise UnavailableError("it is being reassigned")
+            return state.replicas
+
+        replicas = insist(settled_replicas, timeout, f"the replicas of {id}")
         if to is not None and to not in replicas:
             raise InvalidRequestError(f"Broker {to!r} has no replica of {id}: they are on {list(replicas)}")
         if to is None and len(replicas) == 1:

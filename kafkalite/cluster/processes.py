@@ -38,7 +38,7 @@ class Process(ABC):
         self.log_file = log_file
         self.is_paused = False
         self._supervisor = supervisor
-        self._name = name
+        self.name = name
 
     @property
     def is_running(self) -> bool:
@@ -72,13 +72,13 @@ class Process(ABC):
 
     def await_exit(self) -> None:
         if self.pid:
-            wait_for(self._exit_code, _STOP_TIMEOUT_S, f"{self._name} to exit")
+            wait_for(self._exit_code, _STOP_TIMEOUT_S, f"{self.name} to exit")
         self.is_paused = False
 
     def check_is_running(self) -> None:
         if (code := self._exit_code()) is not None:
             last_words = self.log_file.read_text(errors="replace").strip().splitlines()[-20:]
-            raise StartError("\n".join([f"{self._name} exited with code {code}:", *last_words]))
+            raise StartError("\n".join([f"{self.name} exited with code {code}:", *last_words]))
 
     def _exit_code(self) -> int | None:
         try:
@@ -144,7 +144,7 @@ class LocalBroker(Process):
             self._check_can_start(self)
             self.launch()
             try:
-                wait_for(self.poll_started, START_TIMEOUT_S, f"{self._name} to start; see {self.log_file}")
+                wait_for(self.poll_started, START_TIMEOUT_S, f"{self.name} to start; see {self.log_file}")
             except BaseException:
                 self.kill()
                 raise
@@ -200,7 +200,7 @@ class LocalBroker(Process):
         with theirs, self._injector.lock:
             faults = self._injector.for_new_life(self.id)
             self.close()
-            self._channel = Channel(ours, self._name)
+            self._channel = Channel(ours, self.name)
             self.pid = self._supervisor.call(
                 "start_broker",
                 self._properties,
@@ -222,12 +222,12 @@ class LocalBroker(Process):
             self.check_is_running()
             raise
         if isinstance(error := announced[0], KafkaliteError):
-            raise StartError(f"{self._name} cannot start: {error}", error.code)
+            raise StartError(f"{self.name} cannot start: {error}", error.code)
         return True
 
     def call(self, method: str, *arguments: object, timeout_s: float = 10) -> Any:
         if not self.pid:
-            raise UnavailableError(f"{self._name} is not running")
+            raise UnavailableError(f"{self.name} is not running")
         return self._channel.call(method, *arguments, timeout_s=timeout_s)
 
     def ask(self, request: Request[R]) -> R:

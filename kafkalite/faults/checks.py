@@ -35,7 +35,7 @@ def checked_fault(fault: Fault, table: Collection[RequestSpec[Any]]) -> Fault:
         raise InvalidRequestError(f"inject takes a kafkalite.Fault, not {fault!r:.100}")
     requests = [spec.request.__name__ for spec in table if spec.request is not ListenerRequest]
     after = [f"{name}.reply" for name in (*requests, *get_args(WritePoint))]
-    point = _known(fault.point, [*requests, *get_args(Point), *after], "a point in a broker")
+    point = known_name(fault.point, [*requests, *get_args(Point), *after], "a point in a broker")
     if fault.action not in get_args(Action):
         raise InvalidRequestError(
             f"An action is hold, drop or fail, not {fault.action!r:.100}. "
@@ -50,7 +50,7 @@ def checked_fault(fault: Fault, table: Collection[RequestSpec[Any]]) -> Fault:
 
 def checked_request_fault(fault: RequestFault, table: Collection[RequestSpec[Any]]) -> RequestFault:
     apis = {REGISTRY_API, *(name for spec in table for name in spec.apis)}
-    api = _known(fault.api, apis, "an API that the brokers serve")
+    api = known_name(fault.api, apis, "an API that the brokers serve")
     possible = {"client_id", *(limit for spec in table if api in spec.apis for limit in spec.limits)}
     if api == REGISTRY_API:
         possible = {"topic"}
@@ -76,7 +76,7 @@ def checked_request_fault(fault: RequestFault, table: Collection[RequestSpec[Any
 def error_code(error: str | int) -> ErrorCode:
     if isinstance(error, int) and error in _ERRORS.values():
         return ErrorCode(error)
-    return _ERRORS[_known(error, _ERRORS, "one of Kafka's errors in kafkalite.ErrorCode")]
+    return _ERRORS[known_name(error, _ERRORS, "one of Kafka's errors in kafkalite.ErrorCode")]
 
 
 def failure(api: str, error: str | int) -> tuple[Fail | FailWithStatus, str]:
@@ -96,7 +96,7 @@ def _check_whole(name: str, value: object, least: int) -> None:
         raise InvalidRequestError(f"{name} must be a whole number from {least}, not {value!r}")
 
 
-def _known(given: object, names: Collection[str], what: str) -> str:
+def known_name(given: object, names: Collection[str], what: str) -> str:
     by_folded = {name.lower(): name for name in names}
     if (folded := str(given)[:100].lower()) in by_folded:
         return by_folded[folded]

@@ -11,6 +11,7 @@ WritePoint = Literal["ZooKeeperWrite", "Eviction"]  # before the controller's wr
 Point = Literal[ReplicationPoint, WritePoint, "Sync"]
 
 REGISTRY_API = "SchemaRegistry"  # stands for every call of its REST API
+SPARED_CLIENT_ID = "kafkalite-launcher"  # that of `cluster.produce` and `records`, which meet no RequestFault
 
 Action = Literal["hold", "drop", "fail"]
 

@@ -16,7 +16,15 @@ from kafkalite.api.partial_answers import Errors, Serve, serve_rest
 from kafkalite.api.request import ApiCall, Identity, Subject
 from kafkalite.api.request_spec import RequestSpec
 from kafkalite.faults.armed import ArmedFault, Faults
-from kafkalite.faults.kinds import DelayReply, Fail, InjectedError, LoseReply, ReplyLost, RequestFault
+from kafkalite.faults.kinds import (
+    SPARED_CLIENT_ID,
+    DelayReply,
+    Fail,
+    InjectedError,
+    LoseReply,
+    ReplyLost,
+    RequestFault,
+)
 
 _RETRIED = {*UnavailableError.codes, *UnknownTopicError.codes, ErrorCode.CORRUPT_MESSAGE}
 
@@ -75,6 +83,7 @@ class RequestFaults:
                 isinstance(fault := armed.fault, RequestFault)
                 and fault.api == call.api
                 and fault.client_id in (None, who.client_id)
+                and who.client_id != SPARED_CLIENT_ID
                 and (fault.user is None or who.principal in (fault.user, f"User:{fault.user}"))
             ):
                 yield armed, fault

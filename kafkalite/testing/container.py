@@ -7,25 +7,27 @@ from typing import Any, Self
 from docker.errors import APIError
 from testcontainers.core.container import DockerContainer
 
-from kafkalite.api import errors
 from kafkalite.api.errors import (
     ConfigError,
-    ErrorCode,
     InvalidRequestError,
     KafkaliteError,
     StartError,
     UnavailableError,
 )
+from kafkalite.cluster.awaited import Awaited
 from kafkalite.cluster.cluster import HOST, MAX_BROKERS
+from kafkalite.cluster.contents import Contents
+from kafkalite.cluster.control.client import result_of
 from kafkalite.cluster.waiting import insist
 from kafkalite.config import container_ports as ports
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.settings import to_text
 from kafkalite.testing.container_controls import ClusterControls, ContainerBroker, ContainerProcess
 from kafkalite.testing.container_image import build_image
+from kafkalite.wire.grpc.security import Security
 
 
-class KafkaliteContainer(DockerContainer, ClusterControls):
+class KafkaliteContainer(DockerContainer, ClusterControls, Contents):
     """ZooKeeper and `brokers` brokers, with the controls and faults of Cluster.
 
     Without `image`, one is built from the installed package. `config` has broker settings. A `durable`
@@ -48,7 +50,7 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
             raise ConfigError(f"image must be a name, not {image!r}. For a number of brokers, use brokers=")
         command = _command(brokers, config or {}, durable)
         DockerContainer.__init__(self, image or "kafkalite", docker_client_kw, **options)
-        ClusterControls.__init__(self, self._call, "cluster")
+        ClusterControls.__init__(self, self._call)
         self.with_command(command)
         self.brokers: list[ContainerBroker] = []
         self.local_zookeeper = ContainerProcess(self._call, "zookeeper")
@@ -97,6 +99,11 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
         host = self._started_brokers()[0].kafka_address.rpartition(":")[0]
         return f"http://{host}:{self.get_exposed_port(ports.SCHEMA_REGISTRY)}"
 
+    @property
+    def aio(self) -> Awaited:
+        """The same container, with methods that are awaited."""
+        return Awaited(self)
+
     def broker(self, id: int) -> ContainerBroker:
         if id not in self._ids:
             raise InvalidRequestError(f"There is no broker {id!r}: the ids are 0 to {self._ids[-1]}")
@@ -133,14 +140,13 @@ class KafkaliteContainer(DockerContainer, ClusterControls):
             raise StartError(f"it has {self.status}")
         self.controller()
 
-    def _call(self, request: list[object]) -> Any:
+    def _client_settings(self) -> dict[str, Any]:
+        return {"servers": self.grpc_servers, "security": Security()}
+
+    def _call(self, name: str, arguments: Mapping[str, object]) -> Any:
+        """The control API listens on the container's loopback, so a command in there passes the call on."""
         self._started_brokers()
-        answer = json.loads(self._run("call", json.dumps(request, default=str)))
-        if "error" in answer:
-            raise getattr(errors, answer["error"], KafkaliteError)(
-                answer["message"], ErrorCode(answer["code"])
-            )
-        return answer["result"]
+        return result_of(json.loads(self._run("call", name, json.dumps(arguments, default=str))))
 
     def _run(self, *arguments: str) -> str:
         """Gives the command's standard output, apart from any warnings."""

@@ -1,9 +1,11 @@
-"""Cluster's controls from outside its container. Each is Cluster's own method, which runs inside."""
+"""Cluster's controls from outside its container. Each has the signature of Cluster's own method."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from kafkalite.api.controls import CONTROLS
 from kafkalite.cluster.cluster import Cluster
 from kafkalite.cluster.injection import InjectedFault
 from kafkalite.cluster.processes import LocalBroker, Process
@@ -11,23 +13,32 @@ from kafkalite.cluster.processes import LocalBroker, Process
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Send = Callable[[list[object]], Any]
+Send = Callable[[str, Mapping[str, object]], Any]  # a control's name and arguments, for its result
 
 
 class Remote:
-    """Stands for one object in the container."""
+    """Stands for the cluster in the container, or with a `key` for one of its processes or faults."""
 
-    def __init__(self, send: Send, kind: str, key: int = 0) -> None:
-        self._send, self._kind, self._key = send, kind, key
+    def __init__(self, send: Send, key: int | str | None = None) -> None:
+        self._send, self._key = send, key
 
-    def _use(self, name: str, /, *arguments: object, **options: object) -> Any:
-        return self._send([self._kind, self._key, name, arguments, options])
+    def _use(self, name: str, /, **arguments: object) -> Any:
+        if self._key is not None:
+            arguments[CONTROLS[name].required.split()[0]] = self._key
+        return self._send(name, arguments)
 
 
-def _remote(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Remote, P], R]:
+def _remote(method: Callable[Concatenate[Any, P], R], name: str = "") -> Callable[Concatenate[Remote, P], R]:
+    signature = inspect.signature(method)
+
     @functools.wraps(method)
     def use(self: Remote, /, *arguments: P.args, **options: P.kwargs) -> Any:
-        return self._use(method.__name__, *arguments, **options)
+        signature.bind(self, *arguments, **options)
+        named = dict(zip(list(signature.parameters)[1:], arguments, strict=False))
+        result = self._use(name or method.__name__, **named, **options)
+        if signature.return_annotation is InjectedFault:
+            return ContainerFault(self._send, result["fault"])
+        return None if signature.return_annotation is None else result
 
     return use
 
@@ -36,11 +47,11 @@ class ContainerFault(Remote):
     """In force until it is lifted, or its `with` block ends."""
 
     lift = _remote(InjectedFault.lift)
-    wait = _remote(InjectedFault.wait)
+    wait = _remote(InjectedFault.wait, "wait_for_fault")
 
     @property
     def fired(self) -> int:
-        return int(self._use("fired"))
+        return int(self._use("describe_fault")["fired"])
 
     def __enter__(self) -> Self:
         return self
@@ -52,11 +63,7 @@ class ContainerFault(Remote):
 def _fault(
     method: Callable[Concatenate[Any, P], InjectedFault],
 ) -> Callable[Concatenate[Remote, P], ContainerFault]:
-    @functools.wraps(method)
-    def inject(self: Remote, /, *arguments: P.args, **options: P.kwargs) -> ContainerFault:
-        return ContainerFault(self._send, "fault", self._use(method.__name__, *arguments, **options))
-
-    return inject
+    return cast("Callable[Concatenate[Remote, P], ContainerFault]", _remote(method))
 
 
 class ContainerProcess(Remote):
@@ -69,28 +76,28 @@ class ContainerProcess(Remote):
 
     @property
     def is_running(self) -> bool:
-        return bool(self._use("is_running"))
+        return bool(self._use("describe")["state"] != "stopped")
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._use("is_paused"))
+        return bool(self._use("describe")["state"] == "paused")
 
     @property
     def pid(self) -> int:
-        """Inside the container."""
-        return int(self._use("pid"))
+        """Inside the container. 0 while it is not running."""
+        return int(self._use("describe")["pid"] or 0)
 
     @property
     def log_file(self) -> str:
         """Inside the container."""
-        return str(self._use("log_file"))
+        return str(self._use("describe")["log_file"])
 
 
 class ContainerBroker(ContainerProcess):
     """Its addresses are those for the host."""
 
     def __init__(self, send: Send, id: int, kafka_address: str, grpc_address: str) -> None:
-        super().__init__(send, "broker", id)
+        super().__init__(send, id)
         self.id, self.kafka_address, self.grpc_address = id, kafka_address, grpc_address
 
     def __repr__(self) -> str:
@@ -105,7 +112,7 @@ class ContainerBroker(ContainerProcess):
     @property
     def log_dir(self) -> str:
         """Inside the container."""
-        return str(self._use("log_dir"))
+        return str(self._use("describe")["log_dir"])
 
 
 class ClusterControls(Remote):

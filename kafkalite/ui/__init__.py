@@ -22,10 +22,10 @@ def serving(
     With `cluster` the page has buttons for its brokers. With `zookeeper` or `cluster` it shows the tree.
     With `schema_registry`, a URL, or `cluster` it decodes framed keys and values.
     """
+    from kafkalite.client.background import in_background
     from kafkalite.client.servers import parse_security
     from kafkalite.registry import RegistryClient
     from kafkalite.ui.server import REGISTRY_TIMEOUT_S, serve
-    from kafkalite.ui.watch.background import in_background
 
     security = parse_security(cluster.security if cluster else None)
     registry = RegistryClient(schema_registry, security, REGISTRY_TIMEOUT_S) if schema_registry else None

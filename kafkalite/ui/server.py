@@ -11,6 +11,7 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from kafkalite.api.controls import CONTROLS
 from kafkalite.api.errors import (
     AuthorizationError,
     InvalidRequestError,
@@ -22,11 +23,11 @@ from kafkalite.api.errors import (
 from kafkalite.api.ids import SCHEMAS_TOPIC
 from kafkalite.client.servers import parse_servers
 from kafkalite.cluster.cluster import HOST, Cluster
+from kafkalite.cluster.control.guard import add_headers, guard
 from kafkalite.config.broker_config import ensemble
 from kafkalite.config.settings import parse_value
 from kafkalite.registry import RegistryClient, SchemaCodec
-from kafkalite.ui import buttons, queries, views, znodes
-from kafkalite.ui.guard import add_headers, guard
+from kafkalite.ui import queries, views, znodes
 from kafkalite.ui.records import RecordRequests
 from kafkalite.ui.traffic import SampleTraffic
 from kafkalite.ui.watch import Event, Watcher
@@ -35,6 +36,16 @@ from kafkalite_zk.session import Session
 
 LINGER_S = 10.0  # the watching outlasts the last request by this, so a reload loses nothing
 REGISTRY_TIMEOUT_S = 3
+_ADVICE = "Open the whole link that kafkalite printed: it ends in a secret"
+_STORIES = {  # for the control of each button, what completes "Broker 1 ..."
+    "kill": "is killed",
+    "start": "is started",
+    "restart": "is restarted",
+    "pause": "is paused",
+    "resume": "is resumed",
+    "isolate": "is cut off",
+    "rejoin": "is reconnected",
+}
 _HOLD_S = 2
 _MAX_BODY_BYTES = 8 << 20
 _SESSION_TIMEOUT_S = 10
@@ -52,7 +63,8 @@ async def serve(
     site = _Site(servers, cluster, zookeeper and parse_value("zookeeper", ensemble, zookeeper), registry)
     secret = secrets.token_urlsafe(18)
     app = web.Application(
-        middlewares=[guard(secret, frozenset(site.files)), _explain_errors], client_max_size=_MAX_BODY_BYTES
+        middlewares=[guard(secret, _ADVICE, frozenset(site.files)), _explain_errors],
+        client_max_size=_MAX_BODY_BYTES,
     )
     app.on_response_prepare.append(add_headers)
     app.add_routes([web.get(path, site.file) for path in site.files])
@@ -178,7 +190,7 @@ class _Site:
         )
         with self._using_connections(), contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._watcher.changed(queries.number(query, "after") or 0), _HOLD_S)
-        conditions = await asyncio.to_thread(buttons.conditions, self._cluster) if self._cluster else {}
+        conditions = await asyncio.to_thread(_conditions, self._cluster) if self._cluster else {}
         local = views.LocalFacts(conditions, self.pressed, self._is_zookeeper_silent, self.traffic)
         addresses = {
             "kafka": self._cluster and self._cluster.bootstrap_servers,
@@ -211,32 +223,48 @@ class _Site:
         if not self._cluster:
             raise web.HTTPNotFound(text="Only a local cluster has buttons")
         id, name = int(request.match_info["id"]), request.match_info["action"]
-        if name not in buttons.ACTIONS:
-            raise InvalidRequestError(f"The actions are {', '.join(buttons.ACTIONS)}")
-        condition = await asyncio.to_thread(buttons.condition, self._cluster, id)
+        if name not in _STORIES:
+            raise InvalidRequestError(f"The actions are {', '.join(_STORIES)}")
+        condition = await asyncio.to_thread(_condition, self._cluster, id)
         if id in self.pressed:
             raise web.HTTPConflict(text=f"Broker {id} is busy with the last button")
-        if name not in buttons.OFFERED[condition]:
+        if name not in views.OFFERED[condition]:
             raise web.HTTPConflict(text=f"Cannot {name} broker {id}: it is {condition}")
 
         async def perform(cluster: Cluster) -> None:
             if name in ("start", "restart") and self._is_zookeeper_silent:  # it would wait half a minute
                 raise UnavailableError("ZooKeeper does not answer, and no broker can start without it")
-            await asyncio.to_thread(action.perform, cluster, id)
+            # An isolation outlasts a death, and would keep the broker from starting.
+            for control in ("rejoin", name) if name == "start" else (name,):
+                await asyncio.to_thread(cluster.controls.perform, control, {CONTROLS[control].required: id})
 
         def finish(work: asyncio.Future[None]) -> None:
             del self.pressed[id]
             if not work.cancelled() and (error := work.exception()):
                 event = Event(wall_ms(), "failure", f"Could not {name} broker {id}: {error}", id)
             else:
-                event = Event(pressed_ms, "action", f"Broker {id} {action.story}", id)
+                event = Event(pressed_ms, "action", f"Broker {id} {_STORIES[name]}", id)
             self._watcher.publish([event])
 
-        action, pressed_ms = buttons.ACTIONS[name], wall_ms()
+        pressed_ms = wall_ms()
         work = self.pressed[id] = asyncio.create_task(perform(self._cluster))
         work.add_done_callback(finish)
         await asyncio.shield(work)
         return web.json_response({})
+
+
+def _condition(cluster: Cluster, id: int) -> str:
+    """A key of `views.OFFERED`."""
+    broker = cluster.broker(id)
+    if not broker.is_running:
+        return "dead"
+    if broker.is_paused:
+        return "paused"
+    return "isolated" if broker.is_isolated else "running"
+
+
+def _conditions(cluster: Cluster) -> dict[int, str]:
+    return {broker.id: _condition(cluster, broker.id) for broker in cluster.brokers}
 
 
 @web.middleware

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from kafkalite.api.ids import TopicPartition
 from kafkalite.api.lag import PartitionLag, holders, total_lag
-from kafkalite.ui.buttons import OFFERED
 from kafkalite.ui.health import Standing
 from kafkalite.ui.shown import Json, visible
 from kafkalite.ui.traffic import TOPIC, SampleTraffic
@@ -20,6 +19,14 @@ _SHOWN_GROUP_ROWS = 8
 _NOTABLE_LAG = 1000  # groups are ordered by these, so that two that keep up do not keep changing places
 _JUST_ELECTED_MS = 8000
 _NOTHING = Snapshot("", None, {}, {})
+
+# By a local broker's condition, the controls that its buttons work.
+OFFERED = {
+    "running": ("kill", "pause", "isolate", "restart"),
+    "isolated": ("kill", "rejoin"),
+    "paused": ("kill", "resume"),
+    "dead": ("start",),
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import pytest
 
 from kafkalite import Admin, ConfigError
 from kafkalite.cli.discovery import Up, announced, find_servers, find_up, private_folder
+from kafkalite.cluster.control.client import Endpoint
 from tests.cli.commands import ON_FREE_PORTS, printed, run_here
 from tests.support.waiting import eventually
 
@@ -105,11 +106,12 @@ def test_ui_serves_any_cluster_until_ctrl_c(kafkalite, shared_cluster):
 
 def test_a_killed_up_is_not_found_and_of_two_neither_is_guessed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with private_folder() as first, announced(Up("127.0.0.1:1", first)):
+    control = Endpoint("never-called", "token")
+    with private_folder() as first, announced(Up("127.0.0.1:1", first, "", control)):
         (killed := tmp_path / "kafkalite-up-killed").mkdir(0o700)
         (killed / "servers").write_text("127.0.0.1:2\n")
         assert find_servers() == "127.0.0.1:1"
-        with private_folder() as second, announced(Up("127.0.0.1:3,127.0.0.1:4", second)):
+        with private_folder() as second, announced(Up("127.0.0.1:3,127.0.0.1:4", second, "", control)):
             with pytest.raises(ConfigError, match=r"More than one.*127\.0\.0\.1:3"):
                 find_servers()
             assert find_up("localhost:4").folder == second

@@ -66,6 +66,28 @@ def test_has_a_cluster_to_itself(kafkalite_cluster_factory, number):
 """
 
 
+UNDER_CHAOS = """
+import pytest
+
+def test_survives(kafkalite_session_cluster):
+    kafkalite_session_cluster.produce("orders", range(5))
+
+@pytest.fixture
+def stormy(kafkalite_session_cluster):
+    with kafkalite_session_cluster.chaos(seed=41, faults=["lose_replies"]):
+        yield kafkalite_session_cluster
+
+@pytest.mark.kafkalite_no_chaos
+def test_is_left_alone_and_fails_under_chaos_of_its_own(stormy):
+    assert len(stormy.records("orders")) == 5
+    pytest.fail("on purpose")
+
+def test_fails(kafkalite_cluster_factory):
+    kafkalite_cluster_factory(brokers=1)
+    pytest.fail("on purpose")
+"""
+
+
 def run_pytest(project, source, *options):
     (project / "test_it.py").write_text(source)
     (temporary := project / "tmp").mkdir()
@@ -99,6 +121,14 @@ def test_a_cluster_is_shared_healed_and_emptied_and_a_failure_shows_its_logs(tmp
     assert re.search(r"Asked for, and not supported .*\n.*\(ShareFetch\) is not supported", output)
 
 
+def test_a_suite_runs_under_chaos_and_a_failure_shows_the_seed_and_the_timeline(tmp_path):
+    output = run_pytest(tmp_path, UNDER_CHAOS, "--kafkalite-chaos-seed=3")
+    assert "2 failed, 1 passed" in output and output.count("Failed: on purpose") >= 2, output
+    assert len(re.findall(r"Timeline of chaos -+\nChaos with seed=\d+:\n.* begins: ", output)) == 2, output
+    assert "seed=41:" in output and "--kafkalite-chaos-seed=3" in output
+    assert len(re.findall("Log of broker", output)) == 4
+
+
 def test_each_xdist_worker_has_clusters_of_its_own(tmp_path):
     assert "4 passed" in run_pytest(tmp_path, PARALLEL, "-n2")
 
@@ -115,7 +145,9 @@ def test_it():
 
 
 def test_the_examples_that_use_the_fixtures_pass_in_an_empty_project(tmp_path):
-    pages = "".join((ROOT / name).read_text() for name in ("README.md", "docs/testing.md"))
+    pages = "".join(
+        (ROOT / name).read_text() for name in ("README.md", "docs/testing.md", "docs/from-testcontainers.md")
+    )
     examples = [
         code for code in re.findall(r"```python\n(.*?)```", pages, re.DOTALL) if "(kafkalite_" in code
     ]

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kafkalite.api.errors import ConfigError, UnknownTopicError
+from kafkalite.api.controls import CONTROLS
+from kafkalite.api.errors import UnknownTopicError
 from kafkalite.cli.commands.arguments import (
     CommandGroup,
     Target,
@@ -15,18 +16,11 @@ from kafkalite.cli.commands.arguments import (
     target_options,
     topic_argument,
 )
+from kafkalite.cli.commands.control import ask_up, tell_up
 from kafkalite.cli.terminal import show_json, show_result, show_table
 
 if TYPE_CHECKING:
     from kafkalite.api.metadata import Metadata
-
-_ACTIONS = {
-    "kill": "Kill a broker with SIGKILL, and wait until it is gone.",
-    "stop": "Have a broker hand over its leaderships and exit.",
-    "start": "Start a broker again, and wait until it serves.",
-    "pause": "Freeze a broker with SIGSTOP, as a long stall would.",
-    "resume": "Let a paused broker go on.",
-}
 
 
 @click.group(
@@ -40,7 +34,8 @@ _ACTIONS = {
 def broker() -> None:
     """List brokers, and kill, stop, start, pause or resume one.
 
-    The faults are for the brokers of a kafkalite up that you are running on this machine.
+    The faults are for the brokers of a kafkalite up that you are running on this machine. kafkalite
+    control has more.
     """
 
 
@@ -64,7 +59,7 @@ def list_brokers(target: Target, as_json: bool) -> None:
 @target_options
 def controller(target: Target, as_json: bool) -> None:
     """Print the controller's id. It waits for a live one."""
-    if (id := ask_up(target.given, "controller", target.timeout_s, wait_s=target.timeout_s)) is None:
+    if (id := ask_up(target.given, "controller", timeout=target.timeout_s)) is None:
         from kafkalite.cluster.waiting import wait_for
 
         def find() -> int | None:
@@ -87,7 +82,7 @@ def leader(target: Target, topic: str, partition: int, as_json: bool) -> None:
     PARTITION is 0 unless it is given.
     """
     timeout_s = target.timeout_s
-    if (id := ask_up(target.given, "leader", topic, partition, timeout_s, wait_s=timeout_s)) is None:
+    if (id := ask_up(target.given, "leader", topic=topic, partition=partition, timeout=timeout_s)) is None:
         from kafkalite.cluster.waiting import wait_for
 
         def find() -> int | None:
@@ -100,31 +95,22 @@ def leader(target: Target, topic: str, partition: int, as_json: bool) -> None:
     show_result({"id": id}, str(id), as_json=as_json)
 
 
-def _add_action(action: str, help: str) -> None:
-    @broker.command(action, help=help, epilog=examples(f"kafkalite broker {action} 1"))
+def _add_action(action: str) -> None:
+    @broker.command(
+        action,
+        help=CONTROLS[action].summary.replace("process", "broker"),
+        epilog=examples(f"kafkalite broker {action} 1"),
+    )
     @click.argument("id", type=Whole(0))
     @json_option
     @servers_option
     def act(id: int, servers: str | None, as_json: bool) -> None:
-        if (row := ask_up(servers, "act", action, id)) is None:
-            raise ConfigError(
-                f"No kafkalite up of yours is running{f' at {servers}' if servers else ''}, "
-                f"and there is no other way to {action} a broker from here"
-            )
+        row = tell_up(servers, action, process=id)
         show_result(row, f"Broker {id} is {row['state']}.", as_json=as_json)
 
 
-for _action, _help in _ACTIONS.items():
-    _add_action(_action, _help)
-
-
-def ask_up(servers: str | None, method: str, *arguments: object, wait_s: float = 0) -> Any:
-    """None if the cluster is not a `kafkalite up` of this user's."""
-    from kafkalite.cli.control import call
-    from kafkalite.cli.discovery import find_up
-
-    up = find_up(servers)
-    return None if up is None else call(up.folder, method, *arguments, wait_s=wait_s)
+for _action in ("kill", "stop", "start", "pause", "resume"):
+    _add_action(_action)
 
 
 def live_brokers(cluster: "Metadata") -> list[dict[str, Any]]:

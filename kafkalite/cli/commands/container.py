@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from kafkalite.api.errors import UnavailableError
 from kafkalite.cli.commands.arguments import CommandGroup, Whole, examples, settings_option
 from kafkalite.cli.commands.running import quieten_kazoo
 
@@ -70,15 +71,18 @@ def advertise(kafka: str, grpc: str) -> None:
     hand_over(Published(kafka.split(","), grpc.split(",")))
 
 
-@container.command(hidden=True, epilog=examples("""kafkalite container call '["broker",1,"kill",[],{}]'"""))
-@click.argument("request", type=json.loads)
-def call(request: list[object]) -> None:
-    """Answer one of KafkaliteContainer's calls, in JSON."""
-    from kafkalite.cli.in_container import answer_call
+@container.command(hidden=True, epilog=examples("""kafkalite container call kill '{"process":1}'"""))
+@click.argument("name")
+@click.argument("arguments", type=json.loads)
+def call(name: str, arguments: dict[str, object]) -> None:
+    """Pass one of KafkaliteContainer's calls to the control API, and print its answer."""
+    from kafkalite.cli.discovery import find_up
 
-    if not isinstance(request, list):
-        raise click.UsageError("REQUEST must be a JSON list")
-    print(json.dumps(answer_call(request), default=str))
+    if not isinstance(arguments, dict):
+        raise click.UsageError("ARGUMENTS must be a JSON object")
+    if not (up := find_up(None)) or not up.control:
+        raise UnavailableError("The container's cluster is not running")
+    print(json.dumps(up.control.post(name, arguments)))
 
 
 @container.command(epilog=examples("kafkalite container zookeeper --data-dir zookeeper"))

@@ -34,6 +34,7 @@ def quieten_kazoo() -> None:
     epilog=examples(
         "kafkalite up",
         "kafkalite up --brokers 5 --data-dir /var/tmp/orders --set num.partitions=6",
+        "kafkalite up --json --exit-with-stdin --kafka-port 0 --grpc-port 0   # for a test suite",
     )
 )
 @click.option("--brokers", type=Whole(0), default=3, help="How many brokers.")
@@ -76,7 +77,19 @@ def quieten_kazoo() -> None:
     help="Use Kafka's own defaults and answers where kafkalite's are kinder.",
 )
 @click.option("--no-ui", is_flag=True, help="Serve no cluster page.")
-def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **options: Any) -> None:
+@click.option("--json", "as_json", is_flag=True, help="When ready, print one line of JSON and nothing else.")
+@click.option(
+    "--exit-with-stdin", is_flag=True, help="Stop when standard input closes, as when a parent dies."
+)
+def up(
+    brokers: int,
+    settings: dict[str, str],
+    ui_port: int,
+    no_ui: bool,
+    as_json: bool,
+    exit_with_stdin: bool,
+    **options: Any,
+) -> None:
     """Run a local cluster until Ctrl-C.
 
     Broker N listens on the given ports plus N.
@@ -85,6 +98,8 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
     from kafkalite.cli.up import run_up, start_default_registry
     from kafkalite.cluster.cluster import Cluster
 
+    if exit_with_stdin and sys.stdin is None:
+        raise click.UsageError("Standard input is closed: --exit-with-stdin needs a pipe")
     quieten_kazoo()
     with Cluster(brokers, config=settings, **options) as cluster:
         if options["registry_port"] is None and options["kafka_port"]:
@@ -95,6 +110,8 @@ def up(brokers: int, settings: dict[str, str], ui_port: int, no_ui: bool, **opti
             is_temporary=options["data_dir"] is None,
             is_secured=options["security"] is not None,
             page_port=None if no_ui else ui_port,
+            as_json=as_json,
+            exit_with_stdin=exit_with_stdin,
         )
 
 

@@ -9,7 +9,8 @@ import click
 
 from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.cli.commands.arguments import Target, examples, json_option, target_options
-from kafkalite.cli.commands.broker import ask_up, live_brokers
+from kafkalite.cli.commands.broker import live_brokers
+from kafkalite.cli.commands.control import ask_up
 from kafkalite.cli.commands.topics import summary
 from kafkalite.cli.terminal import UNHEALTHY, counted, show_facts, show_json, show_table
 

@@ -100,8 +100,9 @@ class _Producer(Client):
         The columns are `value`, and optionally `key`, `partition`, `timestamp` and `headers`.
         """
         require_extra("arrow", "send_arrow")
-        from kafkalite.client.producer.tables import batches_of
+        from kafkalite.client.producer.tables import as_table, batches_of
 
+        table = as_table(table)
         transaction = self._open_transaction()
         known = await self._topic(topic)
         batches = await self._confirming(

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from kafkalite.api.errors import InvalidRequestError
 from kafkalite.client.producer.accumulator import Accumulator, TopicQueues
 from kafkalite.client.producer.settings import Settings
 from kafkalite.records.arrow import encode_table
@@ -13,6 +14,22 @@ from kafkalite.records.builder import BatchBuilder
 
 _SLICE_ROWS = 4096  # bounds the Python objects that a partitioner is shown
 _MIN_BATCH_BYTES = 16 << 10
+
+
+def as_table(data: Any) -> Any:
+    """Reads anything with Arrow's stream interface to its end, since every row is checked before any goes."""
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return data
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise InvalidRequestError(
+            f"expected a pyarrow Table or RecordBatch, or an Arrow stream, not {type(data).__name__}"
+        )
+    try:
+        table = pa.RecordBatchReader.from_stream(data).read_all()
+    except pa.ArrowException as error:
+        raise InvalidRequestError(f"the {type(data).__name__} cannot be read as a table: {error}") from error
+    # pandas adds such a column for row labels that have no name, as after a filter.
+    return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
 
 
 def batches_of(

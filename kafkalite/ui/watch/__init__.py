@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from kafkalite.ui.watch.background import in_background
+from kafkalite.client.background import in_background
 from kafkalite.ui.watch.events import Event
 from kafkalite.ui.watch.snapshot import BrokerView, GroupView, PartitionView, Sample, Snapshot
 from kafkalite.ui.watch.watcher import Watcher

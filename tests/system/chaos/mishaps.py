@@ -6,7 +6,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.system.chaos.faults import ABOUT_A_SESSION_S, BRIEF_S, down
+from kafkalite.cluster.chaos.faults import BRIEF_S, down
+from tests.system.chaos.faults import ABOUT_A_SESSION_S
 
 # Found by the brokers as `sitecustomize`. A process's clock is off by the days in the file named after it.
 SKEWED_CLOCK = """

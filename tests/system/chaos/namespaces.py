@@ -104,6 +104,7 @@ class Namespaces:
         self.brokers = [Host(resources, directory, id, self.ensemble.connect) for id in BROKERS]
         self.grpc_servers = ",".join(broker.grpc_address for broker in self.brokers)
         self.bootstrap_servers = ",".join(broker.kafka_address for broker in self.brokers)
+        self.cluster = self  # the faults that it shares with `cluster.chaos` need only `brokers`
         self._tables = itertools.count()
 
     def cut(self, links=(), from_zookeeper=(), from_clients=(), *, one_way=False):

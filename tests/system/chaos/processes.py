@@ -6,6 +6,8 @@ import socket
 import subprocess
 from contextlib import suppress
 
+import psutil
+
 from kafkalite_zk.local import server_command
 from tests.support.ports import reserve_port
 from tests.support.waiting import eventually
@@ -26,6 +28,10 @@ class Program:
     @property
     def is_running(self):
         return self._process.poll() is None
+
+    @property
+    def is_paused(self):
+        return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
 
     def launch(self):
         with self.log_file.open("ab") as log:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import random
 import time
 from collections import Counter
 from contextlib import suppress
@@ -39,7 +38,7 @@ class Round:
                 topics = self._events, self._copies, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
                 movable = [each for topic in topics for each in _partitions(topic)]
                 self._nemesis = Nemesis(
-                    self._site, hasty, movable, random.Random(self._seed), self._workload, self._await_repair
+                    self._site, hasty, movable, self._seed, self._workload, self._await_repair
                 )
                 self._nemesis.run(faults)
             self._audit(history)

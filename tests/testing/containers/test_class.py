@@ -66,15 +66,19 @@ def test_clients_on_its_network_are_given_addresses_on_that_network(container):
     assert (code, output.split()[-1]) == (0, b"127.0.0.2"), output
 
 
+def test_it_is_seeded_and_read_as_a_cluster_is(container):
+    container.produce("seeded", ["paid"])
+    assert [record.value for record in container.records("seeded")] == [b"paid"]
+
+
 def test_it_is_healthy_and_published_on_loopback_only(container):
     assert container.exec(HEALTH_CHECK).exit_code == 0
     bindings = container.get_wrapped_container().bindings
-    assert list(bindings.values()) == [[{"HostIp": "127.0.0.1", "HostPort": ""}]] * 6
+    assert list(bindings.values()) == [[{"HostIp": "127.0.0.1", "HostPort": ""}]] * 7  # and the registry
 
 
 def test_a_call_reaches_no_private_member(container):
-    request = json.dumps(["cluster", 0, "_stop_brokers", [], {}])
-    _, output = container.exec(["kafkalite", "container", "call", request])
+    _, output = container.exec(["kafkalite", "container", "call", "_stop_brokers", "{}"])
     assert json.loads(output.splitlines()[0])["error"] == "InvalidRequestError"
 
 

@@ -1,7 +1,7 @@
-"""Keeps other sites, and other users of the machine, away from the page.
+"""Keeps other sites, and other users of the machine, away from the page and the control API.
 
-The secret travels in the link's fragment and then in a header. No browser sends either by itself, as it
-would send a cookie to every other port of this host.
+The secret travels in a header, and in the fragment of the page's link. No browser sends either by itself, as
+it would send a cookie to every other port of this host.
 """
 
 import re
@@ -28,7 +28,7 @@ _HEADERS = {
 }
 
 
-def guard(secret: str, public: frozenset[str]) -> Middleware:
+def guard(secret: str, advice: str, public: frozenset[str] = frozenset()) -> Middleware:
     """Only the `public` paths, which hold nothing of the cluster, are served without the secret."""
     expected = f"Bearer {secret}".encode()
 
@@ -36,12 +36,12 @@ def guard(secret: str, public: frozenset[str]) -> Middleware:
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "")
         if not _LOOPBACK.fullmatch(host):
-            raise web.HTTPForbidden(text="The page is served only as 127.0.0.1 or localhost")
+            raise web.HTTPForbidden(text="This is served only as 127.0.0.1 or localhost")
         if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             raise web.HTTPForbidden(text="Requests from other sites are refused")
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if request.path not in public and not secrets.compare_digest(given, expected):
-            raise web.HTTPUnauthorized(text="Open the whole link that kafkalite printed: it ends in a secret")
+            raise web.HTTPUnauthorized(text=advice)
         return await handler(request)
 
     return check

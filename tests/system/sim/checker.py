@@ -194,14 +194,19 @@ class Checker:
         return None
 
     def overdue(self, id):
-        """Once all has settled, retention by time must empty each replica with no timestamp ahead."""
-        for broker_id in self.replicas(id) if self._world.shape.retention_ms else ():
-            batches = self.copy(self._world.hosts[broker_id], id).batches
-            lead_ms = [batch.header.max_timestamp - self._world.clock.wall_ms for batch in batches]
-            allowed_ms = batches and min(self.history(id).config.message_timestamp_after_max_ms, _YEAR_MS)
-            if batches and not any(0 < each <= allowed_ms for each in lead_ms):
-                return f"broker {broker_id} keeps records of {id} past their time"
-        return None
+        """Once all has settled, retention by time must empty each replica.
+
+        A timestamp ahead in the leader's log holds them all, even a follower that has compacted it away.
+        """
+        if not self._world.shape.retention_ms:
+            return None
+        kept = {each: self.copy(self._world.hosts[each], id).batches for each in self.replicas(id)}
+        for batch in kept.get(self.states[id].leader, ()):
+            lead_ms = batch.header.max_timestamp - self._world.clock.wall_ms
+            if 0 < lead_ms <= min(self.history(id).config.message_timestamp_after_max_ms, _YEAR_MS):
+                return None
+        late = [broker_id for broker_id, batches in kept.items() if batches]
+        return f"broker {late[0]} keeps records of {id} past their time" if late else None
 
     def check_set_aside(self):
         for host in self._world.hosts.values():

@@ -80,7 +80,8 @@ def test_a_name_stays_text(run, topic):
     shown = r"[red]\x1b[2J\n\x9b\u202e日本"
     run("groups", "reset", group, topic, "--to", 3)
 
-    assert [shown, "Empty", "0", "4", topic] in [line.split() for line in run("groups").out.splitlines()]
+    rows = [line.split() for line in run("groups").out.splitlines()]
+    assert [shown, "classic", "Empty", "0", "4", topic] in rows
     assert group in [row["group"] for row in run("groups", "--json").json]
     assert shown in run("groups", "describe", group).out
     assert run("groups", "delete", group).out == f"Deleted group {shown}.\n"

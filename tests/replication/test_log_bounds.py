@@ -6,7 +6,7 @@ import random
 import pytest
 
 from kafkalite import Admin, Consumer, Fault, InvalidRecordError, OffsetOutOfRangeError, Producer
-from kafkalite.api.admin import AlterTopicConfigRequest, ConfigEntry, DescribeConfigRequest
+from kafkalite.api.admin import AlterTopicConfigRequest, DescribeConfigRequest
 from kafkalite.api.data import DeleteRecordsRequest, PartitionOffset
 from kafkalite.records.batch import COMPRESSION_MASK, batches
 from kafkalite.records.compression import Compression
@@ -105,9 +105,9 @@ def test_a_follower_applies_no_retention_until_its_leader_has(cluster):
     with a.inject(Fault("ClusterUpdate")):
         submit(c, AlterTopicConfigRequest("t", {"retention.ms": "1"}))
         eventually(
-            lambda: (
-                ConfigEntry("retention.ms", "1", "topic")
-                in submit(b, DescribeConfigRequest("t")).result().entries
+            lambda: any(
+                (entry.name, entry.value) == ("retention.ms", "1")
+                for entry in submit(b, DescribeConfigRequest("t")).result().entries
             )
         )
         b.call("run_retention", "t")

@@ -51,11 +51,11 @@ def play(screen: Screen) -> Verdict:
 
 
 def _refusal(stage: Stage, event: OrderEvent) -> str | None:
-    """None if the producer gave up before it had the leader's answer, as on a busy machine."""
+    """None if the producer gave up with an attempt unanswered, as on a busy machine."""
     with stage.producer(delivery_timeout_ms=1000) as impatient:
         sent = impatient.send(TOPIC, event.value, key=event.key)
         with contextlib.suppress(TimedOutError):
             impatient.flush()
     if (error := sent.exception()) is None:
         raise KafkaliteError("The leader took a write with too few in-sync replicas")
-    return str(error) if "min.insync.replicas" in str(error) else None
+    return str(error) if "min.insync.replicas" in str(error) and "was not stored" in str(error) else None

@@ -16,6 +16,7 @@ from tests.listeners.kafka.client import CALLS, Client, creating, listing, plain
 from tests.support.waiting import eventually
 from tests.system.interop.differential import SCRIPTS
 from tests.system.interop.differential.configs import KAFKAS_TOPIC_SETTINGS
+from tests.system.interop.differential.consumer_groups import Consumer
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -129,6 +130,7 @@ class Side:
         self.ask("CreateTopics", **creating(name, partitions, config=config))
         for index in range(partitions):
             eventually(partial(self._leads, name, index))
+        self._await_coordinator(name)
         return name
 
     def ask(self, call, version=None, /, **fields):
@@ -146,6 +148,13 @@ class Side:
 
     def _leads(self, topic, index):
         return not self.ask("ListOffsets", **listing(topic, -1, index)).topics[0].partitions[0].error_code
+
+    def _await_coordinator(self, topic):
+        """Kafka's group coordinator learns of a topic later than its leader does."""
+        probe = Consumer(self, f"probe-{topic}", "probe")
+        probe.join(None, topic)
+        eventually(lambda: probe.owned or (probe.beat() and probe.owned))
+        probe.beat(member_epoch=-1)
 
     def _comparable(self, field, value):
         """Without what each cluster chooses for itself, and in an order where the protocol has none."""

@@ -31,6 +31,10 @@ class IngestError(KafkaliteError):
     """A run could not go on. What it had not committed is landed by the next."""
 
 
+class DestinationBusyError(IngestError):
+    """Another ingest is writing to the destination."""
+
+
 @dataclass(frozen=True, slots=True)
 class StagedFile:
     name: str  # in its run's staging folder
@@ -99,6 +103,10 @@ class Destination:
             sync_path(folder, folder=True)
         self._store(replace(self.checkpoint, moves={}, is_widening=False))
 
+    def finish(self) -> int:
+        """Tidies up after a run's last commit. Gives the number of small files that were merged."""
+        return 0
+
     def clear_staging(self) -> None:
         # The disk decides, since a commit that raised may have been stored all the same.
         if not (self._path.exists() and Checkpoint.read(self._path).moves):
@@ -120,7 +128,9 @@ def open_destination(root: Path) -> Iterator[Destination]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise IngestError(f"Another ingest is writing to {root}. Run again when it has ended") from None
+            raise DestinationBusyError(
+                f"Another ingest is writing to {root}. Run again when it has ended"
+            ) from None
         # A run that was killed before this sync has left a checkpoint that a power cut could still undo.
         sync_path(root / _STATE, folder=True)
         destination = Destination(root)

@@ -303,7 +303,9 @@ def test_an_added_partition_that_has_lost_records_and_a_shortened_log_are_losses
 ):
     run()
     path = out / "_kafkalite" / "checkpoint.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"offsets": [13, 10], "leader_epochs": []}))
+    stored = json.loads(path.read_text())
+    stored["topics"][topic] |= {"offsets": [13, 10], "leader_epochs": []}
+    path.write_text(json.dumps(stored))
     shared_admin.add_partitions(topic, 3)
     send(b"x", partition=2)
     shared_admin.delete_records({(topic, 2): 1})
@@ -374,9 +376,15 @@ def test_a_checkpoint_that_is_newer_damaged_or_gone_is_refused(run, out):
     stored = json.loads(path.read_text())
 
     for text, cause in [
-        (json.dumps(stored | {"version": 3, "more": 1}), "format version 3"),
-        (json.dumps(stored | {"offsets": ["10"]}), "damaged"),
-        (json.dumps(stored | {"leader_epochs": ["0"]}), "damaged"),
+        (json.dumps(stored | {"version": 4, "more": 1}), "format version 4"),
+        (
+            json.dumps(stored | {"topics": {"t": {"id": "", "offsets": ["10"], "leader_epochs": []}}}),
+            "damaged",
+        ),
+        (
+            json.dumps(stored | {"topics": {"t": {"id": "", "offsets": [10], "leader_epochs": ["0"]}}}),
+            "damaged",
+        ),
         ("", "damaged"),
     ]:
         path.write_text(text)

@@ -145,7 +145,7 @@ def test_a_directory_of_version_0_1_goes_on(land, spark, shared_admin, fresh_nam
     assert land("id INT", *["landed"] * 4, '{"id":3,"coupon":"x"}', key=b"d").records == 1
     assert (tmp_path / file.name).read_bytes() == file.read_bytes()
     assert len(places_in(tmp_path)) == len(pandas.read_parquet(tmp_path)) == 5
-    assert json.loads(path.read_text())["leader_epochs"] == [0]
+    assert json.loads(path.read_text())["topics"][fresh_name]["leader_epochs"] == [0]
 
     land("id BIGINT, coupon STRING", '{"id":5000000000,"coupon":"y"}', None, key=b"e")
     assert as_each_reads(spark, tmp_path, ["id", "coupon", "unknown_fields", "tombstone"]) == [

@@ -14,7 +14,7 @@ from pyspark.sql.types import StructType
 from kafkalite import Admin, ConfigError, KafkaliteError, Security
 from pyspark_kafkalite import check_pyspark
 from pyspark_kafkalite.ingest import schemas
-from pyspark_kafkalite.ingest.backlog import Backlog, deal, refusal, whats_new
+from pyspark_kafkalite.ingest.backlog import Backlog, check_source, deal, refusal, whats_new
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 from pyspark_kafkalite.ingest.destination import Destination, IngestError, local_path, open_destination
 from pyspark_kafkalite.ingest.job import run_tasks, spark_session
@@ -100,20 +100,17 @@ def ingest(
         session = cache(lambda: stack.enter_context(spark_session(spark, master)))  # only if needed
         last, logs = destination.checkpoint, plan(options)
         if last:
-            last.check_source(cluster_id, topic, logs[0].topic_id)
+            check_source(last, cluster_id, topic, logs[0].topic_id)
         backlog = whats_new(logs, last.positions if last else None, options)
         if backlog.losses and not accept_loss:
             raise refusal(backlog.losses)
         held = held_back(admin, options, logs)
         start = Checkpoint(
             cluster_id=cluster_id,
-            topic=topic,
-            topic_id=logs[0].topic_id,
+            topic_ids={topic: logs[0].topic_id},
             schema=schemas.resolve(given, last, session),
             schema_text=given if isinstance(given, str) else None,
             partition_by_date=partition_by_date,
-            offsets=[],
-            moves={},
         ).at(backlog.starts)
         if last:
             start = replace(start, is_widening=check_change(last, start))
@@ -201,10 +198,12 @@ class _Run:
         """In rounds, each one Spark job and one commit."""
         slots = self.spark.sparkContext.defaultParallelism
         tasks = [replace(self.task, ranges=share) for share in deal(backlog.ranges, slots)]
-        positions, total, landed = start.positions, sum(each.size for each in backlog.ranges), []
+        positions, total, landed = {**start.positions}, sum(each.size for each in backlog.ranges), []
 
         def report(uncommitted: int) -> None:
-            self.on_progress(sum(at.offset for at in positions) - sum(start.offsets) + uncommitted, total)
+            self.on_progress(
+                sum(at.offset - start.positions[p].offset for p, at in positions.items()) + uncommitted, total
+            )
 
         report(0)
         for first in range(0, len(tasks), step := slots * TASKS_PER_SLOT):
@@ -212,7 +211,7 @@ class _Run:
             _total(results).check(self.max_rejected_percent)
             for task in tasks[first : first + step]:
                 for each in task.ranges:
-                    positions[each.partition.partition] = each.position_at(each.end)
+                    positions[each.partition] = each.position_at(each.end)
             self.destination.commit(start.at(positions), [file for each in results for file in each.files])
             start = replace(start, is_widening=False)
             landed += results

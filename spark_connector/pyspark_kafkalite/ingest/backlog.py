@@ -1,11 +1,11 @@
 """What a run has to land, and how that is dealt out to tasks."""
 
 from dataclasses import replace
-from itertools import chain, repeat
 from typing import NamedTuple
 
-from kafkalite import TopicPartition
+from kafkalite import ConfigError, TopicPartition
 from pyspark_kafkalite.epochs import Position, find_cuts
+from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import consumer_of
 from pyspark_kafkalite.ranges import DataLossError, OffsetRange, split
@@ -17,18 +17,35 @@ MAX_TASK_OFFSETS = 4_000_000
 
 class Backlog(NamedTuple):
     ranges: list[OffsetRange]  # one for each partition
-    starts: list[Position]  # of those
+    starts: dict[TopicPartition, Position]  # of those
     losses: list[str]  # a sentence for each
 
 
-def whats_new(logs: list[OffsetRange], landed: list[Position] | None, options: ReadOptions) -> Backlog:
+def check_source(last: Checkpoint, cluster_id: str, topic: str, topic_id: str) -> None:
+    if topic not in last.topic_ids:
+        raise ConfigError(f"The directory holds the topic {min(last.topic_ids)}, not {topic}. {START_AFRESH}")
+    if cluster_id != last.cluster_id:
+        raise ConfigError(
+            f"The directory holds {topic} of another cluster, {last.cluster_id}, and these servers are "
+            f"of {cluster_id}. Give that cluster's servers, or ingest to a new directory"
+        )
+    if topic_id != last.topic_ids[topic]:
+        raise ConfigError(
+            f"The topic {topic} was deleted and made again since the last run, so its offsets name "
+            f"other records. {START_AFRESH}"
+        )
+
+
+def whats_new(
+    logs: list[OffsetRange], landed: dict[TopicPartition, Position] | None, options: ReadOptions
+) -> Backlog:
     if landed is None:
-        return Backlog(logs, [log.position_at(log.start) for log in logs], [])
+        return Backlog(logs, {log.partition: log.position_at(log.start) for log in logs}, [])
     # All of an added partition is new.
-    stored = {log.partition: at for log, at in zip(logs, chain(landed, repeat(Position(0))), strict=False)}
+    stored = {log.partition: landed.get(log.partition, Position(0)) for log in logs}
     with consumer_of(options, [logs[0].topic_id]) as consumer:
         cuts = find_cuts(consumer, stored)
-    backlog = Backlog([], [], [])
+    backlog = Backlog([], {}, [])
     for log in logs:
         start = stored[log.partition]
         if cut := cuts.get(log.partition):
@@ -45,7 +62,7 @@ def whats_new(logs: list[OffsetRange], landed: list[Position] | None, options: R
             start = Position(log.start)
         backlog.ranges.append(replace(log, start=start.offset, end=max(start.offset, log.end)))
         # A log no longer tells the epoch of a record that retention has removed, so one that is known stays.
-        backlog.starts.append(log.position_at(start.offset) if start.epoch is None else start)
+        backlog.starts[log.partition] = log.position_at(start.offset) if start.epoch is None else start
     return backlog
 
 

@@ -170,7 +170,33 @@ def ui(target: Target, zookeeper: str | None, port: int, schema_registry: str | 
     ),
 )
 @topic_argument
-@click.option("--to", metavar="DIR", required=True, help="A local or shared directory, for this topic alone.")
+@click.option(
+    "--to",
+    metavar="DIR|URL",
+    required=True,
+    help="A local or shared directory, or for Delta a URL such as s3://lake/orders, for this ingest alone.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["parquet", "delta"], case_sensitive=False),
+    default="parquet",
+    help="Plain Parquet files, which is the default, or a Delta table.",
+)
+@click.option("--endpoint", metavar="URL", help="The object store's address, if it is not the cloud's own.")
+@click.option(
+    "--upsert", is_flag=True, help="Keep the latest row of each key in a Delta table. Tombstones delete."
+)
+@click.option(
+    "--envelope",
+    type=click.Choice(["debezium"], case_sensitive=False),
+    help="With --upsert: values are Debezium's change events, and the table has the rows in them.",
+)
+@click.option("--compact", is_flag=True, help="Merge a Delta table's small files after landing.")
+@click.option(
+    "--partition-by",
+    metavar="date(FIELD)|hour(FIELD)",
+    help="A folder for each UTC date or hour of a field, or of the record's timestamp.",
+)
 @click.option("--master", metavar="URL", help="A Spark master. Without it, Spark runs on this machine.")
 @click.option(
     "--schema",

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,11 +16,12 @@ from pyspark_kafkalite import check_pyspark
 from pyspark_kafkalite.ingest import schemas
 from pyspark_kafkalite.ingest.backlog import Backlog, check_source, deal, refusal, whats_new
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
-from pyspark_kafkalite.ingest.destination import Destination, IngestError, local_path, open_destination
+from pyspark_kafkalite.ingest.destination import Destination, DestinationBusyError, IngestError
 from pyspark_kafkalite.ingest.job import run_tasks, spark_session
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 from pyspark_kafkalite.ingest.layout import FileLayout, check_change
 from pyspark_kafkalite.ingest.tally import Rejection, RunCounts, TooManyRejectedError
+from pyspark_kafkalite.ingest.target import Target
 from pyspark_kafkalite.ingest.tasks import Landed, Task
 from pyspark_kafkalite.ingest.times import NANOSECONDS
 from pyspark_kafkalite.ingest.transactions import HeldBack, held_back
@@ -30,6 +31,7 @@ from pyspark_kafkalite.ranges import DataLossError
 
 __all__ = [
     "DataLossError",
+    "DestinationBusyError",
     "HeldBack",
     "IngestError",
     "Rejection",
@@ -46,7 +48,7 @@ class Summary:
     """Of one run."""
 
     topic: str
-    directory: Path
+    directory: Path | str  # a URL, on an object store
     records: int  # the rejected and the tombstones among them
     rejected: int
     rejections: list[Rejection]  # the commonest first
@@ -55,6 +57,7 @@ class Summary:
     bad_timestamps: int  # outside the years 1 to 9999, and so landed as null
     files: int
     size_bytes: int
+    compacted_files: int  # small ones that were merged
     offsets: dict[int, int]  # by partition, where the next run starts
     losses: list[str]  # that accept_loss let pass
     held_back: list[HeldBack]  # by open transactions
@@ -70,7 +73,14 @@ def ingest(
     spark: SparkSession | None = None,
     master: str | None = None,
     schema: str | os.PathLike[str] | StructType | None = None,
+    format: str = "parquet",
+    partition_by: str | None = None,
     partition_by_date: bool = False,
+    upsert: bool = False,
+    envelope: str | None = None,
+    compact: bool = False,
+    endpoint: str | None = None,
+    storage_options: Mapping[str, str] | None = None,
     reject_unknown_fields: bool = False,
     epoch_unit: str | None = None,
     max_rejected_percent: float | None = None,
@@ -85,7 +95,17 @@ def ingest(
     """
     started_s = time.monotonic()
     check_pyspark()
-    root = local_path(to)
+    target = Target.parse(
+        to,
+        format=format,
+        partition_by=partition_by,
+        partition_by_date=partition_by_date,
+        upsert=upsert,
+        envelope=envelope,
+        compact=compact,
+        endpoint=endpoint,
+        storage_options=storage_options,
+    )
     _check_options(schema is not None, reject_unknown_fields, epoch_unit, max_rejected_percent)
     given = schema if schema is None or isinstance(schema, StructType) else schemas.schema_text(schema)
     options = ReadOptions.parse({"servers": servers, "subscribe": topic})
@@ -95,8 +115,8 @@ def ingest(
         admin = stack.enter_context(Admin(servers, security=security))
         admin.describe_topic(topic)  # before a directory is made for a name that is misspelt
         cluster_id = admin.describe_cluster().cluster_id
-        stack.enter_context(_explaining_os_errors(root))
-        destination = stack.enter_context(open_destination(root))
+        stack.enter_context(_explaining_os_errors(target.location))
+        destination = stack.enter_context(target.open())
         session = cache(lambda: stack.enter_context(spark_session(spark, master)))  # only if needed
         last, logs = destination.checkpoint, plan(options)
         if last:
@@ -112,6 +132,7 @@ def ingest(
             schema_text=given if isinstance(given, str) else None,
             partition_by_date=partition_by_date,
         ).at(backlog.starts)
+        start = target.shape(start)
         if last:
             start = replace(start, is_widening=check_change(last, start))
         landed = []
@@ -134,11 +155,12 @@ def ingest(
             )
         elif start != last:
             destination.commit(start, [])
+        compacted_files = destination.finish()
 
     tally = _total(landed)
     return Summary(
         topic=topic,
-        directory=root,
+        directory=target.location,
         records=tally.records,
         rejected=tally.rejected,
         rejections=tally.rejections(),
@@ -147,6 +169,7 @@ def ingest(
         bad_timestamps=tally.bad_timestamps,
         files=sum(len(each.files) for each in landed),
         size_bytes=sum(file.size_bytes for each in landed for file in each.files),
+        compacted_files=compacted_files,
         offsets={each.partition.partition: each.end for each in backlog.ranges},
         losses=backlog.losses + [loss for each in landed for loss in each.losses],
         held_back=held,
@@ -170,7 +193,7 @@ def _check_options(
 
 
 @contextmanager
-def _explaining_os_errors(root: Path) -> Iterator[None]:
+def _explaining_os_errors(root: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The admin client. docs/admin.md is its reference."""
+"""The admin client. docs/clients.md is its reference."""
 
 from kafkalite.client.admin.access import AccessOperations
 from kafkalite.client.admin.brokers import BrokerOperations

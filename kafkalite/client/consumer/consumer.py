@@ -1,4 +1,4 @@
-"""The consumer's public methods, blocking and for asyncio. docs/consumer.md is their reference."""
+"""The consumer's public methods, blocking and for asyncio. docs/clients.md is their reference."""
 
 import math
 import re

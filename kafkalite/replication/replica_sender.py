@@ -114,6 +114,8 @@ class ReplicaSender:
         self._divergences.clear()
 
     def on_fetch(self, fetch: ReplicaFetch) -> None:
+        if fetch.credit and not self._credit and self._marked:
+            self._flush_soon()
         self._credit += fetch.credit
         for slot in fetch.unfollow:
             self._early.pop(slot, None)
@@ -132,8 +134,6 @@ class ReplicaSender:
                 self._on_trimmed(cursor, offset)
         if fetch.follow:
             self.on_roles_changed()
-        if fetch.credit and self._marked:
-            self._flush_soon()
 
     def on_roles_changed(self) -> None:
         for slot, early in list(self._early.items()):

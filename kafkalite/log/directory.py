@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from kafkalite.log.files import Disk, OpenFiles
 from kafkalite.log.folder import CLAIMS, METADATA, Folder, Shared, read_topic_id
 from kafkalite.log.log import Log
 from kafkalite.log.recovery import Recovery
+from kafkalite.log.removal import remove_tree
 from kafkalite.log.reserve import Reserve
 from kafkalite.log.set_aside import SetAside
 from kafkalite.log.watermarks import SavedWatermarks
@@ -264,7 +264,7 @@ class LogDirectory:
         """Unlink the files of deleted partitions. Any thread may."""
         with self._purging:
             for folder in filter(Path.is_dir, self._trash.iterdir()):
-                shutil.rmtree(folder)
+                remove_tree(folder)
 
     def close(self, *, discard: bool = False) -> None:
         """Store everything and release the directory. With `discard`, only release it, as a kill would."""

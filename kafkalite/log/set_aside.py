@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kafkalite.api.admin import SetAsideRecords
 from kafkalite.log.files import Disk
+from kafkalite.log.removal import remove_tree
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class SetAside:
             elif entry.topic_id not in deleted and entry.until_ms > earliest_ms:
                 kept.append(entry)
                 continue
-            shutil.rmtree(entry.path)
+            remove_tree(Path(entry.path))
         self.entries = tuple(kept)
         self._deleted_topic_ids -= deleted
 

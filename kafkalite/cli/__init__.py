@@ -29,11 +29,9 @@ from kafkalite.cli.commands import (
     verify,
 )
 from kafkalite.cli.commands.arguments import CommandGroup, examples
+from kafkalite.cli.commands.ingest import ingest as ingest_command
+from kafkalite.cli.outcome import Signalled, exit_code
 from kafkalite.cli.terminal import FAILED, MISUSED, report
-
-
-class _Signalled(KeyboardInterrupt):
-    """Of this kind so that a producer does not wait out a cluster that is down. It holds the signal."""
 
 
 class _Root(CommandGroup):
@@ -47,7 +45,7 @@ class _Root(CommandGroup):
             _discard_output()
             sys.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt as interrupt:
-            sys.exit(_code_after(interrupt))
+            sys.exit(exit_code(interrupt))
 
 
 def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
@@ -76,7 +74,7 @@ def _show_version(context: click.Context, _: object, is_asked: bool) -> None:
         records.produce,
         records.consume,
         schemas.schemas,
-        running.ingest,
+        ingest_command,
         records.dump,
         verify.verify,
         running.ui,
@@ -112,12 +110,7 @@ def app(context: click.Context) -> None:
 
 def _leave(number: int, _: object) -> NoReturn:
     """Unwinds the command, so that what it started is stopped."""
-    raise _Signalled(number)
-
-
-def _code_after(interrupt: BaseException | None) -> int:
-    """The shell's for that signal. Not every interrupt is ours: pyspark puts Python's handler back."""
-    return 128 + int(interrupt.args[0] if isinstance(interrupt, _Signalled) else signal.SIGINT)
+    raise Signalled(number)
 
 
 def _discard_output() -> None:
@@ -137,7 +130,7 @@ def main() -> NoReturn:
             signal.signal(number, _leave)
         code = run(sys.argv[1:])
     except KeyboardInterrupt as interrupt:
-        code = _code_after(interrupt)
+        code = exit_code(interrupt)
     for number in (signal.SIGINT, signal.SIGTERM):  # nothing is left to catch an interrupt
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     gc.freeze()  # or Python's exit takes its modules apart, which is much of a short command's time
@@ -149,7 +142,7 @@ def run(arguments: list[str]) -> int:
     try:
         return app.main(arguments, prog_name="kafkalite", standalone_mode=False) or 0
     except click.Abort as abort:  # interrupted while the arguments were read
-        return _code_after(abort.__context__)
+        return exit_code(abort.__context__)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "kafkalite"
         message = " ".join(error.format_message().split())
@@ -160,6 +153,7 @@ def run(arguments: list[str]) -> int:
         has_log = isinstance(error, StartError) or type(error) is KafkaliteError
         has_lines = has_log or (isinstance(error, ConfigError) and error.several)
         report(*(str(error).split("\n") if has_lines else [error]))
+        return exit_code(error)
     except UnicodeEncodeError as error:
         report(f"{error.object!r} is not UTF-8 text")
     except OSError as error:

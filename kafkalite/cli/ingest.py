@@ -2,24 +2,70 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from dataclasses import asdict
+from typing import Any
 
 from rich.filesize import decimal
 
+from kafkalite.api.errors import KafkaliteError
+from kafkalite.cli.outcome import Committed
 from kafkalite.cli.progress import progress_bar
 from kafkalite.cli.terminal import counted, printable, report, say, show_json
-from pyspark_kafkalite.ingest import Summary
+from pyspark_kafkalite.ingest import Summary, ingest
 from pyspark_kafkalite.ingest.job import SparkStartError
 from pyspark_kafkalite.ingest.tally import REASONS_SHOWN
 
 _LINE_INTERVAL_S = 5
 _NAMES_SHOWN = 10
+
+
+def run_ingest(
+    topics: Sequence[str] | re.Pattern[str],
+    committed: Committed,
+    *,
+    as_json: bool,
+    follow: bool,
+    **options: Any,
+) -> None:
+    name = topics.pattern if isinstance(topics, re.Pattern) else _listed(list(topics))
+
+    def on_landed(summary: Summary) -> None:
+        committed.records += summary.records
+        for loss in summary.losses:
+            report(f"{loss}.")
+        if follow and (summary.records or summary.losses):
+            _show("landed", summary, as_json=as_json)
+
+    def on_retry(error: KafkaliteError) -> None:
+        report(f"Will try again: {error}")
+        if as_json:
+            show_json({"status": "retrying", "message": str(error)})
+            sys.stdout.flush()
+
+    # A bar would be drawn over the lines that each pass prints.
+    with spark_kept_quiet(), nullcontext(_lines(name)) if follow else progress(name) as on_progress:
+        summary = ingest(
+            topics, follow=follow, on_progress=on_progress, on_landed=on_landed, on_retry=on_retry, **options
+        )
+    if follow and not as_json:
+        say(f"Stopped, after landing {counted(summary.records, 'record')} in {summary.directory}.")
+    else:
+        _show("done", summary, as_json=as_json)
+
+
+def _show(status: str, summary: Summary, *, as_json: bool) -> None:
+    if as_json:
+        show_json({"status": status} | asdict(summary) | {"directory": str(summary.directory)})
+    else:
+        show_summary(summary)
+    sys.stdout.flush()
 
 
 @contextmanager
@@ -54,21 +100,25 @@ def progress(topic: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.show(_position(topic, done, total), done, total)
 
 
-def show_summary(summary: Summary, *, as_json: bool) -> None:
-    for loss in summary.losses:
-        report(f"{loss}.")
-    if as_json:
-        show_json(asdict(summary) | {"directory": str(summary.directory)})
-        return
+def show_summary(summary: Summary) -> None:
+    topics = _listed(list(summary.topic_offsets)) or "the topics"
     if summary.records:
         say(
-            f"Landed {counted(summary.records, 'record')} of {summary.topic} in {summary.directory}: "
+            f"Landed {counted(summary.records, 'record')} of {topics} in {summary.directory}: "
             f"{counted(summary.files, 'file')}, {decimal(summary.size_bytes)}, {summary.elapsed_s:.1f} s."
         )
     elif summary.held_back:
-        say(f"Nothing of {summary.topic} can land yet.")
+        say(f"Nothing of {topics} can land yet.")
+    elif summary.offsets_past_end:
+        say(f"Nothing is new in {topics} before the end.")
     else:
-        say(f"Nothing is new in {summary.topic}: {summary.directory} is up to date.")
+        say(f"Nothing is new in {topics}: {summary.directory} is up to date.")
+    if summary.start_ignored:
+        print("--start was not used: the destination goes on from its checkpoint.")
+    if summary.offsets_past_end:
+        print(f"Left for a later run by --end: {counted(summary.offsets_past_end, 'offset')}.")
+    if summary.compacted_files:
+        print(f"Small files merged: {summary.compacted_files:,}.")
     if summary.rejected:
         print(f"Rejected by the schema: {summary.rejected:,}. See rejected_value and rejected_reason.")
         for rejection in summary.rejections[:REASONS_SHOWN]:
@@ -83,7 +133,7 @@ def show_summary(summary: Summary, *, as_json: bool) -> None:
         holders = f", of {_listed(held.transactional_ids)}" * bool(held.transactional_ids)
         say(
             f"Held back by an open transaction{holders}: {counted(held.offsets, 'offset')} of "
-            f"{summary.topic}-{held.partition}."
+            f"{held.topic}-{held.partition}."
         )
 
 

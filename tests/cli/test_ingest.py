@@ -51,7 +51,7 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
         "Held back by an open transaction, of slow: 1 offset of orders-0.",
     ]
     assert json.loads(as_json.out)["held_back"] == [
-        {"partition": 0, "offsets": 1, "transactional_ids": ["slow"]}
+        {"topic": "orders", "partition": 0, "offsets": 1, "transactional_ids": ["slow"]}
     ]
 
     third = kafkalite("ingest", "orders", "--to", tmp_path / "new", "--servers", servers, env=without_java)

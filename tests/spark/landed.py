@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-from types import SimpleNamespace
 
 import duckdb
 from pyarrow import dataset
@@ -31,6 +30,6 @@ def run_in_turn(tasks):
 
 
 def replace_spark(monkeypatch, run=run_in_turn):
-    session = SimpleNamespace(sparkContext=SimpleNamespace(defaultParallelism=2))
-    monkeypatch.setattr(pyspark_kafkalite.ingest, "spark_session", lambda *_: contextlib.nullcontext(session))
-    monkeypatch.setattr(pyspark_kafkalite.ingest, "run_tasks", lambda _spark, tasks, _report: run(tasks))
+    monkeypatch.setattr(pyspark_kafkalite.ingest, "spark_session", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr(pyspark_kafkalite.ingest.run, "slots_of", lambda _spark: 2)
+    monkeypatch.setattr(pyspark_kafkalite.ingest.run, "run_tasks", lambda _spark, tasks, _report: run(tasks))

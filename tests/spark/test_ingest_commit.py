@@ -74,7 +74,7 @@ def test_a_crash_at_any_step_shows_no_repeat_and_the_next_run_lands_the_rest(
     (root := tmp_path / "disk").mkdir()
     with monkeypatch.context() as patch:  # two commits of two files each
         patch.setattr(backlog, "MAX_TASK_OFFSETS", 5)
-        patch.setattr(pyspark_kafkalite.ingest, "TASKS_PER_SLOT", 1)
+        patch.setattr(pyspark_kafkalite.ingest.run, "TASKS_PER_SLOT", 1)
         disk = Disk(root, patch)
         assert run(root / "out").files == 4
         assert sum(name.endswith(".parquet") for name, _ in disk.image(lambda _: False)) == 4

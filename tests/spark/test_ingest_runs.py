@@ -153,7 +153,7 @@ def test_a_run_says_what_an_open_transaction_holds_back_and_whose_it_is(run, sen
 
         summary = run()
 
-    assert (summary.records, summary.held_back) == (1, [HeldBack(1, 2, [topic])])
+    assert (summary.records, summary.held_back) == (1, [HeldBack(topic, 1, 2, [topic])])
 
 
 def test_dates_are_utc_and_a_wild_timestamp_stops_nothing(run, send, out, monkeypatch, shared_admin, topic):

@@ -160,6 +160,7 @@ class InputFile(click.File):
 
 class PositionType(_ParamType):
     name = "position"
+    forms = POSITIONS
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if (text := str(value).strip().lower()) in ("earliest", "latest"):
@@ -169,9 +170,12 @@ class PositionType(_ParamType):
         try:
             if age := re.fullmatch(r"([0-9]+)([smhd])", text):
                 return datetime.now(UTC) - timedelta(seconds=int(age[1]) * _SECONDS[age[2]])
-            return datetime.fromisoformat(text.upper()).astimezone()
+            return self.zoned(datetime.fromisoformat(text.upper()))
         except (ValueError, OverflowError):
-            self.fail(f"{value!r} is not a position. {POSITIONS}", param, ctx)
+            self.fail(f"{value!r} is not a position. {self.forms}", param, ctx)
+
+    def zoned(self, time: datetime) -> datetime:
+        return time.astimezone()
 
 
 def settings_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -1,4 +1,4 @@
-"""The commands that run something: a cluster, a broker, the page, an ingest, the demo."""
+"""The commands that run something: a cluster, a broker, the page, the demo."""
 
 import sys
 from pathlib import Path
@@ -10,16 +10,12 @@ from kafkalite.cli.commands.arguments import (
     Target,
     Whole,
     examples,
-    json_option,
     registry_option,
-    servers_option,
     settings_option,
     target_options,
-    topic_argument,
 )
 from kafkalite.cli.demo import SCENARIOS, run_demo
 from kafkalite.cli.terminal import FAILED
-from kafkalite.extras import require_extra
 
 _PORT = Whole(0, 65_535)
 
@@ -160,83 +156,6 @@ def ui(target: Target, zookeeper: str | None, port: int, schema_registry: str | 
         print(f"Watch it at {link}", flush=True)
         while not signals:
             time.sleep(0.25)
-
-
-@click.command(
-    short_help="Land a topic's new records as Parquet, on Spark.",
-    epilog=examples(
-        "kafkalite ingest orders --to lake/orders",
-        "kafkalite ingest orders --to lake/orders --schema 'id BIGINT, status STRING' --partition-by-date",
-    ),
-)
-@topic_argument
-@click.option(
-    "--to",
-    metavar="DIR|URL",
-    required=True,
-    help="A local or shared directory, or for Delta a URL such as s3://lake/orders, for this ingest alone.",
-)
-@click.option(
-    "--format",
-    type=click.Choice(["parquet", "delta"], case_sensitive=False),
-    default="parquet",
-    help="Plain Parquet files, which is the default, or a Delta table.",
-)
-@click.option("--endpoint", metavar="URL", help="The object store's address, if it is not the cloud's own.")
-@click.option(
-    "--upsert", is_flag=True, help="Keep the latest row of each key in a Delta table. Tombstones delete."
-)
-@click.option(
-    "--envelope",
-    type=click.Choice(["debezium"], case_sensitive=False),
-    help="With --upsert: values are Debezium's change events, and the table has the rows in them.",
-)
-@click.option("--compact", is_flag=True, help="Merge a Delta table's small files after landing.")
-@click.option(
-    "--partition-by",
-    metavar="date(FIELD)|hour(FIELD)",
-    help="A folder for each UTC date or hour of a field, or of the record's timestamp.",
-)
-@click.option("--master", metavar="URL", help="A Spark master. Without it, Spark runs on this machine.")
-@click.option(
-    "--schema",
-    metavar="DDL|FILE",
-    help="Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', or a file of it.",
-)
-@click.option("--partition-by-date", is_flag=True, help="A folder for each UTC date of the timestamps.")
-@click.option(
-    "--reject-unknown-fields",
-    is_flag=True,
-    help="Reject a value that has a field which the schema lacks, instead of keeping that field.",
-)
-@click.option(
-    "--epoch-unit",
-    type=click.Choice(["s", "ms", "us", "ns"], case_sensitive=False),
-    help="Take numbers for times and dates, counted from 1970 in this unit.",
-)
-@click.option(
-    "--max-rejected",
-    "max_rejected_percent",
-    metavar="PERCENT",
-    type=click.FloatRange(0, 100),
-    help="Fail if the schema rejects more of the values. By default 50, once there are 100 values.",
-)
-@click.option("--accept-loss", is_flag=True, help="Go on although records were deleted before they landed.")
-@json_option
-@servers_option
-def ingest(topic: str, to: str, servers: str | None, as_json: bool, **options: Any) -> None:
-    """Land what is new in a topic as Parquet, exactly once, on Spark."""
-    from kafkalite.cli.discovery import find_servers
-
-    require_extra("spark", "kafkalite ingest")
-    servers = servers or find_servers()
-
-    from kafkalite.cli.ingest import progress, show_summary, spark_kept_quiet
-    from pyspark_kafkalite.ingest import ingest
-
-    with spark_kept_quiet(), progress(topic) as on_progress:
-        summary = ingest(topic, to, servers=servers, on_progress=on_progress, **options)
-    show_summary(summary, as_json=as_json)
 
 
 @click.command(

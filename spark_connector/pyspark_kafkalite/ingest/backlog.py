@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from kafkalite import ConfigError, TopicPartition
+from kafkalite import TopicPartition
 from pyspark_kafkalite.epochs import Position, find_cuts
-from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import consumer_of
 from pyspark_kafkalite.ranges import DataLossError, OffsetRange, split
@@ -21,29 +20,12 @@ class Backlog(NamedTuple):
     losses: list[str]  # a sentence for each
 
 
-def check_source(last: Checkpoint, cluster_id: str, topic: str, topic_id: str) -> None:
-    if topic not in last.topic_ids:
-        raise ConfigError(f"The directory holds the topic {min(last.topic_ids)}, not {topic}. {START_AFRESH}")
-    if cluster_id != last.cluster_id:
-        raise ConfigError(
-            f"The directory holds {topic} of another cluster, {last.cluster_id}, and these servers are "
-            f"of {cluster_id}. Give that cluster's servers, or ingest to a new directory"
-        )
-    if topic_id != last.topic_ids[topic]:
-        raise ConfigError(
-            f"The topic {topic} was deleted and made again since the last run, so its offsets name "
-            f"other records. {START_AFRESH}"
-        )
-
-
 def whats_new(
-    logs: list[OffsetRange], landed: dict[TopicPartition, Position] | None, options: ReadOptions
+    logs: list[OffsetRange], known: dict[TopicPartition, Position], options: ReadOptions
 ) -> Backlog:
-    if landed is None:
-        return Backlog(logs, {log.partition: log.position_at(log.start) for log in logs}, [])
     # All of an added partition is new.
-    stored = {log.partition: landed.get(log.partition, Position(0)) for log in logs}
-    with consumer_of(options, [logs[0].topic_id]) as consumer:
+    stored = {log.partition: known.get(log.partition, Position(0)) for log in logs}
+    with consumer_of(options, [log.topic_id for log in logs]) as consumer:
         cuts = find_cuts(consumer, stored)
     backlog = Backlog([], {}, [])
     for log in logs:

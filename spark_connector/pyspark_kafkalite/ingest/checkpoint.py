@@ -19,6 +19,7 @@ class Checkpoint:
     """Each field is stored under its name. One that older versions lack needs a default."""
 
     cluster_id: str
+    pattern: str | None = None  # a topic that comes to match it is to land from its first record
     # A topic stays here when it is deleted or no longer asked for, so that it never lands twice.
     topic_ids: dict[str, str] = field(default_factory=dict)  # by name. Empty where Kafka gives none
     positions: dict[TopicPartition, Position] = field(default_factory=dict)  # of each partition of those

@@ -4,18 +4,20 @@ import os
 import re
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, is_remote
 
 import kafkalite
 from kafkalite import KafkaliteError
+from pyspark_kafkalite.ingest import connect
 from pyspark_kafkalite.ingest.destination import IngestError
 from pyspark_kafkalite.ingest.tasks import Landed, Task
 from pyspark_kafkalite.local import local_spark
@@ -25,6 +27,7 @@ _LOCAL = "local[*,3]"  # three attempts at a task; plain local[*] makes one
 # The JVM only schedules, so it is tuned to start quickly.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 _PROGRESS_INTERVAL_S = 0.2
+_SPARK_ERRORS = (Py4JError, PySparkException, ConnectionError)
 
 
 class SparkStartError(IngestError):
@@ -34,16 +37,19 @@ class SparkStartError(IngestError):
 @contextmanager
 def spark_session(given: SparkSession | None, master: str | None) -> Iterator[SparkSession]:
     """Stops only a session that it started."""
-    if given or SparkContext._active_spark_context:
-        session = given or SparkSession.builder.getOrCreate()
-        if master not in (None, running := session.sparkContext.master):
-            raise kafkalite.ConfigError(f"Spark already runs on {running}, so master cannot be {master}")
+    if session := given or _running_session():
+        running = "Spark Connect" if connect.is_remote(session) else session.sparkContext.master
+        if master not in (None, running):
+            raise kafkalite.ConfigError(f"Spark already runs on {running}, so it cannot have another master")
         yield session
         return
-    config = {"spark.app.name": "kafkalite ingest", "spark.master": master or _LOCAL}
+    master = master or os.environ.get("SPARK_REMOTE") or _LOCAL
+    config = {"spark.app.name": "kafkalite ingest", "spark.master": master}
     with ExitStack() as stack:
         try:
-            if config["spark.master"].startswith("local"):
+            if master.startswith("sc://"):
+                session = stack.enter_context(connect.remote_session(master))
+            elif master.startswith("local"):
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafkalite-spark-")))
                 config["spark.driver.extraJavaOptions"] = QUICK_JVM
                 session = stack.enter_context(local_spark(scratch, config))
@@ -56,26 +62,47 @@ def spark_session(given: SparkSession | None, master: str | None) -> Iterator[Sp
         yield session
 
 
+def _running_session() -> SparkSession | None:
+    if is_remote():
+        return SparkSession.getActiveSession()
+    return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
+
+
+def slots_of(spark: SparkSession) -> int:
+    """How many tasks it runs at once."""
+    with _explaining_failures():
+        return connect.slots_of(spark) if connect.is_remote(spark) else spark.sparkContext.defaultParallelism
+
+
 def run_tasks(spark: SparkSession, tasks: list[Task], on_progress: Callable[[int], None]) -> list[Landed]:
     """One result for each task, however many attempts Spark made. `on_progress` gets the offsets read."""
-    context, group = spark.sparkContext, tasks[0].staging.name
-
-    def collect() -> list[Landed]:
-        context.setJobGroup(group, f"Ingest {tasks[0].ranges[0].partition.topic}", interruptOnCancel=True)
-        return context.parallelize(tasks, len(tasks)).map(Task.run).collect()
-
+    group, is_connect = f"kafkalite-{uuid.uuid4().hex}", connect.is_remote(spark)
     thread = futures.ThreadPoolExecutor(1, "kafkalite-ingest")
-    job = thread.submit(collect)
+    job = thread.submit(connect.collect if is_connect else _collect, spark, tasks, group)
     try:
         while not futures.wait([job], _PROGRESS_INTERVAL_S).done:
             on_progress(sum(task.offsets_done() for task in tasks))
-        return job.result()
-    except (Py4JError, PySparkException, ConnectionError) as error:
-        raise _cause(error) from error
+        with _explaining_failures():
+            return job.result()
     finally:
         thread.shutdown(wait=False)
         if not job.done():
-            context.cancelJobGroup(group)
+            with suppress(*_SPARK_ERRORS):  # the signal that ends this run may have ended the JVM too
+                (spark.interruptTag if is_connect else spark.sparkContext.cancelJobGroup)(group)
+
+
+def _collect(spark: SparkSession, tasks: list[Task], group: str) -> list[Landed]:
+    context = spark.sparkContext
+    context.setJobGroup(group, f"Ingest {tasks[0].ranges[0].partition.topic}", interruptOnCancel=True)
+    return context.parallelize(tasks, len(tasks)).map(Task.run).collect()
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except _SPARK_ERRORS as error:
+        raise _cause(error) from error
 
 
 def _cause(error: Exception) -> KafkaliteError:

@@ -1,6 +1,6 @@
 """What a task, or a whole run, met in the values, and whether too many were rejected."""
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from pyspark_kafkalite.ingest.destination import IngestError
@@ -52,16 +52,42 @@ class RunCounts:
             Rejection(reason, count, self.examples[reason]) for reason, count in self.reasons.most_common()
         ]
 
-    def check(self, max_rejected_percent: float | None) -> None:
-        values, limit = self.records - self.tombstones, max_rejected_percent
+
+class RejectionLimit:
+    """Judges each commit of a run. A small one is judged together with those just before it.
+
+    Otherwise a run that follows a slow topic would never notice a wrong schema, and would fail on one bad
+    value that came alone.
+    """
+
+    def __init__(self, max_percent: float | None) -> None:
+        self._max_percent = max_percent
+        self._recent: deque[tuple[int, int]] = deque(maxlen=SIZEABLE)  # values and rejected, the last first
+
+    def check(self, tallies: list[RunCounts]) -> None:
+        total = RunCounts()
+        for each in tallies:
+            total.add(each)
+        if not (new := total.records - total.tombstones):
+            return
+        values, rejected = new, total.rejected
+        for earlier_values, earlier_rejected in self._recent:
+            share = min(1, max(0, SIZEABLE - values) / earlier_values)
+            values, rejected = (
+                values + round(share * earlier_values),
+                rejected + round(share * earlier_rejected),
+            )
+        limit = self._max_percent
         if limit is None:
             limit = DEFAULT_MAX_REJECTED_PERCENT if values >= SIZEABLE else 100
-        if 100 * self.rejected > limit * values:
+        if total.rejected and 100 * rejected > limit * values:
+            which = "them" if values == new else f"the last {new:,}"
             raise TooManyRejectedError(
-                f"The schema rejects {self.rejected:,} of {values:,} values, which is over {limit:g}%, so "
-                f"none of them was committed. {'. '.join(map(str, self.rejections()[:REASONS_SHOWN]))}. "
+                f"The schema rejects {rejected:,} of {values:,} values, which is over {limit:g}%, so "
+                f"none of {which} was committed. {'. '.join(map(str, total.rejections()[:REASONS_SHOWN]))}. "
                 "Correct the schema, or raise --max-rejected (max_rejected_percent)"
             )
+        self._recent.appendleft((new, total.rejected))
 
 
 def _commonest(counts: Counter[str]) -> Counter[str]:

@@ -13,13 +13,14 @@ from pyspark_kafkalite.ranges import OffsetRange
 class HeldBack:
     """Offsets that wait for a transaction to end: its own, and all that others have written since."""
 
+    topic: str
     partition: int
     offsets: int
     transactional_ids: list[str]  # the oldest first. Empty if the coordinators did not say
 
 
 def held_back(admin: Admin, options: ReadOptions, logs: list[OffsetRange]) -> list[HeldBack]:
-    partitions, topic_ids = [log.partition for log in logs], [logs[0].topic_id]
+    partitions, topic_ids = [log.partition for log in logs], [log.topic_id for log in logs]
     settings = {**options.consumer_settings, "isolation_level": "read_uncommitted"}
     # In this order, so that a record written in between does not look held back.
     with consumer_of(replace(options, consumer_settings=settings), topic_ids) as consumer:
@@ -33,4 +34,4 @@ def held_back(admin: Admin, options: ReadOptions, logs: list[OffsetRange]) -> li
         for each in sorted(admin.list_transactions(), key=lambda each: each.started_ms or 0):
             for partition in () if each.state.startswith("Complete") else each.partitions:
                 holders.setdefault(partition, []).append(each.transactional_id)
-    return [HeldBack(p.partition, written[p] - stable[p], holders.get(p, [])) for p in held]
+    return [HeldBack(*p, written[p] - stable[p], holders.get(p, [])) for p in held]

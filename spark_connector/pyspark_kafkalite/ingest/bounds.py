@@ -1,0 +1,153 @@
+"""Where a run starts and ends: the places that a user may name, and the offsets that they stand for."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple, TypeAlias
+
+from pyarrow import compute
+
+from kafkalite import ConfigError, TopicPartition
+from pyspark_kafkalite.option_values import is_count
+from pyspark_kafkalite.options import EARLIEST, LATEST, ReadOptions
+from pyspark_kafkalite.planning import consumer_of
+from pyspark_kafkalite.ranges import OffsetRange
+from pyspark_kafkalite.reader import read_range
+
+Place: TypeAlias = str | int | date | Mapping[str, Mapping[Any, int]]
+"""`earliest`, `latest`, an offset, -N for N before the end, a time, or offsets by topic and partition."""
+
+Bound: TypeAlias = str | int | datetime | dict[TopicPartition, int]
+"""A place that has been checked. A time has a zone."""
+
+_FAR_OFFSETS = 10**9  # an end so far past a log's is seconds or milliseconds since 1970
+
+
+class End(NamedTuple):
+    offset: int  # within its log
+    is_reached: bool  # if not, records that are still to come may be before the end
+
+
+def parse_bound(place: Place, side: str) -> Bound:
+    """`side` is "start" or "end"."""
+    try:
+        match place:
+            case str("earliest" | "latest") | int() if not isinstance(place, bool):
+                return place
+            case str() | date():
+                return _with_zone(datetime.fromisoformat(str(place)), side)
+            case Mapping():
+                return dict(_offset_of(t, *each) for t, offsets in place.items() for each in offsets.items())
+    except ConfigError:
+        raise
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        pass
+    raise ConfigError(
+        f"The {side} must be earliest, latest, an offset, a time such as 2030-01-31T09:00Z, or offsets such "
+        f'as {{"orders": {{"0": 23, "1": 5}}}}, not {place!r:.200}'
+    )
+
+
+def _with_zone(moment: datetime, side: str) -> datetime:
+    if moment.tzinfo is None and (local := moment.astimezone()).utcoffset():
+        raise ConfigError(
+            f"The {side} has no time zone, and this machine is not on UTC as the dates of folders are. "
+            f"Give {moment.isoformat()}Z or {local.isoformat()}"
+        )
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _offset_of(topic: str, number: Any, offset: int) -> tuple[TopicPartition, int]:
+    if not (is_count(offset) or offset in (EARLIEST, LATEST)):  # as Spark's options name the ends
+        raise ValueError(offset)
+    return TopicPartition(topic, int(number)), offset
+
+
+def start_offsets(start: Bound, logs: list[OffsetRange], options: ReadOptions) -> dict[TopicPartition, int]:
+    """One may be before its log's start, if it was asked for by its number."""
+    if not isinstance(start, datetime):
+        offsets = {log.partition: _offset_in(log, start, "start") for log in logs}
+        for log in logs:
+            if (wanted := offsets[log.partition]) > log.end:
+                raise ConfigError(
+                    f"{log.partition} ends at offset {log.end}, so it cannot start at {wanted}"
+                )
+        return offsets
+    found = _first_offsets_at(start, logs, options)
+    if None in found.values() and not has_passed(start, time.time()):
+        raise ConfigError(f"The start, {start.isoformat()}, is in the future: run when it has come")
+    return {log.partition: _end_at(found[log.partition], log).offset for log in logs}
+
+
+def find_ends(
+    end: Bound, rest: list[OffsetRange], logs: list[OffsetRange], options: ReadOptions
+) -> list[End]:
+    """`rest` has the part of each of the `logs` that has not landed."""
+    if not isinstance(end, datetime):
+        offsets = [_offset_in(log, end, "end") for log in logs]
+        for log, offset in zip(logs, offsets, strict=True):
+            if offset > log.end + _FAR_OFFSETS:
+                raise ConfigError(
+                    f"The end is offset {offset}, and {log.partition} ends at {log.end}. "
+                    "If that is a time, write it as 2030-01-31T09:00Z"
+                )
+        return list(map(_end_at, offsets, logs))
+    found = _first_offsets_at(end, logs, options)
+    for each in rest:
+        # The brokers know only the first such record. If one from a wrong clock has landed, they would
+        # name it for every end from then on.
+        if (first := found[each.partition]) is not None and first < each.start:
+            found[each.partition] = _search(each, end, options)
+    return [_end_at(found[log.partition], log) for log in logs]
+
+
+def has_passed(end: Bound, at_s: float) -> bool:
+    return isinstance(end, datetime) and end.timestamp() <= at_s
+
+
+def check_partitions(bound: Bound, side: str, logs: list[OffsetRange]) -> None:
+    if isinstance(bound, dict) and (extra := bound.keys() - {log.partition for log in logs}):
+        raise ConfigError(f"The {side} names {min(extra)}, which is not among the partitions that are read")
+
+
+def check_order(start: Bound | None, end: Bound | None) -> None:
+    if isinstance(start, datetime) and isinstance(end, datetime) and end < start:
+        raise ConfigError(f"The end, {end.isoformat()}, is before the start, {start.isoformat()}")
+    if isinstance(start, int) and isinstance(end, int) and end < start and (start < 0) == (end < 0):
+        raise ConfigError(f"The end, {end}, is before the start, {start}")
+
+
+def _end_at(offset: int | None, log: OffsetRange) -> End:
+    return End(log.end, False) if offset is None or offset > log.end else End(offset, True)
+
+
+def _offset_in(log: OffsetRange, bound: str | int | dict[TopicPartition, int], side: str) -> int:
+    if isinstance(bound, dict):
+        if (offset := bound.get(log.partition)) is None:
+            raise ConfigError(f"The {side} must name every partition, and lacks {log.partition}")
+        return {EARLIEST: log.start, LATEST: log.end}.get(offset, offset)
+    if isinstance(bound, str):
+        return log.start if bound == "earliest" else log.end
+    return bound if bound >= 0 else max(log.start, log.end + bound)
+
+
+def _milliseconds(moment: datetime) -> int:
+    return max(0, round(moment.timestamp() * 1000))
+
+
+def _first_offsets_at(
+    moment: datetime, logs: list[OffsetRange], options: ReadOptions
+) -> dict[TopicPartition, int | None]:
+    with consumer_of(options, [log.topic_id for log in logs]) as consumer:
+        return consumer.offsets_for_times({log.partition: _milliseconds(moment) for log in logs})
+
+
+def _search(rest: OffsetRange, moment: datetime, options: ReadOptions) -> int | None:
+    """Reads as far as the first record at or after `moment`."""
+    # What is lost meanwhile is for the tasks to report.
+    for records in read_range(replace(options, fail_on_data_loss=False), rest):
+        is_late = compute.greater_equal(records["timestamp"].cast("int64"), _milliseconds(moment))
+        if late := records["offset"].filter(is_late):
+            return int(late[0].as_py())
+    return None

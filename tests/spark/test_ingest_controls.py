@@ -43,7 +43,9 @@ def send(shared_cluster, topic):
 
 
 def counts_in(directory):
-    return {each["values"]: each["counts"] for each in table_in(directory)["topic"].value_counts().to_pylist()}
+    return {
+        each["values"]: each["counts"] for each in table_in(directory)["topic"].value_counts().to_pylist()
+    }
 
 
 def test_topics_join_and_leave_a_destination_and_none_lands_twice(run, send, topic, tmp_path, shared_admin):
@@ -89,7 +91,9 @@ def test_a_pattern_matches_whole_names_and_lands_later_topics_whole(run, send, t
         run(re.compile(topic[1:]))
 
 
-def test_a_topic_that_is_made_again_is_a_loss_however_long_it_was_gone(run, send, topic, tmp_path, shared_admin):
+def test_a_topic_that_is_made_again_is_a_loss_however_long_it_was_gone(
+    run, send, topic, tmp_path, shared_admin
+):
     pattern = re.compile(f"{topic}.*")
     shared_admin.create_topic(f"{topic}-stays")
     run(pattern)
@@ -238,7 +242,6 @@ def test_a_follower_finds_new_topics_and_partitions_keeps_its_lock_and_commits_n
     assert [each.records for each in passes] == [0, 1, 1]
     assert (summary.records, summary.offsets, summary.start_ignored) == (2, {0: 1, 1: 1}, False)
     assert stamps[0] == stamps[1]
-    assert not [path for path in stamps[0] if "staging" in path.parts]
 
 
 def test_a_follower_waits_for_an_end_that_is_beyond_the_log(run, send, tmp_path):

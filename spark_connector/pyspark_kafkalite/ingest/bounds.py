@@ -70,9 +70,7 @@ def start_offsets(start: Bound, logs: list[OffsetRange], options: ReadOptions) -
         offsets = {log.partition: _offset_in(log, start, "start") for log in logs}
         for log in logs:
             if (wanted := offsets[log.partition]) > log.end:
-                raise ConfigError(
-                    f"{log.partition} ends at offset {log.end}, so it cannot start at {wanted}"
-                )
+                raise ConfigError(f"{log.partition} ends at offset {log.end}, so it cannot start at {wanted}")
         return offsets
     found = _first_offsets_at(start, logs, options)
     if None in found.values() and not has_passed(start, time.time()):

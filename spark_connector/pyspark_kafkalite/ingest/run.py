@@ -48,9 +48,8 @@ class Run:
         """One pass. True if it has reached the end."""
         self._pass, last = Totals(), self.destination.checkpoint
         survey = self.source.survey(last)
-        if not self._survey:
-            self.totals.start_ignored = self.source.start is not None and not survey.used_start
-            self._pass.start_ignored = self.totals.start_ignored
+        if last and not (self._survey or survey.used_start or self.source.start is None):
+            self._pass.start_ignored = self.totals.start_ignored = True
         self._survey = survey
         start = self._first_checkpoint(survey, last)
         try:

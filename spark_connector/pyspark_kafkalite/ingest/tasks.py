@@ -2,8 +2,9 @@
 
 import os
 import socket
+import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -38,11 +39,13 @@ class Task:
     layout: FileLayout
     decoder: JsonDecoder | None
     accept_loss: bool
+    # Two tasks may begin at the same offset: of two topics, or of a log that was cut.
+    token: str = field(init=False, default_factory=lambda: uuid.uuid4().hex[:12])
 
     @property
     def _stem(self) -> str:
         first = self.ranges[0]
-        return f"part-{first.partition.partition:05}-{first.start:020}-{self.staging.name[:8]}"
+        return f"part-{first.partition.partition:05}-{first.start:020}-{self.token}"
 
     @property
     def _progress(self) -> Path:

@@ -16,6 +16,11 @@ _NOTE = ".note"  # empty until the archive is made, and then its size or _FAILED
 _FAILED = "failed"
 _KEPT = 4  # archives, of about 20 MB each: one for each installation that was lately in use
 _DUMP_TIMEOUT_S = 30
+_MAPPING = (
+    "-XX:+VerifySharedSpaces",  # the JVM does without an archive that is damaged or has gone
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:ArchiveRelocationMode=0",  # at any other address, half of it is copied to patch its pointers
+)
 
 
 class ClassArchive:
@@ -33,8 +38,7 @@ class ClassArchive:
         except OSError:
             return []
         if _is_whole(archive):
-            # The JVM verifies its checksums, and does without one that is damaged or has gone.
-            return [f"-XX:SharedArchiveFile={archive}", "-XX:+VerifySharedSpaces"]
+            return [f"-XX:SharedArchiveFile={archive}", *_MAPPING]
         return [f"-XX:DumpLoadedClassList={_CLASS_LIST}"]
 
     def make(self, directory: Path) -> None:

@@ -14,6 +14,7 @@ _SMALL_AND_QUICK = (
     "-Xmx256m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=10",  # or a fifth of the start goes on compiling code that never runs again
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
 )
@@ -83,6 +84,7 @@ def server_command(directory: Path, port: int, *, sync: bool, host: str = "127.0
         "autopurge.purgeInterval": 1,  # in hours, and also at each start
         "autopurge.snapRetainCount": 3,
         "admin.enableServer": "false",
+        "metricsProvider.className": "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
     }
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     (directory / "zoo.cfg").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))

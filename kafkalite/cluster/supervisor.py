@@ -15,11 +15,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from kafkalite.cluster.channel import answer
-from kafkalite.faults.kinds import AnyFault
 from kafkalite.faults.tally import Tally
+
+if TYPE_CHECKING:  # ZooKeeper's start waits for every import here
+    from kafkalite.faults.kinds import AnyFault
 
 _PR_SET_PDEATHSIG = 1
 
@@ -44,7 +46,7 @@ class Supervisor:
 
         return self._fork(run, log)
 
-    def start_broker(self, properties: dict[str, str], log: Path, faults: dict[int, list[AnyFault]]) -> int:
+    def start_broker(self, properties: dict[str, str], log: Path, faults: "dict[int, list[AnyFault]]") -> int:
         channel = Connection(recv_handle(self._launcher))
         from kafkalite.cluster.child import run_broker  # only now, while ZooKeeper starts
 

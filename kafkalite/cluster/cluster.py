@@ -1,7 +1,6 @@
 """Starts a ZooKeeper and some brokers as processes on loopback."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import shutil
@@ -9,68 +8,43 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TextIO
+from typing import TYPE_CHECKING, Self
 
 from kafkalite.api.errors import (
     ConfigError,
-    StartError,
-    TimedOutError,
     UnavailableError,
 )
 from kafkalite.api.ids import SCHEMAS_TOPIC
 from kafkalite.api.metadata import MetadataRequest
 from kafkalite.cluster.contents import Contents
 from kafkalite.cluster.control.controls import Controls
+from kafkalite.cluster.credentials import Credentials
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
+from kafkalite.cluster.launching import lock_data_dir as lock_data_dir
 from kafkalite.cluster.launching import start_supervisor, start_zookeeper
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
+from kafkalite.cluster.properties import KAFKA_DEFAULTS as KAFKA_DEFAULTS
+from kafkalite.cluster.properties import LOCAL_DEFAULTS as LOCAL_DEFAULTS
+from kafkalite.cluster.properties import refuse_chosen, shared_properties
 from kafkalite.cluster.waiting import insist, wait_for
 from kafkalite.config.broker_config import BrokerConfig, ensemble
 from kafkalite.config.settings import parse_value, to_text
 from kafkalite.faults.kinds import LinkCut
 from kafkalite.faults.tally import Tally
-from kafkalite.random_id import random_id
 from kafkalite_zk.local import NotInstalled, class_archive
 
 if TYPE_CHECKING:
     from kafkalite.cluster.awaited import Awaited
     from kafkalite.cluster.chaos.run import Chaos
-    from kafkalite.cluster.security import Access, Secrets
     from kafkalite.registry.server import RegistryServer
-    from kafkalite.wire.grpc.security import Security
 
 HOST = "127.0.0.1"
 MAX_BROKERS = 64
 
-# On one machine nothing is far away, and nobody wants to wait minutes to see a rule act.
-LOCAL_DEFAULTS = {
-    "zookeeper.session.timeout.ms": "4000",
-    "replica.lag.time.max.ms": "5000",
-    "leader.imbalance.check.interval.seconds": "10",
-    "log.retention.check.interval.ms": "1000",
-    "log.cleaner.backoff.ms": "1000",
-}
-# In place of those: what Kafka does when it is told nothing.
-KAFKA_DEFAULTS = {
-    "default.replication.factor": "1",
-    "min.insync.replicas": "1",
-    "log.flush.before.ack": "false",
-    "group.initial.rebalance.delay.ms": "3000",
-    "group.min.session.timeout.ms": "6000",
-    "group.consumer.min.session.timeout.ms": "45000",
-    "group.consumer.max.session.timeout.ms": "60000",
-    "group.consumer.min.heartbeat.interval.ms": "5000",
-    "log.retention.check.interval.ms": "300000",
-    "offsets.topic.segment.bytes": "104857600",
-    "zookeeper.session.timeout.ms": "18000",
-    "strict.answers.enable": "true",
-}
-_CHOSEN_BY_THE_CLUSTER = {"broker.id", "node.id", "log.dirs", "log.dir", "zookeeper.connect", "listeners"}
 
-
-class Cluster(Disruptions, Contents):
+class Cluster(Disruptions, Credentials, Contents):
     """A running cluster. It is ready when the constructor returns, and no process of it outlives this one.
 
     Without `data_dir` it is deleted when it closes, and so does not sync. `config` has broker settings.
@@ -107,10 +81,9 @@ class Cluster(Disruptions, Contents):
         self._is_temporary = data_dir is None
         self._host, self._broker_config = host, broker_config
         self._first_ports = kafka_port, grpc_port, metrics_port
-        self._secrets: Secrets | None = None
         self._registry: RegistryServer | None = None
         self._registry_port, self._registry_lock = registry_port, threading.Lock()
-        self._properties = _shared_properties(
+        self._properties = shared_properties(
             brokers, config or {}, sync=not self._is_temporary, as_kafka=kafka_defaults
         )
         self._resources = contextlib.ExitStack()
@@ -130,20 +103,6 @@ class Cluster(Disruptions, Contents):
             raise
 
     @property
-    def bootstrap_servers(self) -> str:
-        """The addresses for Kafka's own clients."""
-        return ",".join(broker.kafka_address for broker in self.brokers)
-
-    def get_bootstrap_server(self) -> str:
-        """`bootstrap_servers`, by the name that testcontainers has for it."""
-        return self.bootstrap_servers
-
-    @property
-    def grpc_servers(self) -> str:
-        """The addresses for Producer, Consumer, Admin, Spark and other gRPC clients."""
-        return ",".join(broker.grpc_address for broker in self.brokers)
-
-    @property
     def schema_registry_url(self) -> str:
         """For Confluent's serializers. The registry starts when this is first read."""
         return self._started_registry().url
@@ -152,33 +111,6 @@ class Cluster(Disruptions, Contents):
         """Now, unless it runs already, and on this port in place of `registry_port`. 0 takes a free one."""
         self._registry_port = port
         self._started_registry()
-
-    def access(
-        self, user: str | None = None, *, mechanism: str | None = None, token_lifetime_s: int = 3600
-    ) -> "Access":
-        """Ready settings for each kind of client, as the first user unless one is named.
-
-        With the mechanism OAUTHBEARER, a client is given a new token before each one expires.
-        """
-        from kafkalite.cluster.security import Access
-
-        addresses = self.bootstrap_servers, self.grpc_servers
-        if self._secrets:
-            return self._secrets.access(*addresses, user, mechanism, token_lifetime_s)
-        return Access(*addresses)
-
-    def issue_token(self, user: str, lifetime_s: float = 3600, **claims: object) -> str:
-        """A signed token for any name. `claims` replace its usual ones, and None leaves one out."""
-        if not (self._secrets and self._secrets.issuer):
-            raise ConfigError(
-                "This cluster issues no tokens: it needs SASL, with OAUTHBEARER in sasl.enabled.mechanisms"
-            )
-        return self._secrets.issuer.issue(user, lifetime_s, **claims)
-
-    @property
-    def security(self) -> "Security":
-        """The credentials for Producer, Consumer and Admin."""
-        return self.access().security
 
     @property
     def aio(self) -> "Awaited":
@@ -251,18 +183,6 @@ class Cluster(Disruptions, Contents):
         while self._chaos_runs:
             self._chaos_runs.pop().end()
 
-    def _client_settings(self) -> dict[str, Any]:
-        from kafkalite.wire.grpc.security import BrokerSecurity, read_secret
-
-        if self.is_closed:
-            raise UnavailableError("The cluster is closed")
-        own = self.security
-        if secret := self._properties.get("inter.broker.secret.file"):
-            own = BrokerSecurity(
-                secret=read_secret(secret), ca_file=own.ca_file, certificate_file=own.certificate_file
-            )
-        return {"servers": self.grpc_servers, "security": own}
-
     def _started_registry(self) -> "RegistryServer":
         from kafkalite.cluster.schema_registry import suffer_faults
         from kafkalite.registry.server import RegistryServer
@@ -303,26 +223,6 @@ class Cluster(Disruptions, Contents):
             raise ConfigError(f"{directory} holds a cluster of more than {brokers} brokers")
         return directory
 
-    def _make_secrets(self, security: str, users: Mapping[str, str] | None) -> None:
-        from kafkalite.cluster.security import Secrets
-
-        self._secrets = Secrets(self.data_dir / "security", security, users, self._properties)
-        self._properties |= self._secrets.properties
-        if self._secrets.issuer:
-            self._resources.callback(self._secrets.issuer.close)
-
-    def _make_brokers_secret(self) -> None:
-        """Even where no client authenticates, ACLs hold only if none can pass for a broker."""
-        if "inter.broker.secret.file" not in self._properties:
-            path = self.data_dir / "broker.secret"
-            path.touch(0o600)
-            path.write_text(random_id())
-            self._properties["inter.broker.secret.file"] = str(path)
-
-    @property
-    def _zookeeper_credentials(self) -> str | None:
-        return self._secrets.zookeeper_credentials if self._secrets else None
-
     def _start_supervisor(self) -> None:
         tally = Tally(self._resources.enter_context(tempfile.TemporaryFile(dir=self.data_dir)).fileno())  # noqa: SIM115
         self._injector = Injector(tally)
@@ -352,7 +252,7 @@ class Cluster(Disruptions, Contents):
     def _add_broker(self) -> LocalBroker:
         id, host = len(self.brokers), self._host
         own = {name: to_text(value) for name, value in self._broker_config(id).items()}
-        _refuse_chosen(own.keys() - {"listeners"})
+        refuse_chosen(own.keys() - {"listeners"})
         is_open = (self._properties | own).get("allow.unauthenticated.network", "").lower() == "true"
         metrics_host = host if is_open else HOST
         kafka_port, grpc_port, metrics_port = (
@@ -416,49 +316,3 @@ class Cluster(Disruptions, Contents):
             broker.resume()
         for id in self._ask_each("stop", False):
             self.brokers[id].await_exit()
-
-
-def lock_data_dir(directory: Path) -> TextIO:
-    """Closing the file releases it."""
-    try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = (directory / ".lock").open("a")
-    except OSError as error:
-        raise StartError(f"Cannot use {directory} as data_dir: {error.strerror}") from error
-
-    def lock() -> bool | None:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        return None
-
-    try:
-        wait_for(lock, 2, "the lock")  # a cluster whose launcher was killed takes a moment to go
-    except TimedOutError:
-        file.close()
-        raise StartError(f"{directory} is in use by another cluster") from None
-    return file
-
-
-def _refuse_chosen(names: set[str]) -> None:
-    for name in names & _CHOSEN_BY_THE_CLUSTER:
-        raise ConfigError(f"A local cluster chooses {name} itself")
-
-
-def _shared_properties(
-    brokers: int, config: Mapping[str, object], *, sync: bool, as_kafka: bool
-) -> dict[str, str]:
-    _refuse_chosen(set(config))
-    if as_kafka:
-        defaults = KAFKA_DEFAULTS | {"transaction.state.log.min.isr": str(min(2, brokers))}
-    else:
-        defaults = LOCAL_DEFAULTS | {"log.flush.before.ack": to_text(sync)}
-    properties = (
-        defaults | {"cluster.size": str(brokers)} | {name: to_text(value) for name, value in config.items()}
-    )
-    # Each broker checks these against its listeners, which are not known yet. Nor is the secret.
-    later = ("ssl.client.auth", "sasl.oauthbearer.jwks.endpoint.url")
-    checked = {name: text for name, text in properties.items() if name not in later}
-    checked.setdefault("inter.broker.secret.file", "-")
-    BrokerConfig.parse(checked | {"broker.id": "0", "log.dirs": ".", "zookeeper.connect": HOST})
-    return properties

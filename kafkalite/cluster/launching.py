@@ -1,5 +1,6 @@
-"""Starts the supervisor, and a ZooKeeper under it. Each lasts until `resources` closes."""
+"""Locks a data directory, and starts the supervisor and a ZooKeeper, which last until `resources` closes."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -8,11 +9,34 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import TextIO
 
-from kafkalite.api.errors import StartError, UnavailableError
+from kafkalite.api.errors import StartError, TimedOutError, UnavailableError
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalZooKeeper
+from kafkalite.cluster.waiting import wait_for
 from kafkalite_zk.local import NotInstalled, server_command
+
+
+def lock_data_dir(directory: Path) -> TextIO:
+    """Closing the file releases it."""
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file = (directory / ".lock").open("a")
+    except OSError as error:
+        raise StartError(f"Cannot use {directory} as data_dir: {error.strerror}") from error
+
+    def lock() -> bool | None:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return None
+
+    try:
+        wait_for(lock, 2, "the lock")  # a cluster whose launcher was killed takes a moment to go
+    except TimedOutError:
+        file.close()
+        raise StartError(f"{directory} is in use by another cluster") from None
+    return file
 
 
 def start_supervisor(resources: ExitStack, lock: TextIO, tally_descriptor: int) -> tuple[Channel, int]:

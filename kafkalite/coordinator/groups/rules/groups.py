@@ -34,13 +34,12 @@ from kafkalite.coordinator.groups.rules.records import (
 )
 from kafkalite.coordinator.runtime.rules.effects import (
     Caller,
-    Completion,
     CoordinatorRecord,
     Effect,
     Ended,
     Headers,
     Now,
-    Turn,
+    TurnTaker,
 )
 
 _EXPIRY = "expiry"
@@ -53,16 +52,16 @@ class Join(Request[model.Joined]):
     id_suffix: str  # random, in case the member needs an id
 
 
-class Groups:
+class Groups(TurnTaker):
     """The state machine of one `__consumer_offsets` partition: its groups and their offsets."""
 
     def __init__(self, config: BrokerConfig, cluster: ClusterView) -> None:
         """`on_topics_gone` follows each removal of topics from the `cluster`."""
+        super().__init__()
         self.groups: dict[str, Group | ConsumerGroup] = {}
         self._config = config
         self._cluster = cluster
         self._topics = cluster.topics
-        self._turn = Turn(Now(0, 0))
         self._offsets = GroupOffsets(cluster.topics)
         self._loaded: dict[str, StoredGroup | None] = {}
         self._loaded_consumers: dict[str, dict[tuple[Kind, str], Any]] = defaultdict(dict)
@@ -118,11 +117,6 @@ class Groups:
             _HANDLERS[type(request)](self, request, caller)
         except KafkaliteError as error:
             self._turn.answer(caller, error.with_traceback(None))
-        return effects
-
-    def on_written(self, completion: Completion, error: KafkaliteError | None, now: Now) -> list[Effect]:
-        effects = self._turn.begin(now)
-        completion(error)
         return effects
 
     def on_wake(self, key: Any, now: Now) -> list[Effect]:

@@ -110,3 +110,15 @@ class Turn:
 
     def wake(self, key: Hashable, after_ms: int | None) -> None:
         self.effects.append(Wake(key, None if after_ms is None else self.now.steady_ms + after_ms))
+
+
+class TurnTaker:
+    """What the coordinators' state machines share: the turn that collects each event's effects."""
+
+    def __init__(self) -> None:
+        self._turn = Turn(Now(0, 0))
+
+    def on_written(self, completion: Completion, error: KafkaliteError | None, now: Now) -> list[Effect]:
+        effects = self._turn.begin(now)
+        completion(error)
+        return effects

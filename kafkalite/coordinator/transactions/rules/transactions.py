@@ -33,13 +33,12 @@ from kafkalite.api.request import Done, Request
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.coordinator.runtime.rules.effects import (
     Caller,
-    Completion,
     CoordinatorRecord,
     Effect,
     Ended,
     Headers,
     Now,
-    Turn,
+    TurnTaker,
 )
 from kafkalite.coordinator.transactions.rules import steps
 from kafkalite.coordinator.transactions.rules.joint import JointTransactions
@@ -74,14 +73,14 @@ class _Entry:
     connection: int = -1  # the newest that a stock producer has used
 
 
-class TransactionalIds:
+class TransactionalIds(TurnTaker):
     """The state machine of one `__transaction_state` partition: its ids and their transactions."""
 
     def __init__(self, config: BrokerConfig, topics: Mapping[str, Topic], coordinator_epoch: int) -> None:
+        super().__init__()
         self._config = config
         self._topics = topics
         self._epoch = coordinator_epoch
-        self._turn = Turn(Now(0, 0))
         self._entries: dict[str, _Entry] = {}
         self._markers = MarkerWriter(self._turn, coordinator_epoch)
         self._joint = JointTransactions(self._turn, self._markers, config.transactional_id_expiration_ms)
@@ -113,11 +112,6 @@ class TransactionalIds:
     def on_request(self, request: Request[Any], caller: Caller, now: Now) -> list[Effect]:
         effects = self._turn.begin(now)
         self._take(request, caller)
-        return effects
-
-    def on_written(self, completion: Completion, error: KafkaliteError | None, now: Now) -> list[Effect]:
-        effects = self._turn.begin(now)
-        completion(error)
         return effects
 
     def on_wake(self, key: Any, now: Now) -> list[Effect]:

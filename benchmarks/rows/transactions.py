@@ -10,12 +10,13 @@ from confluent_kafka import Producer
 from benchmarks import confluent, transfer, workloads
 from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
-from benchmarks.sides import WAIT_SECONDS, Deployment, Pair, Tuning, unique_name
+from benchmarks.sides import WAIT_SECONDS, Clients, Deployment, Pair, Tuning, unique_name
 
 Commit = Callable[[str, Sequence[Pair]], None]
 
 RECORDS = 10
 READS = 7
+WRITES_PER_COMMIT = 5  # the target
 # Kafka refuses a transaction until the last one's markers are written, and the client then backs off.
 # The commit flushes, so lingering only gathers each partition's records into one batch.
 TUNING = {"retry.backoff.ms": 1, "retry.backoff.max.ms": 1, "linger.ms": 5}
@@ -53,6 +54,30 @@ def commit_rate(turn: Turn, committer: AbstractContextManager[Commit]) -> float:
     return count / seconds
 
 
+def write_seconds(turn: Turn, clients: Clients) -> float:
+    """The time of one acknowledged write with no other in flight, after as many that are not counted."""
+    pairs = workloads.to_pairs(workloads.synthetic(turn.scaled(1000), 100))
+    with turn.cluster.topic() as topic, clients.writer(Tuning.LATENCY) as writer:
+        workloads.prime(writer, topic)
+        for _ in range(2):
+            began = perf_counter()
+            for pair in pairs:
+                writer.send_pairs(topic, [pair])
+                writer.flush()
+            seconds = perf_counter() - began
+    return seconds / len(pairs)
+
+
+def in_single_writes(turn: Turn, rate: float, clients: Clients, client: str) -> Iterator[Figure]:
+    """Kafka's rate is mostly its client's back-off, so our commit is also set against our own writes."""
+    case, write_s = (
+        f"a commit's time, against {WRITES_PER_COMMIT} single writes ({client})",
+        write_seconds(turn, clients),
+    )
+    yield Figure(case, 1 / rate / write_s, "writes", target=1)
+    yield Figure(case, WRITES_PER_COMMIT, "writes", target=1, is_baseline=True)
+
+
 def measure(turn: Turn) -> Iterator[Figure]:
     turn.cluster.warm_up(turn.warm_up_seconds)
     warm_at = perf_counter() + turn.warm_up_seconds
@@ -60,6 +85,10 @@ def measure(turn: Turn) -> Iterator[Figure]:
         commit_rate(turn, stock_committer(turn.cluster))
     rate = commit_rate(turn, stock_committer(turn.cluster))
     yield Figure("commits", rate, "commits/s", target=2, settings={"producer": TUNING})
+    if turn.cluster.side == "ours":
+        yield from in_single_writes(
+            turn, rate, confluent.Clients(turn.cluster.stock_settings), "confluent-kafka"
+        )
 
 
 def measure_native(turn: Turn) -> Iterator[Figure]:
@@ -69,6 +98,7 @@ def measure_native(turn: Turn) -> Iterator[Figure]:
     assert isinstance(cluster, Ours)
     rate = commit_rate(turn, cluster.committer())
     yield Figure("commits", rate, "commits/s", target=2, variant="native client")
+    yield from in_single_writes(turn, rate, cluster, "native client")
 
     table = workloads.synthetic(turn.scaled(1_000_000), 100)
     seconds: dict[str, list[float]] = {"read_committed": [], "read_uncommitted": []}

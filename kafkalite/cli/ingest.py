@@ -87,6 +87,7 @@ def spark_kept_quiet() -> Iterator[None]:
             raise
         finally:
             os.dup2(terminal.fileno(), 2)
+            logging.disable(logging.NOTSET)
 
 
 @contextmanager

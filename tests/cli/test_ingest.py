@@ -9,8 +9,9 @@ import pytest
 
 from kafkalite import Admin, Producer
 from kafkalite.cli.ingest import progress
+from pyspark_kafkalite.ingest.target import Target
 from tests.cli.commands import ON_FREE_PORTS, all_shown, have_ended, printed
-from tests.spark.landed import table_in
+from tests.spark.landed import replace_spark, table_in
 from tests.support.waiting import eventually
 
 
@@ -80,6 +81,38 @@ def test_ctrl_c_ends_a_run_quietly_with_its_spark(
     assert set(command.err.splitlines()) == {f"{fresh_name}: 0 of 1 offset"}
     assert eventually(lambda: have_ended(children))
     assert [path.name for path in out.rglob("*")] == ["_kafkalite", "lock"]
+
+
+def test_a_scheduler_gets_one_line_of_json_and_an_exit_code_however_a_run_ends(
+    run, produce, topic, tmp_path, shared_admin, monkeypatch
+):
+    replace_spark(monkeypatch)
+    out = tmp_path / "out"
+
+    def ingest(*options):
+        ended = run("ingest", "--to", out, "--json", *options)
+        result = json.loads(ended.data)
+        if ended.code:
+            assert (result["status"], result["exit_code"]) == ("failed", ended.code)
+            assert result["message"] in ended.refusal(ended.code)
+        return ended.code, result.get("cause") or result
+
+    produce("a\nb\nc\nd\n")
+    code, result = ingest("--pattern", topic, "--start", json.dumps({topic: {0: 1}}), "--end", "-2")
+    assert (code, result["status"], result["records"], result["offsets"]) == (0, "done", 1, {"0": 2})
+    assert run("ingest", topic, "--to", out, "--start", "2h", "--end", "1h").out.splitlines() == [
+        f"Nothing is new in {topic} before the end.",
+        "--start was not used: the destination goes on from its checkpoint.",
+        "Left for a later run by --end: 2 offsets.",
+    ]
+
+    for options in ([], [topic, "--pattern", "x"], ["--pattern", "("], [topic, "--end", "{"], ["--nonsense"]):
+        assert ingest(*options) == (2, "usage")
+    assert ingest(topic, "--partition-by-date") == (1, "refused")
+    with Target.parse(out).open():
+        assert ingest(topic) == (4, "destination_busy")
+    shared_admin.delete_records({(topic, 0): 3})
+    assert ingest(topic) == (5, "data_loss")
 
 
 def test_a_terminal_gets_a_bar_in_which_a_name_stays_text(monkeypatch):

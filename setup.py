@@ -34,6 +34,7 @@ COMPILED_MODULES = [
     "kafkalite.records.to_columns",
     "kafkalite.records.to_lines",
     "pyspark_kafkalite.ingest.json.scanner",
+    "pyspark_kafkalite.ingest.registry.scanner",
 ]
 
 

@@ -42,8 +42,8 @@ class RegistryClient:
     def subjects(self) -> list[str]:
         return list(self.request("GET", "subjects"))
 
-    def versions(self, subject: str) -> list[int]:
-        return list(self.request("GET", "subjects", subject, "versions"))
+    def versions(self, subject: str, **query: str) -> list[int]:
+        return list(self.request("GET", "subjects", subject, "versions", **query))
 
     def version(self, subject: str, version: int | str = "latest", **query: str) -> Version:
         return Version.from_json(self.request("GET", "subjects", subject, "versions", version, **query))

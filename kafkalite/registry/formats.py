@@ -8,6 +8,8 @@ from kafkalite.registry.schemas import Source
 
 
 class Parsed(Protocol):
+    type: str  # AVRO, JSON or PROTOBUF
+
     def canonical(self, normalize: bool) -> str:
         """The text to store. Two texts that differ only in layout give the same one."""
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies
 from pyspark.sql import types
 
 from kafkalite import ConfigError
-from pyspark_kafkalite.ingest import schemas
+from pyspark_kafkalite.ingest import decoding, schemas
 from pyspark_kafkalite.ingest.json import decoder, scanner
 
 INSTANT, LOCAL = pa.timestamp("us", "UTC"), pa.timestamp("us")
@@ -331,8 +331,8 @@ def test_the_columns_and_the_kept_fields_give_back_every_value(data, kind, inden
 
 
 def test_slices_end_between_values_however_large(monkeypatch):
-    monkeypatch.setattr(decoder, "_SLICE_BYTES", 20)
-    monkeypatch.setattr(decoder, "_SLICE_ROWS", 4)
+    monkeypatch.setattr(decoding, "_SLICE_BYTES", 20)
+    monkeypatch.setattr(decoding, "_SLICE_ROWS", 4)
     texts = ["x" * size for size in (0, 50, 1, 2, 3, 50)]
 
     rows = parse([*(b'{"a":"%s"}' % text.encode() for text in texts), *[None] * 9], pa.string())

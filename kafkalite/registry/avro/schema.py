@@ -1,5 +1,6 @@
 """An Avro schema: its canonical text, and its references written out."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -21,6 +22,9 @@ Definitions = Mapping[str, tuple[dict[str, Any], str]]  # by full name: the JSON
 
 
 class AvroSchema:
+    type = "AVRO"
+    decimal_type = staticmethod(values.decimal_of)
+
     def __init__(self, source: Source) -> None:
         self._document = load_json(source.text)
         self._referenced: dict[str, tuple[dict[str, Any], str]] = {}
@@ -59,8 +63,23 @@ class AvroSchema:
     def problems_reading(self, writer: "AvroSchema") -> Iterator[str]:
         return compatibility.problems(self.parsed, writer.parsed)
 
-    def to_json(self, payload: bytes) -> bytes:
-        return values.decode(self.parsed, payload)
+    def to_json(self, payload: bytes, part: Any = None) -> bytes:
+        """With `part`, the payload is a value of that type within `parsed`."""
+        return values.decode(part or self.parsed, payload)
+
+    @staticmethod
+    def logical_type(part: Any) -> str:
+        return str(part.props.get(values.LOGICAL_TYPE))
+
+    @staticmethod
+    def default_of(field: Any) -> bytes | None:
+        """Encoded. None if the field has none, or one that is null or not valid."""
+        if field.has_default and field.default is not None:
+            with contextlib.suppress(ValueError):
+                return values.write(
+                    field.type, values.from_json(field.type, field.default, "", is_default=True)
+                )
+        return None
 
     def encoder(self, message: str | None) -> Callable[[bytes], bytes]:
         return lambda text: values.encode(self.parsed, text)

@@ -62,7 +62,11 @@ def decode(schema: Any, payload: bytes) -> bytes:
 
 
 def encode(schema: Any, text: bytes) -> bytes:
-    value = from_json(schema, json.loads(text, parse_float=Decimal), "$")
+    return write(schema, from_json(schema, json.loads(text, parse_float=Decimal), "$"))
+
+
+def write(schema: Any, value: Any) -> bytes:
+    """`value` is what `from_json` gives."""
     stream = io.BytesIO()
     _Writer().write_data(schema, value, avro.io.BinaryEncoder(stream))
     return stream.getvalue()

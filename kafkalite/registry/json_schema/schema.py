@@ -18,6 +18,8 @@ from kafkalite.registry.schemas import Source, compact, load_json
 
 
 class JsonSchema:
+    type = "JSON"
+
     def __init__(self, source: Source) -> None:
         self._document = load_json(source.text)
         draft = _draft_of(self._document)

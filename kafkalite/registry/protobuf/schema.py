@@ -25,6 +25,8 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
 
 
 class ProtobufSchema:
+    type = "PROTOBUF"
+
     def __init__(self, source: Source) -> None:
         self.files = _load({**dict(source.dependencies), _ROOT: source.text})
         self.file = self.files[_ROOT]
@@ -45,6 +47,10 @@ class ProtobufSchema:
 
     def problems_reading(self, writer: "ProtobufSchema") -> Iterator[str]:
         return compatibility.problems(self.file, self.files, writer.file, writer.files)
+
+    def messages(self) -> dict[str, Any]:
+        """The descriptor of each message that the file defines, by its full name."""
+        return {name: self.pool.FindMessageTypeByName(name) for name in self._indexes()}
 
     def message_of(self, payload: bytes) -> tuple[Any, bytes]:
         """The descriptor of the message that a payload's leading indexes name, and the bytes after them."""
@@ -75,8 +81,7 @@ class ProtobufSchema:
         return orjson.dumps(fields)
 
     def encoder(self, message: str | None) -> Callable[[bytes], bytes]:
-        prefix = f"{self.file.package}." if self.file.package else ""
-        indexes_of = dict(_indexed(self.file.message_type, prefix, ()))
+        prefix, indexes_of = f"{self.file.package}.", self._indexes()
         name = next((each for each in indexes_of if message in (None, each, each.removeprefix(prefix))), None)
         if name is None:
             raise ValueError(f"it has no message {message or 'at all'}, only: {', '.join(indexes_of)}")
@@ -95,6 +100,11 @@ class ProtobufSchema:
                 raise ValueError(" ".join(str(error).split())) from None
 
         return encode
+
+    def _indexes(self) -> dict[str, tuple[int, ...]]:
+        return dict(
+            _indexed(self.file.message_type, f"{self.file.package}." if self.file.package else "", ())
+        )
 
     def _add(self, name: str, added: set[str]) -> None:
         """Puts a file in the pool, after those that it imports."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from pyspark_kafkalite.columns import spark_batches
-from pyspark_kafkalite.ingest.json.decoder import Decoded, JsonDecoder
+from pyspark_kafkalite.ingest.decoding import Decoded, Decoder
 from pyspark_kafkalite.ingest.layout import FileLayout
 from pyspark_kafkalite.ingest.tally import RunCounts
 from pyspark_kafkalite.ingest.times import FIRST_US, LAST_US
@@ -20,7 +20,7 @@ _EXAMPLE_COLUMNS = ["topic", "partition", "offset", "value"]
 class FileRecords:
     """Keeps a tally of what it has shaped."""
 
-    def __init__(self, layout: FileLayout, decoder: JsonDecoder | None) -> None:
+    def __init__(self, layout: FileLayout, decoder: Decoder | None) -> None:
         self.tally = RunCounts()
         self._schema, self._decoder = layout.schema, decoder
 
@@ -30,16 +30,17 @@ class FileRecords:
             if not self._decoder:
                 yield pa.Table.from_arrays(batch.columns, schema=self._schema)
                 continue
-            for decoded in self._decoder.decode(batch["value"]):
+            for decoded in self._decoder.decode(batch["value"], batch["key"]):
                 size = len(decoded.reasons)
                 yield self._typed(batch[:size], decoded)
                 batch = batch[size:]
 
     def _typed(self, batch: pa.RecordBatch, decoded: Decoded) -> pa.Table:
         values, reasons = batch["value"], decoded.reasons
+        tombstones = values.is_null() if decoded.deletes is None else decoded.deletes
         tally = RunCounts(
             rejected=len(reasons) - reasons.null_count,
-            tombstones=values.null_count,
+            tombstones=tombstones.true_count,
             unknown_fields=decoded.unknown_counts,
         )
         rejected = pa.nulls(len(values), pa.binary())
@@ -57,7 +58,7 @@ class FileRecords:
             rejected,
             reasons,
             decoded.unknown_fields,
-            values.is_null(),
+            tombstones,
         ]
         return pa.Table.from_arrays([*decoded.columns, *own], schema=self._schema)
 
@@ -81,6 +82,6 @@ class FileRecords:
 
 
 def _example(record: dict[str, Any]) -> str:
-    value = record["value"]
+    value = record["value"] or b""  # a tombstone can be rejected for its key
     shown = repr(value[:_EXAMPLE_BYTES].decode(errors="replace")) + "..." * (len(value) > _EXAMPLE_BYTES)
     return f"offset {record['offset']} of {record['topic']}-{record['partition']}: {shown}"

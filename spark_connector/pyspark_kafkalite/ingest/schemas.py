@@ -17,6 +17,7 @@ from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 
 _EXAMPLE = "'id BIGINT, name STRING'"
 _MAX_FILE_BYTES = 1 << 20
+_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}  # of an integer of so many bits
 _SCALARS = (
     types.BooleanType,
     types.IntegralType,
@@ -58,11 +59,13 @@ def schema_text(schema: str | os.PathLike[str]) -> str:
 def resolve(
     given: str | types.StructType | None, last: Checkpoint | None, start_spark: Callable[[], object]
 ) -> dict[str, Any] | None:
-    """In Spark's JSON form, without comments, which may change from run to run."""
     if given is None:
         return None
-    if last and given == last.schema_text:
-        return last.schema
+    return last.schema if last and given == last.schema_text else parse(given, start_spark)
+
+
+def parse(given: str | types.StructType, start_spark: Callable[[], object]) -> dict[str, Any]:
+    """In Spark's JSON form, without comments, which may change from run to run."""
     schema: types.DataType | str = given
     if isinstance(schema, str):
         start_spark()
@@ -82,6 +85,42 @@ def describe(schema: dict[str, Any] | None) -> str:
     fields = types.StructType.fromJson(schema)
     columns = [f"{f.name} {f.dataType.simpleString()}{'' if f.nullable else ' not null'}" for f in fields]
     return f"the schema '{', '.join(columns)}'"
+
+
+def ddl(schema: dict[str, Any]) -> str:
+    """What `parse` takes. It needs no Spark session."""
+    return _fields_ddl(types.StructType.fromJson(schema), " ")
+
+
+def _fields_ddl(struct: types.StructType, separator: str) -> str:
+    def quoted(name: str) -> str:
+        return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else f"`{name.replace('`', '``')}`"
+
+    return ", ".join(
+        f"{quoted(f.name)}{separator}{_type_ddl(f.dataType)}{'' if f.nullable else ' NOT NULL'}"
+        for f in struct
+    )
+
+
+def _type_ddl(kind: types.DataType) -> str:
+    if isinstance(kind, types.StructType):
+        return f"STRUCT<{_fields_ddl(kind, ': ')}>"
+    if isinstance(kind, types.MapType):
+        return f"MAP<{_type_ddl(kind.keyType)}, {_type_ddl(kind.valueType)}>"
+    if isinstance(kind, types.ArrayType):
+        return f"ARRAY<{_type_ddl(kind.elementType)}>"
+    return kind.simpleString().upper()
+
+
+def is_wider(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether `new` is another type, and holds every value of `old` exactly."""
+    is_integer, is_decimal = pa.types.is_integer, pa.types.is_decimal
+    if is_decimal(new) and (is_integer(old) or is_decimal(old)):
+        precision, scale = (old.precision, old.scale) if is_decimal(old) else (_DIGITS[old.bit_width], 0)
+        return bool(old != new and new.scale >= scale and new.precision - new.scale >= precision - scale)
+    if pa.types.is_float64(new) or (is_integer(old) and is_integer(new)):
+        return bool((is_integer(old) or pa.types.is_floating(old)) and old.bit_width < new.bit_width)
+    return bool(pa.types.is_date(old) and new == pa.timestamp("us"))
 
 
 def to_arrow(schema: dict[str, Any]) -> pa.Schema:

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from pyspark_kafkalite.ingest.backlog import deleted, refusal
+from pyspark_kafkalite.ingest.decoding import Decoder
 from pyspark_kafkalite.ingest.destination import NOT_SHARED, IngestError, StagedFile
-from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 from pyspark_kafkalite.ingest.layout import FileLayout
 from pyspark_kafkalite.ingest.rows import FileRecords
 from pyspark_kafkalite.ingest.tally import RunCounts
@@ -37,7 +37,7 @@ class Task:
     options: ReadOptions
     staging: Path
     layout: FileLayout
-    decoder: JsonDecoder | None
+    decoder: Decoder | None
     accept_loss: bool
     # Two tasks may begin at the same offset: of two topics, or of a log that was cut.
     token: str = field(init=False, default_factory=lambda: uuid.uuid4().hex[:12])

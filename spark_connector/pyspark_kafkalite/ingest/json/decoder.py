@@ -1,42 +1,35 @@
 """Sorts the members of JSON objects into a schema's columns, and keeps those that it has no column for."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute, types
+from pyarrow import types
 
+from pyspark_kafkalite.ingest.decoding import (
+    Batch,
+    Decoded,
+    Vector,
+    is_repeated,
+    reason,
+    reject_repeated_keys,
+    slices,
+    validity,
+)
 from pyspark_kafkalite.ingest.json import scalars
-from pyspark_kafkalite.ingest.json.cells import Cells, JsonBatch, Vector, spread
+from pyspark_kafkalite.ingest.json.cells import Cells
 from pyspark_kafkalite.ingest.json.scanner import MAX_DEPTH, Kind, Tokens, scan
 from pyspark_kafkalite.ingest.schemas import is_variant, stored_type
+from pyspark_kafkalite.ingest.unknown_fields import Sorted, in_arrays, in_objects, joined, members, offsets_of
 
-_SLICE_BYTES = 1 << 20  # its tokens then stay in the processor's cache
-_SLICE_ROWS = 16_384
 _MAX_NAME_LENGTH = 200
 _NO_OBJECT = {
-    Kind.BLANK: "The value is blank",
-    Kind.INVALID: "The value is not exactly one JSON document",
-    Kind.TOO_DEEP: f"The value is nested more than {MAX_DEPTH} deep",
+    Kind.BLANK: "is blank",
+    Kind.INVALID: "is not exactly one JSON document",
+    Kind.TOO_DEEP: f"is nested more than {MAX_DEPTH} deep",
 }
-_WHY_NO_OBJECT = [_NO_OBJECT.get(kind, "The value is not a JSON object") for kind in Kind]
-
-
-class Decoded(NamedTuple):
-    """A row for each value. It is all null for a null value, and has only its reason for a rejected one."""
-
-    columns: list[pa.Array]
-    unknown_fields: pa.StringArray
-    reasons: pa.StringArray
-    unknown_counts: Counter[str]
-
-
-class _Column(NamedTuple):
-    values: pa.Array
-    unknown: pa.StringArray | None = None  # for each value, as JSON, the parts of it that have no column
+_WHY_NO_OBJECT = [_NO_OBJECT.get(kind, "is not a JSON object") for kind in Kind]
 
 
 class JsonDecoder:
@@ -45,47 +38,46 @@ class JsonDecoder:
         self._reject_unknown_fields = reject_unknown_fields
         self._epoch_unit = epoch_unit
 
-    def decode(self, values: pa.BinaryArray) -> Iterator[Decoded]:
-        """In slices, which bound the memory."""
-        bounds, first = _bounds(values), 0
-        while first < len(values):
-            last = int(np.searchsorted(bounds, int(bounds[first]) + _SLICE_BYTES))
-            last = min(last, first + _SLICE_ROWS, len(values))
-            yield self._decode(values[first:last])
-            first = last
+    def decode(self, values: pa.BinaryArray, keys: pa.BinaryArray | None = None) -> Iterator[Decoded]:
+        return (self.decode_slice(values[each]) for each in slices(values))
 
-    def _decode(self, values: pa.BinaryArray) -> Decoded:
-        size, bounds = len(values), _bounds(values)
-        batch = JsonBatch(values.buffers()[2][bounds[0] : bounds[-1]].to_pybytes(), size)
+    def decode_slice(self, values: pa.BinaryArray, into: str = "") -> Decoded:
+        """With `into`, a value is not an object of the schema's fields, but is itself that one field."""
+        size, batch = len(values), Batch(values)
         # One more row, which is missing, stands in for each that is rejected.
-        is_read = np.append(values.is_valid().to_numpy(zero_copy_only=False), False)
+        is_read = np.append(validity(values), False)
         if len(garbled := _not_utf8(values, batch.data)):
-            batch.reject(garbled, ["The value is not UTF-8"])
+            batch.reject(garbled, [reason(into, "is not UTF-8")])
             is_read[garbled] = False
-        rows, bounds = np.flatnonzero(is_read), bounds - bounds[0]
-        tokens = scan(batch.data, bounds[rows], bounds[rows + 1], Kind.OBJECT)
+        rows = np.flatnonzero(is_read)
+        container = Kind.MISSING if into else Kind.OBJECT
+        tokens = scan(batch.data, batch.bounds[rows], batch.bounds[rows + 1], container)
         kinds = tokens.kinds[1 : 1 + len(rows)]
-        if (others := kinds != Kind.OBJECT.value).any():
-            batch.reject(rows[others], _WHY_NO_OBJECT, kinds[others].astype(np.int32))
+        if (others := kinds >= Kind.BLANK.value if into else kinds != Kind.OBJECT.value).any():
+            reasons = [reason(into, complaint) for complaint in _WHY_NO_OBJECT]
+            batch.reject(rows[others], reasons, kinds[others].astype(np.int32))
 
-        cells = Cells(batch, "", tokens, is_read.cumsum() * is_read, np.arange(size + 1))
-        columns, unknown = self._fields(cells, is_read, tokens, self._kind)
+        cells = Cells(batch, into, np.arange(size + 1), tokens, is_read.cumsum() * is_read)
+        if into:
+            whole, unknown = self._column(cells, self._kind.field(into))
+            columns = [whole if each.name == into else pa.nulls(size + 1, each.type) for each in self._kind]
+        else:
+            columns, unknown = self._fields(cells, is_read, tokens, self._kind)
         columns.append(pa.nulls(size + 1, pa.string()) if unknown is None else unknown)
         if batch.verdicts.any():
             chosen = pa.array(np.where(batch.verdicts, size, np.arange(size)))
             columns = [column.take(chosen) for column in columns]
         *columns, unknown = (column[:size] for column in columns)
-        reasons = pa.array(batch.reasons, pa.string()).take(batch.verdicts)
-        return Decoded(columns, unknown, reasons, _unknown_counts(batch))
+        return Decoded(columns, unknown, batch.reason_of_each(), batch.unknown_counts())
 
-    def _column(self, cells: Cells, field: pa.Field, is_expected: Vector | bool = True) -> _Column:
+    def _column(self, cells: Cells, field: pa.Field, is_expected: Vector | bool = True) -> Sorted:
         kind = field.type
         if not field.nullable:
             cells.reject(
                 is_expected & (cells.kinds <= Kind.NULL.value), "is NOT NULL, and is null or missing"
             )
         if not types.is_nested(kind) or is_variant(kind):
-            return _Column(scalars.convert(cells, kind, self._epoch_unit))
+            return Sorted(scalars.convert(cells, kind, self._epoch_unit))
         container = Kind.ARRAY if types.is_list(kind) else Kind.OBJECT
         present = cells.expect(container, container, f"is not an {container.name.lower()}")
         tokens = scan(cells.batch.data, *cells.spans(present), container)
@@ -93,32 +85,27 @@ class JsonDecoder:
             return self._collection(cells, present, tokens, kind)
         columns, unknown = self._fields(cells, present, tokens, kind)
         fields = list(stored_type(kind))
-        return _Column(pa.StructArray.from_arrays(columns, fields=fields, mask=pa.array(~present)), unknown)
+        return Sorted(pa.StructArray.from_arrays(columns, fields=fields, mask=pa.array(~present)), unknown)
 
-    def _collection(self, cells: Cells, present: Vector, tokens: Tokens, kind: pa.DataType) -> _Column:
+    def _collection(self, cells: Cells, present: Vector, tokens: Tokens, kind: pa.DataType) -> Sorted:
         """An array or a map."""
         places, owners = _members(tokens, present)
-        members = Cells(cells.batch, cells.path, tokens, places, cells.rows[owners])
-        offsets, mask = _offsets(owners, len(present)), pa.array(~present)
+        inner = Cells(cells.batch, cells.path, cells.rows[owners], tokens, places)
+        offsets, mask = offsets_of(owners, len(present)), pa.array(~present)
         if types.is_list(kind):
-            elements, unknown = self._column(members, kind.value_field)
+            elements, unknown = self._column(inner, kind.value_field)
             values = pa.ListArray.from_arrays(offsets, elements, stored_type(kind), mask=mask)
-            if unknown is None:
-                return _Column(values)
-            has_none = np.bincount(owners[_is_valid(unknown)], minlength=len(present)) == 0
-            lists = pa.ListArray.from_arrays(offsets, unknown.fill_null("null"), mask=pa.array(has_none))
-            return _Column(values, _joined("[", compute.binary_join(lists, ","), "]"))
+            return Sorted(values, None if unknown is None else in_arrays(unknown, owners, len(present)))
 
         names = pa.array(tokens.names, pa.string()).take(tokens.name_ids[places])
-        keys = members.each(names, pa.string(), scalars.unescape).fill_null("")
-        key_ids = keys.dictionary_encode().indices.to_numpy()
-        members.reject(_is_repeated(owners * len(keys) + key_ids), "has a key twice")
-        items, unknown = self._column(members, kind.item_field)
+        keys = inner.each(names, pa.string(), scalars.unescape).fill_null("")
+        reject_repeated_keys(inner, keys, owners)
+        items, unknown = self._column(inner, kind.item_field)
         values = pa.MapArray.from_arrays(offsets, keys, items, stored_type(kind), mask=mask)
         if unknown is None:
-            return _Column(values)
-        parts = _joined(names, ":", unknown).drop_null()
-        return _Column(values, _objects([(parts, owners[_is_valid(unknown)])], len(present)))
+            return Sorted(values)
+        parts = joined(names, ":", unknown).drop_null()
+        return Sorted(values, in_objects([(parts, owners[validity(unknown)])], len(present)))
 
     def _fields(
         self, cells: Cells, present: Vector, tokens: Tokens, kind: pa.StructType
@@ -147,13 +134,12 @@ class JsonDecoder:
             paths = [prefix + _shown(name) for name in names]
             batch.unknown.append((paths, name_ids[strays], cells.rows[owners[strays]]))
         for field, its_places in zip(kind, slots, strict=True):
-            its_cells = Cells(batch, prefix + field.name, tokens, its_places, cells.rows)
+            its_cells = Cells(batch, prefix + field.name, cells.rows, tokens, its_places)
             values, unknown = self._column(its_cells, field, present)
             columns.append(values)
             if unknown is not None:
-                parts = _joined(json.dumps(field.name, ensure_ascii=False), ":", unknown.drop_null())
-                left.append((parts, np.flatnonzero(_is_valid(unknown))))
-        return columns, _objects(left, len(present)) if left else None
+                left.append(members(field.name, unknown))
+        return columns, in_objects(left, len(present)) if left else None
 
 
 def _match(
@@ -180,7 +166,7 @@ def _match(
     # A name in another case counts if its object has no other spelling of that field.
     wanted = slots_by([name.lower() for name in fields], [name.lower() for name in names], strays)
     is_meant = (wanted < limit) & (slots[wanted] == 0)
-    is_meant[is_meant] = ~_is_repeated(wanted[is_meant])
+    is_meant[is_meant] = ~is_repeated(wanted[is_meant])
     slots[wanted[is_meant]] = places[strays[is_meant]]
     return slots[:limit].reshape(len(fields), size), repeats, strays[~is_meant]
 
@@ -189,38 +175,6 @@ def _members(tokens: Tokens, present: Vector) -> tuple[Vector, Vector]:
     """The token of each member of the cells that are present, and the cell that it belongs to."""
     cells = np.flatnonzero(present)
     return np.arange(1 + len(cells), len(tokens.kinds)), cells.take(tokens.parents[1 + len(cells) :])
-
-
-def _objects(members: list[tuple[pa.StringArray, Vector]], size: int) -> pa.StringArray:
-    """Joins `"name":value` texts into an object for each owner. It is null for one that has none."""
-    owners = np.concatenate([each for _, each in members])
-    order = np.argsort(owners, kind="stable")
-    has_some = np.bincount(owners, minlength=size) > 0
-    offsets = _offsets(owners, size)[np.append(has_some, True)]
-    lists = pa.ListArray.from_arrays(offsets, pa.concat_arrays([each for each, _ in members]).take(order))
-    return spread(_joined("{", compute.binary_join(lists, ","), "}"), has_some)
-
-
-def _offsets(owners: Vector, size: int) -> Vector:
-    return np.append(0, np.bincount(owners, minlength=size).cumsum()).astype(np.int32)
-
-
-def _joined(*parts: pa.StringArray | str) -> pa.StringArray:
-    return compute.binary_join_element_wise(*parts, "")
-
-
-def _is_valid(array: pa.Array) -> Vector:
-    is_valid: Vector = array.is_valid().to_numpy(zero_copy_only=False)
-    return is_valid
-
-
-def _is_repeated(numbers: Vector) -> Vector:
-    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return counts[places] > 1
-
-
-def _bounds(values: pa.BinaryArray) -> Vector:
-    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
 
 
 def _not_utf8(values: pa.BinaryArray, data: bytes) -> Vector:
@@ -239,12 +193,3 @@ def _not_utf8(values: pa.BinaryArray, data: bytes) -> Vector:
 
 def _shown(name: str) -> str:
     return name[:_MAX_NAME_LENGTH].encode(errors="backslashreplace").decode()
-
-
-def _unknown_counts(batch: JsonBatch) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for paths, name_ids, rows in batch.unknown:
-        for name_id, count in enumerate(np.bincount(name_ids[batch.verdicts[rows] == 0]).tolist()):
-            if count:
-                counts[paths[name_id]] += count
-    return counts

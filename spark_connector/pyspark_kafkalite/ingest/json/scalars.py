@@ -22,7 +22,8 @@ from pyarrow import compute, types
 from pyspark.errors import PySparkValueError
 from pyspark.sql.types import VariantVal
 
-from pyspark_kafkalite.ingest.json.cells import Cells, MisfitError, Vector
+from pyspark_kafkalite.ingest.decoding import NO_YEAR, OUT_OF_RANGE, MisfitError, Vector, masked
+from pyspark_kafkalite.ingest.json.cells import Cells
 from pyspark_kafkalite.ingest.json.scanner import Kind
 from pyspark_kafkalite.ingest.times import DAY_US, FIRST_US, LAST_US, NANOSECONDS
 
@@ -34,8 +35,6 @@ _ISO_8601 = re.compile(
 _MAX_DIGITS = 38  # of Spark's decimals
 _EXACT = decimal.Context(2 * _MAX_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
 _TRIAL_SIZE = 32
-_OUT_OF_RANGE = "is out of its type's range"
-_NO_YEAR = "is outside the years 1 to 9999"
 
 
 def convert(cells: Cells, kind: pa.DataType, epoch_unit: str | None) -> pa.Array:
@@ -51,7 +50,7 @@ def convert(cells: Cells, kind: pa.DataType, epoch_unit: str | None) -> pa.Array
         return _times(cells, kind, epoch_unit)
     cells = cells.unquoted()
     if types.is_boolean(kind):
-        return _masked(cells.are(Kind.TRUE), cells.expect(Kind.FALSE, Kind.TRUE, "is not true or false"))
+        return masked(cells.are(Kind.TRUE), cells.expect(Kind.FALSE, Kind.TRUE, "is not true or false"))
     if types.is_floating(kind):
         return _floats(cells, kind)
     is_number = cells.expect(Kind.WHOLE, Kind.SCIENTIFIC, "is not a number")
@@ -65,13 +64,6 @@ def unescape(text: str | bytes) -> str:
         raise MisfitError("has half of a surrogate pair") from None
 
 
-def _masked(values: Vector, is_valid: Vector) -> pa.Array:
-    """Far quicker than `pa.array` with a mask."""
-    array = pa.array(values)
-    validity = pa.py_buffer(np.packbits(is_valid, bitorder="little"))
-    return pa.Array.from_buffers(array.type, len(array), [validity, array.buffers()[1]])
-
-
 def _strings(cells: Cells, chosen: Vector) -> pa.StringArray:
     """Anything but a string gives its JSON text."""
     texts = cells.texts(chosen, without_quotes=True)
@@ -83,14 +75,14 @@ def _strings(cells: Cells, chosen: Vector) -> pa.StringArray:
 def _integers(cells: Cells, is_number: Vector, kind: pa.DataType) -> pa.Array:
     limit = 1 << kind.bit_width - 1
     numbers, is_whole = cells.tokens.numbers.take(cells.places), cells.are(Kind.WHOLE)
-    cells.reject(is_whole & ((numbers < -limit) | (numbers > limit - 1)), _OUT_OF_RANGE)
-    column = _masked(numbers.astype(f"i{kind.byte_width}"), is_whole)
+    cells.reject(is_whole & ((numbers < -limit) | (numbers > limit - 1)), OUT_OF_RANGE)
+    column = masked(numbers.astype(f"i{kind.byte_width}"), is_whole)
     if not (others := is_number & ~is_whole).any():
         return column
 
     def exactly(text: str) -> int:
         if not -limit <= (number := int(_rescaled(text, 0, "is not a whole number"))) < limit:
-            raise MisfitError(_OUT_OF_RANGE)
+            raise MisfitError(OUT_OF_RANGE)
         return number
 
     return compute.coalesce(column, cells.each(cells.texts(others), kind, exactly))
@@ -98,7 +90,7 @@ def _integers(cells: Cells, is_number: Vector, kind: pa.DataType) -> pa.Array:
 
 def _floats(cells: Cells, kind: pa.DataType) -> pa.Array:
     column = cells.texts(cells.expect(Kind.WHOLE, Kind.NOT_FINITE, "is not a number")).cast(kind)
-    cells.reject(np.isinf(column.to_numpy(zero_copy_only=False)) & ~cells.are(Kind.NOT_FINITE), _OUT_OF_RANGE)
+    cells.reject(np.isinf(column.to_numpy(zero_copy_only=False)) & ~cells.are(Kind.NOT_FINITE), OUT_OF_RANGE)
     return column
 
 
@@ -114,7 +106,7 @@ def _decimals(cells: Cells, is_number: Vector, kind: pa.DataType) -> pa.Array:
     def exactly(text: str) -> Decimal:
         number = _rescaled(text, kind.scale, "has more decimals than its type")
         if number and number.adjusted() >= kind.precision - kind.scale:
-            raise MisfitError(_OUT_OF_RANGE)
+            raise MisfitError(OUT_OF_RANGE)
         return number
 
     return cells.each(texts, kind, exactly)
@@ -126,7 +118,7 @@ def _rescaled(text: str, scale: int, if_inexact: str) -> Decimal:
     except decimal.Inexact:
         raise MisfitError(if_inexact) from None
     except decimal.DecimalException:
-        raise MisfitError(_OUT_OF_RANGE) from None
+        raise MisfitError(OUT_OF_RANGE) from None
 
 
 def _attempt(cast: Callable[[pa.Array], pa.Array], texts: pa.StringArray) -> pa.Array | None:
@@ -155,7 +147,7 @@ def _times(cells: Cells, kind: pa.DataType, epoch_unit: str | None) -> pa.Array:
         column = compute.coalesce(column, cells.each(cells.texts(is_number), pa.int64(), convert))
 
     times_us = column.fill_null(0).to_numpy()
-    cells.reject((times_us < FIRST_US) | (times_us > LAST_US), _NO_YEAR)
+    cells.reject((times_us < FIRST_US) | (times_us > LAST_US), NO_YEAR)
     if types.is_date(kind):
         cells.reject(times_us % DAY_US != 0, "has a time of day, which a DATE cannot hold")
     return column.cast(pa.timestamp("us", zone)).cast(kind)
@@ -168,7 +160,7 @@ def _from_iso_8601(text: str, *, takes_zone: bool) -> int:
     except ValueError:
         time = None
     if time is None:
-        raise MisfitError(_NO_YEAR if text.startswith("0000-") else "is not a date or time in ISO 8601")
+        raise MisfitError(NO_YEAR if text.startswith("0000-") else "is not a date or time in ISO 8601")
     if time.tzinfo and not takes_zone:
         raise MisfitError("has a time zone, which only a TIMESTAMP takes")
     return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
@@ -178,9 +170,9 @@ def _from_epoch(text: str, *, unit_ns: int) -> int:
     try:
         time_us = _EXACT.multiply(Decimal(text), unit_ns).scaleb(-3, _EXACT)
     except decimal.DecimalException:
-        raise MisfitError(_OUT_OF_RANGE) from None
+        raise MisfitError(OUT_OF_RANGE) from None
     if not FIRST_US <= time_us <= LAST_US:
-        raise MisfitError(f"{_NO_YEAR}: check --epoch-unit (epoch_unit)")
+        raise MisfitError(f"{NO_YEAR}: check --epoch-unit (epoch_unit)")
     return math.floor(time_us)
 
 

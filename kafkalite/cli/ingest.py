@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext, redirect_stderr
 from dataclasses import asdict
 from typing import Any
 
+from pyspark.accumulators import AccumulatorTCPServer
 from rich.filesize import decimal
 
 from kafkalite.api.errors import KafkaliteError
@@ -72,7 +73,9 @@ def _show(status: str, summary: Summary, *, as_json: bool) -> None:
 def spark_kept_quiet() -> Iterator[None]:
     """The JVM inherits a file as its standard error, which is shown only if it explains a failed start."""
     logging.disable(logging.CRITICAL)  # py4j logs a traceback for each error that it also raises
-    warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")  # of pandas, which is unused
+    warnings.filterwarnings("ignore", module="pyspark")  # of pandas' version, and of a JVM that has gone
+    # Or it prints a traceback when the JVM ends first.
+    AccumulatorTCPServer.handle_error = lambda *_: None  # type: ignore[method-assign]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         open(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal,

@@ -83,6 +83,26 @@ def test_ctrl_c_ends_a_run_quietly_with_its_spark(
     assert [path.name for path in out.rglob("*")] == ["_kafkalite", "lock"]
 
 
+@pytest.mark.timeout(360)
+def test_a_follower_ends_in_order_when_sigterm_goes_to_its_jvm_as_well(
+    kafkalite, shared_cluster, produce, topic, tmp_path, environment
+):
+    produce("a\n")
+    arguments = ["ingest", topic, "--to", tmp_path / "out", "--servers", shared_cluster.grpc_servers, "-f"]
+    command = kafkalite(*arguments, env=environment)
+    command.await_text("Landed 1 record")
+    driver = psutil.Process(command.process.pid)
+    [jvm] = driver.children()
+    jvm.terminate()
+    eventually(lambda: have_ended([jvm]), 60)
+
+    assert command.end_with(signal.SIGTERM) == 0
+
+    assert command.out.endswith(f"Stopped, after landing 1 record in {tmp_path / 'out'}.\n")
+    assert re.fullmatch(r"(.*: \d of 1 offset\n)+", command.err)
+    assert os.listdir(environment["TMPDIR"]) == []
+
+
 def test_a_scheduler_gets_one_line_of_json_and_an_exit_code_however_a_run_ends(
     run, produce, topic, tmp_path, shared_admin, monkeypatch
 ):

@@ -1,5 +1,6 @@
 """Spark Connect, which has no RDDs: a task is a row of a DataFrame, and so is its result."""
 
+import os
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pyspark.sql import SparkSession, functions
 from kafkalite import ConfigError
 from pyspark_kafkalite.ingest.tasks import Landed, Task
 
+_MODE_VARIABLE = "SPARK_CONNECT_MODE_ENABLED"  # pyspark sets it, and then starts no classic session
 _MAX_SLOTS = 1 << 16
 _FIRST_RETRIES = 4  # about five seconds of them
 
@@ -28,6 +30,7 @@ def remote_session(url: str) -> Iterator[SparkSession]:
         raise ConfigError(
             f"Spark Connect needs more packages: pip install 'pyspark[connect]' ({error})"
         ) from None
+    was_remote = _MODE_VARIABLE in os.environ
     spark = SparkSession.builder.remote(url).create()
     policies = spark.client.get_retry_policies()
     try:
@@ -38,6 +41,8 @@ def remote_session(url: str) -> Iterator[SparkSession]:
         yield spark
     finally:
         spark.client.set_retry_policies([])
+        if not was_remote:
+            del os.environ[_MODE_VARIABLE]
         spark.stop()
 
 

@@ -59,12 +59,18 @@ def spark_session(given: SparkSession | None, master: str | None) -> Iterator[Sp
                 session = stack.enter_context(builder.getOrCreate())
         except (Py4JError, PySparkException) as error:
             raise SparkStartError(f"Spark did not start: {_gist(error)}") from error
-        yield session
+        try:
+            yield session
+        finally:
+            # A service manager sends its SIGTERM to the JVM too.
+            with suppress(*_SPARK_ERRORS):
+                stack.close()
 
 
 def _running_session() -> SparkSession | None:
     if is_remote():
-        return SparkSession.getActiveSession()
+        with suppress(PySparkException):  # it has been stopped
+            return SparkSession.active()
     return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
 
 
@@ -111,10 +117,14 @@ def _cause(error: Exception) -> KafkaliteError:
         name, message = ours[-1]
         kind = DataLossError if name == DataLossError.__name__ else getattr(kafkalite, name, IngestError)
         return kind(message)
+    if re.search(r"No module named '(pyspark_)?kafkalite'", _text(error)):
+        return IngestError("Spark's executors lack kafkalite: install kafkalite[spark] in their Python")
     return IngestError(f"Spark failed: {_gist(error)}")
 
 
 def _gist(error: Exception) -> str:
+    if of_grpc := re.search(r'^\s+details = "(.*)"$', _text(error), re.MULTILINE):
+        return f"the Spark Connect server does not answer ({of_grpc[1]})"
     lines = [line for line in _text(error).splitlines() if line[:1].strip()]  # stack frames are indented
     lines = [line.removeprefix(": ") for line in lines if not line.startswith("An error occurred while")]
     return " ".join(lines[:3]) or "its JVM has gone"

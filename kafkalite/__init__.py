@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kafkalite.api.transactions import JointTransaction as JointTransaction
     from kafkalite.client.admin import Admin as Admin
     from kafkalite.client.consumer import Consumer as Consumer
+    from kafkalite.client.kafka.security import KafkaSecurity as KafkaSecurity
     from kafkalite.client.producer import Delivery as Delivery
     from kafkalite.client.producer import Partitioner as Partitioner
     from kafkalite.client.producer import Producer as Producer
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "client.admin": ["Admin"],
     "client.consumer": ["Consumer"],
+    "client.kafka.security": ["KafkaSecurity"],
     "api.acls": ["Acl", "AclFilter"],
     "api.assignors": ["Assignor"],
     "client.producer": ["Delivery", "Partitioner", "Producer", "RecordMetadata"],

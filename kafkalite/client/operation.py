@@ -13,7 +13,7 @@ import queue
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.client.io_thread import io_loop
@@ -30,6 +30,8 @@ _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 class Client:
     """What the producer, the consumer and the admin client share."""
 
+    _reads_kafka: ClassVar[bool] = False  # its servers may speak Kafka's protocol
+
     def __init__(
         self,
         servers: str | list[str],
@@ -39,7 +41,9 @@ class Client:
         client_id: str = DEFAULT_CLIENT_ID,
     ) -> None:
         # It is used on the I/O thread only.
-        self._router = Router(servers, request_timeout_ms / 1000, security, client_id)
+        self._router = Router(
+            servers, request_timeout_ms / 1000, security, client_id, reads_kafka=self._reads_kafka
+        )
         self._loop = io_loop()
         self._closed = self._is_inherited = False
         _clients.add(self)

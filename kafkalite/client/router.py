@@ -9,7 +9,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias, TypeVar
 
 from kafkalite.api.data import FoundOffset, FoundOffsets
 from kafkalite.api.errors import (
@@ -24,13 +24,20 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.api.metadata import BrokerMetadata, Metadata, MetadataRequest, TopicMetadata
 from kafkalite.api.request import Request
 from kafkalite.api.transactions import FindTransactionCoordinatorRequest
-from kafkalite.client.servers import parse_security, parse_servers, refuse_kafka_address
+from kafkalite.client.kafka.security import KafkaSecurity
+from kafkalite.client.servers import only_reads, parse_security, parse_servers, speaks_kafka
 from kafkalite.wire.grpc.connection import Connection, dial
 from kafkalite.wire.grpc.diagnosis import refuse_tls_mismatch
 from kafkalite.wire.grpc.identity import DEFAULT_CLIENT_ID, client_id_metadata
 from kafkalite.wire.grpc.retry import retry
-from kafkalite.wire.grpc.security import Security
+from kafkalite.wire.grpc.security import BrokerSecurity, Security
 from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE
+
+if TYPE_CHECKING:
+    from kafkalite.client.kafka.connection import KafkaConnection
+    from kafkalite.client.kafka.sasl import Dialer
+
+_Link: TypeAlias = "Connection | KafkaConnection"
 
 
 class _ForPartition(Protocol):
@@ -42,6 +49,9 @@ R = TypeVar("R")
 Q = TypeVar("Q", bound=_ForPartition)
 
 _PATIENCE_S = 0.25  # then another broker is asked as well, so that a paused one delays nobody
+# Kafka's metadata comes from one broker for this long. A cluster may have a hundred, and each wants a login.
+_KAFKA_TURN_S = 30
+_UNKNOWN_ID = -1  # of a Kafka broker at an address that it does not advertise
 
 
 class Router:
@@ -56,7 +66,10 @@ class Router:
         request_timeout_s: float,
         security: Security | None = None,
         client_id: str = DEFAULT_CLIENT_ID,
+        *,
+        reads_kafka: bool = False,
     ) -> None:
+        """With `reads_kafka` the servers may speak Kafka's protocol. The first that answers settles it."""
         if Router._grpc_pid not in (None, os.getpid()):
             raise InvalidRequestError(
                 "gRPC cannot work in this process, which was forked after a client of its parent connected: "
@@ -71,10 +84,14 @@ class Router:
         self._bootstrap = parse_servers(servers)
         self._cluster_id: str | None = None
         self._listener = ""
-        self._connections: dict[tuple[str, str], Connection] = {}
+        self._connections: dict[tuple[str, str], _Link] = {}
         self._coordinators: dict[Request[BrokerMetadata], int] = {}
         self._turns = itertools.count()
         self._is_closed = False
+        self._client_id = client_id
+        self._reads_kafka = reads_kafka and not isinstance(security, BrokerSecurity)
+        self._kafka: Dialer | None = None  # once the servers are known to speak Kafka's protocol
+        self._informant = "", -math.inf  # the Kafka broker that gives metadata, and when its turn ends
 
     async def close(self) -> None:
         """For good. A task that is being cancelled may still ask, and nobody would close what it dialled."""
@@ -88,7 +105,7 @@ class Router:
     def drop_departed(self) -> None:
         """Fails what waits on a broker that is no longer live: one that is paused would not say so."""
         for connection in self._connections.values():
-            if connection.is_open and connection.hello.broker_id not in self.brokers:
+            if connection.is_open and connection.hello.broker_id not in (_UNKNOWN_ID, *self.brokers):
                 connection.close()
 
     def leader(self, partition: TopicPartition) -> int | None:
@@ -99,15 +116,13 @@ class Router:
 
     async def connection(self, broker_id: int, lane: str = "") -> Connection:
         """Each lane has its own stream, so that a heartbeat need not queue behind megabytes of records."""
-        if broker_id not in self.brokers:
-            raise UnavailableError(f"Broker {broker_id} is not live")
-        return await self._connect(self.brokers[broker_id], lane)
+        connection = await self._link(broker_id, lane)
+        assert isinstance(connection, Connection), "only a client that does not read Kafka takes one"
+        return connection
 
     async def ask(self, broker_id: int, request: Request[R], *, lane: str = "", held_s: float = 0) -> R:
         """`held_s` is how long the broker may hold the request on purpose."""
-        return await self._ask_on(
-            await self.connection(broker_id, lane), request, self.request_timeout_s + held_s
-        )
+        return await self._ask_on(await self._link(broker_id, lane), request, self.request_timeout_s + held_s)
 
     async def ask_any(self, request: Request[R]) -> R:
         """Asks a broker that has just shown that it answers."""
@@ -197,13 +212,24 @@ class Router:
             raise no_leader(partition)
         return leader
 
-    async def _connect(self, address: str, lane: str) -> Connection:
+    async def _link(self, broker_id: int, lane: str = "") -> _Link:
+        if broker_id not in self.brokers:
+            raise UnavailableError(f"Broker {broker_id} is not live")
+        return await self._connect(self.brokers[broker_id], lane)
+
+    async def _connect(self, address: str, lane: str) -> _Link:
         connection = self._connections.get((address, lane))
         if connection is None or connection.is_broken:
             if self._is_closed:
                 raise InvalidRequestError("This client is closed")
-            Router._grpc_pid = os.getpid()
-            connection = Connection(address, CLIENT_EXCHANGE, self._security, self._dial)
+            if self._kafka:
+                from kafkalite.client.kafka.connection import KafkaConnection
+
+                broker_id = next((id for id, at in self.brokers.items() if at == address), _UNKNOWN_ID)
+                connection = KafkaConnection(address, broker_id, self._kafka, logs_in=self._security.logs_in)
+            else:
+                Router._grpc_pid = os.getpid()
+                connection = Connection(address, CLIENT_EXCHANGE, self._security, self._dial)
             self._connections[address, lane] = connection
         return await connection.opened()
 
@@ -213,12 +239,12 @@ class Router:
             self._learn_broker(found)
             self._coordinators[find] = found.id
         try:
-            return await self._ask_on(await self.connection(self._coordinators[find]), request, timeout_s)
+            return await self._ask_on(await self._link(self._coordinators[find]), request, timeout_s)
         except UnavailableError:
             self._coordinators.pop(find, None)
             raise
 
-    async def _ask_on(self, connection: Connection, request: Request[R], timeout_s: float) -> R:
+    async def _ask_on(self, connection: _Link, request: Request[R], timeout_s: float) -> R:
         answer, loop = connection.ask(request), asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
@@ -236,12 +262,14 @@ class Router:
         finally:
             timer.cancel()
 
-    async def _ask_fastest(self, request: MetadataRequest) -> tuple[Connection, Metadata]:
+    async def _ask_fastest(self, request: MetadataRequest) -> tuple[_Link, Metadata]:
         # Taking turns gets past a broker that is cut off from the controller and answers with old news.
         addresses = list(dict.fromkeys([*self.brokers.values(), *self._bootstrap]))
         turn = next(self._turns) % len(addresses)
+        if self._informant[0] in addresses and time.monotonic() < self._informant[1]:
+            turn = addresses.index(self._informant[0])
         untried = addresses[turn:] + addresses[:turn]
-        asking: set[asyncio.Task[tuple[Connection, Metadata]]] = set()
+        asking: set[asyncio.Task[tuple[_Link, Metadata]]] = set()
         try:
             while True:
                 if untried:
@@ -256,16 +284,13 @@ class Router:
             for task in asking:
                 task.cancel()
 
-    async def _ask_metadata(self, address: str, request: MetadataRequest) -> tuple[Connection, Metadata]:
-        try:
-            connection = await self._connect(address, "")
-        except UnavailableError:
-            if self._cluster_id is None:
-                await refuse_kafka_address(address)
-                if not self._security.uses_tls:
-                    await refuse_tls_mismatch(address, self._security)
-            raise
+    async def _ask_metadata(self, address: str, request: MetadataRequest) -> tuple[_Link, Metadata]:
+        connection = await (
+            self._connect(address, "") if self._cluster_id is not None else self._meet(address)
+        )
         metadata = await self._ask_on(connection, request, self.request_timeout_s)
+        if self._kafka and (address != self._informant[0] or time.monotonic() >= self._informant[1]):
+            self._informant = address, time.monotonic() + _KAFKA_TURN_S
         if self._cluster_id not in (None, metadata.cluster_id):
             raise ConfigError(
                 f"{address} belongs to cluster {metadata.cluster_id}, "
@@ -278,6 +303,22 @@ class Router:
             self._learn_broker(broker)
         return connection, metadata
 
+    async def _meet(self, address: str) -> _Link:
+        """Connects to a cluster that has never answered, and so may want another protocol, or TLS."""
+        # Kafka is asked first, since it logs gRPC's greeting as an attack.
+        if self._reads_kafka and not self._kafka and await speaks_kafka(address, self._security):
+            from kafkalite.client.kafka.sasl import Dialer
+
+            self._kafka = self._kafka or Dialer(KafkaSecurity.of(self._security), self._client_id)
+        try:
+            return await self._connect(address, "")
+        except (UnavailableError, ConfigError):
+            if not self._reads_kafka and await speaks_kafka(address, self._security):
+                raise only_reads(address, "write") from None
+            if not self._security.uses_tls:
+                await refuse_tls_mismatch(address, self._security)
+            raise
+
     def _learn_broker(self, broker: BrokerMetadata) -> None:
         if endpoint := broker.endpoint(self._listener):
             self.brokers[broker.id] = endpoint.address
@@ -289,7 +330,7 @@ def no_leader(partition: TopicPartition) -> UnavailableError:
 
 def _newer_of(told: TopicMetadata, known: TopicMetadata | None) -> TopicMetadata:
     """Brokers learn of a change at different moments, so an answer can be older than the last one."""
-    if known is None or known.id != told.id:
+    if known is None or known.id != told.id or not told.id:  # with no id, a lower epoch may be a new topic's
         return told
     partitions = tuple(
         old if new is None or (old and old.leader_epoch > new.leader_epoch) else new

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import tempfile
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ from pyspark_kafkalite.epochs import Position
 from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import admin_of, plan
 from pyspark_kafkalite.ranges import OffsetRange, report_loss
+
+_COMMIT_PATIENCE_S = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +99,10 @@ class Actions:
         if not _exists(admin, group):
             _commit(admin, group, logs := plan(self._options))
             return logs
-        commits = admin.group_commits(group)
+        # Before 4.0 Kafka shows a group as soon as its first commit begins.
+        deadline_s = time.monotonic() + _COMMIT_PATIENCE_S
+        while not (commits := admin.group_commits(group)) and time.monotonic() < deadline_s:
+            time.sleep(0.02)
         if not commits or len(commits) < json.loads(commits[0].metadata)["of"]:  # they go with their topic
             report_loss("A topic was deleted while it was read", fail=self._options.fail_on_data_loss)
         return _ranges(commits)
@@ -107,7 +113,7 @@ def _exists(admin: Admin, group: str) -> bool:
         admin.describe_group(group)
     except KafkaliteError as error:
         if error.code != ErrorCode.GROUP_ID_NOT_FOUND:
-            raise
+            raise _with_advice(error, group) from None
         return False
     return True
 
@@ -125,10 +131,12 @@ def _commit(admin: Admin, group: str, ranges: list[OffsetRange]) -> None:
         if commits:
             admin.commit_offsets(group, commits)
     except KafkaliteError as error:
-        advice = "To read without a group, as of the DataFrame's first action, set freezeOffsets=true"
-        raise type(error)(
-            f"Cannot keep this action's offsets in group {group}: {error}. {advice}", error.code
-        ) from None
+        raise _with_advice(error, group) from None
+
+
+def _with_advice(error: KafkaliteError, group: str) -> KafkaliteError:
+    advice = "To read without a group, as of the DataFrame's first action, set freezeOffsets=true"
+    return type(error)(f"Cannot keep this action's offsets in group {group}: {error}. {advice}", error.code)
 
 
 def _ranges(commits: list[CommittedOffset]) -> list[OffsetRange]:

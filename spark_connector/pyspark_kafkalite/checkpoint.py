@@ -15,6 +15,10 @@ class Place(NamedTuple):
     offset: int  # the next to read
     epoch: int | None = None  # as in a Position
 
+    def is_in(self, topic_id: str) -> bool:
+        """A Kafka from before 2.8 has no ids, and gives its topics theirs when it is upgraded."""
+        return self.topic_id in (topic_id, "")
+
 
 Places = Mapping[TopicPartition, Place]
 
@@ -49,7 +53,7 @@ def decode(offset: Json, part: str = "topics") -> Places | None:
 def offset_in(places: Places, partition: TopicPartition, topic_id: str) -> int:
     """A partition that has appeared since is wanted whole, and so is one whose topic was made again."""
     place = places.get(partition)
-    return place.offset if place and place.topic_id == topic_id else 0
+    return place.offset if place and place.is_in(topic_id) else 0
 
 
 def _topics(places: Places) -> Json:

@@ -55,7 +55,7 @@ class Options:
     def servers(self) -> str:
         if servers := self.get("servers", str) or self.get("kafka.bootstrap.servers", str):
             return servers
-        raise ConfigError("The option servers must be set, to the brokers' gRPC addresses")
+        raise ConfigError("The option servers must be set, to the brokers' addresses")
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

@@ -141,16 +141,18 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         for p, place in self._advance(begin, latest, limit).items():
             # A log no longer tells the epoch of a record that retention has removed.
             is_known = p in alive and alive[p].offset == place.offset and alive[p].epoch is not None
-            end[p] = alive[p] if is_known else Place(place.topic_id, *position_at(place.offset, epochs[p]))
+            end[p] = place._replace(
+                epoch=(alive[p] if is_known else position_at(place.offset, epochs[p])).epoch
+            )
         return begin, end
 
     def _report_losses(self, done: Places, latest: Places) -> None:
         """Records that retention has removed are for the tasks to report, since more can go until then."""
-        for partition, (topic_id, offset, _) in sorted(done.items()):
-            now = latest.get(partition)
+        for partition, place in sorted(done.items()):
+            now, offset = latest.get(partition), place.offset
             if now is None:
                 cause = "its topic was deleted, or the options no longer name it"
-            elif now.topic_id != topic_id:
+            elif not place.is_in(now.topic_id):
                 cause = "its topic was deleted and made again"
             elif now.offset < offset:
                 cause = f"its log ends at {now.offset}"
@@ -193,7 +195,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
 def _alive(done: Places, latest: Places) -> Places:
     """Those whose topic has been neither deleted nor made again."""
-    return {p: place for p, place in done.items() if p in latest and latest[p].topic_id == place.topic_id}
+    return {p: place for p, place in done.items() if p in latest and place.is_in(latest[p].topic_id)}
 
 
 def share(most: int, backlogs: Offsets) -> Offsets:

@@ -19,7 +19,7 @@ from kafkalite import ConfigError
 from pyspark_kafkalite.columns import spark_schema
 from pyspark_kafkalite.option_values import Options
 from pyspark_kafkalite.options import READ_OPTIONS, TOPIC_OPTIONS
-from pyspark_kafkalite.security import security_settings
+from pyspark_kafkalite.security import SECRETS, security_settings
 
 _OPTIONS = "kafkalite.options"
 _VARCHAR = "__CHAR_VARCHAR_TYPE_STRING"
@@ -34,7 +34,9 @@ def table_schema(properties: Mapping[str, str]) -> StructType:
     }
     given = Options(declared, (*READ_OPTIONS, *_OF_WRITES), {})
     given.servers()
-    security_settings(given)  # so that no secret gets into the catalog
+    advice = "the catalog would show the secret. Give username and passwordFile, and PEM files"
+    given.refuse(dict.fromkeys(SECRETS, advice))
+    security_settings(given)
     schema = spark_schema(given.flag("includeHeaders", default=False))
     text = json.dumps(declared, sort_keys=True)
     length = _LENGTHS[zlib.crc32(text.encode()) % len(_LENGTHS)]
@@ -68,7 +70,7 @@ def _table_options(options: Mapping[str, str], metadata: Mapping[str, str]) -> d
         return {}
     if _OPTIONS not in metadata:
         raise ConfigError(
-            "The option servers must be set, to the brokers' gRPC addresses. Spark passes on a table's "
+            "The option servers must be set, to the brokers' addresses. Spark passes on a table's "
             "options only if CREATE TABLE lists no columns and has no AS SELECT. To copy a table's rows to "
             "itself, name the columns: INSERT INTO t (key, value) SELECT key, value FROM t"
         )

@@ -1,4 +1,4 @@
-"""An Apache Kafka cluster of combined KRaft nodes on loopback."""
+"""An Apache Kafka cluster on loopback: the newest as combined KRaft nodes, or 2.8 on ZooKeeper."""
 
 import json
 import socket
@@ -17,7 +17,8 @@ import javaproperties
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from tests.apache.jars import java_command, run_tool
+from kafkalite_zk.local import server_command
+from tests.apache.jars import KAFKA, OLDEST, QUICK_JVM, java_command, run_tool
 from tests.support.ports import reserve_port
 
 Found = TypeVar("Found")
@@ -47,22 +48,33 @@ class ApacheKafka:
         config: Mapping[str, str] | None = None,
         heap: str = "1G",
         client_settings: Mapping[str, str] | None = None,
+        *,
+        listeners: Mapping[str, str] | None = None,
+        is_oldest: bool = False,
+        is_quick: bool = False,
     ) -> None:
+        """`listeners` gives the protocol of each further one. A quick JVM starts cheaply, and runs slowly."""
         self.client_settings = dict(client_settings or {})
         self._nodes = range(brokers)
-        self._config = dict(config or {})
-        self._flags = (f"-Xms{heap}", f"-Xmx{heap}", *JVM_FLAGS)
+        self.config = dict(config or {})  # a node reads it at each start
+        self.is_oldest = is_oldest
+        self._listeners = {"CLIENT": "PLAINTEXT", **(listeners or {})}
+        self._flags = (f"-Xms{heap}", f"-Xmx{heap}", *(QUICK_JVM if is_quick else JVM_FLAGS))
         self._running: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apache-kafka-")))
             stack.callback(self._kill_all)
-            ports = [reserve_port(stack) for _ in range(2 * len(self._nodes))]
-            self._ports, self._quorum_ports = ports[::2], ports[1::2]
-            self.bootstrap_servers = ",".join(f"{HOST}:{port}" for port in self._ports)
+            self._ports = {
+                name: [reserve_port(stack) for _ in self._nodes] for name in (*self._listeners, "CONTROLLER")
+            }
+            self.bootstrap_servers = self.servers("CLIENT")
             self.client_settings["bootstrap.servers"] = self.bootstrap_servers
-            self._format()
+            if self.is_oldest:
+                self._start_zookeeper(stack)
+            else:
+                self._format()
             for node in self._nodes:
                 self._launch(node)
             for node in self._nodes:
@@ -78,6 +90,9 @@ class ApacheKafka:
         backoff = {"reconnect.backoff.ms": 10, "reconnect.backoff.max.ms": 100}
         return AdminClient({**self.client_settings, "log_level": 0, **backoff})
 
+    def servers(self, listener: str) -> str:
+        return ",".join(f"{HOST}:{port}" for port in self._ports[listener])
+
     def pids(self) -> list[int]:
         return [process.pid for process in self._running.values()]
 
@@ -88,6 +103,12 @@ class ApacheKafka:
         """SIGKILL a node, and return when it is gone."""
         with self._running.pop(node) as process:
             process.kill()
+
+    def stop(self, node: int) -> None:
+        """SIGTERM a node, and return when it has shut down."""
+        with self._running.pop(node) as process:
+            process.terminate()
+            process.wait(WAIT_SECONDS)
 
     def start(self, node: int) -> None:
         """Start a killed node on the same ports and data, and return when it serves."""
@@ -114,46 +135,67 @@ class ApacheKafka:
 
         return self._await("an active controller", live_controller)
 
-    def _properties(self, node: int) -> dict[str, str]:
-        replicas = min(3, len(self._nodes))
-        voters = (f"{voter}@{HOST}:{port}" for voter, port in enumerate(self._quorum_ports))
-        return {
-            "node.id": str(node),
-            "process.roles": "broker,controller",
-            "listener.security.protocol.map": "CLIENT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    def _properties(self, node: int) -> Path:
+        replicas, protocols = min(3, len(self._nodes)), dict(self._listeners)
+        quorum = [f"{HOST}:{port}" for port in self._ports["CONTROLLER"]]
+        if self.is_oldest:
+            own = {"broker.id": str(node), "zookeeper.connect": quorum[0]}
+        else:
+            protocols["CONTROLLER"] = "PLAINTEXT"
+            own = {
+                "node.id": str(node),
+                "process.roles": "broker,controller",
+                "controller.listener.names": "CONTROLLER",
+                "controller.quorum.voters": ",".join(f"{voter}@{at}" for voter, at in enumerate(quorum)),
+            }
+        properties = own | {
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "inter.broker.listener.name": "CLIENT",
-            "listeners": f"CLIENT://{HOST}:{self._ports[node]},CONTROLLER://{HOST}:{self._quorum_ports[node]}",
-            "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": ",".join(voters),
+            "listeners": ",".join(f"{name}://{HOST}:{self._ports[name][node]}" for name in protocols),
             "log.dirs": str(self.log_dir(node)),
             "offsets.topic.replication.factor": str(replicas),
             "transaction.state.log.replication.factor": str(replicas),
             "transaction.state.log.min.isr": str(replicas // 2 + 1),
-            **self._config,
         }
+        file = self._root / f"{node}.properties"
+        file.write_text(javaproperties.dumps(properties | self.config))
+        return file
 
     def _format(self) -> None:
         cluster_id = uuid.uuid4().hex[:21] + "A"
 
         def format_node(node: int) -> None:
-            file = self._root / f"{node}.properties"
-            file.write_text(javaproperties.dumps(self._properties(node)))
+            file = self._properties(node)
             run_tool("kafka.tools.StorageTool", "format", "--cluster-id", cluster_id, "--config", file)
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(format_node, self._nodes))
 
+    def _start_zookeeper(self, stack: ExitStack) -> None:
+        folder = self._root / "zookeeper"
+        command = server_command(folder, self._ports["CONTROLLER"][0], sync=False)
+        stack.enter_context(self._tethered(command, "zookeeper", folder))
+
     def _launch(self, node: int) -> None:
-        command = java_command("kafka.Kafka", self._root / f"{node}.properties", flags=self._flags)
-        with (self._root / f"{node}.log").open("ab") as log:
-            self._running[node] = subprocess.Popen(
-                [*TETHER, *command], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        jars = OLDEST if self.is_oldest else KAFKA
+        command = java_command("kafka.Kafka", self._properties(node), flags=self._flags, jars=jars)
+        self._running[node] = self._tethered(command, str(node))
+
+    def _tethered(self, command: list[str], name: str, folder: Path | None = None) -> subprocess.Popen[bytes]:
+        with (self._root / f"{name}.log").open("ab") as log:
+            return subprocess.Popen(
+                [*TETHER, *command],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                start_new_session=True,
             )
 
     def _await_serving(self, node: int) -> None:
         def listening() -> bool | None:
             with socket.socket() as probe:
-                return probe.connect_ex((HOST, self._ports[node])) == 0 or None
+                return probe.connect_ex((HOST, self._ports["CLIENT"][node])) == 0 or None
 
         self._await(f"node {node} to listen", listening)
         self._await(f"node {node} to join", lambda: self.admin.list_topics(timeout=2).brokers.get(node))

@@ -17,7 +17,9 @@ KAFKA = (
     f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}",
     LOGGING,
 )
+OLDEST = ("org.apache.kafka:kafka_2.13:2.8.2", LOGGING)  # that the Spark source reads
 QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 CACHE = Path(__file__).resolve().parents[2] / "build" / "jars"
 NO_MAVEN = "Maven (mvn) is not installed, and Apache Kafka's jars come through it"
 
@@ -69,9 +71,11 @@ def _download(coordinates: tuple[str, ...], folder: Path) -> None:
     partial.rename(folder / "libs")
 
 
-def java_command(main_class: str, *arguments: str | Path, flags: tuple[str, ...] = ()) -> list[str]:
+def java_command(
+    main_class: str, *arguments: str | Path, flags: tuple[str, ...] = (), jars: tuple[str, ...] = KAFKA
+) -> list[str]:
     """The command that runs one class of Kafka's server or tools."""
-    return ["java", QUIET, *flags, "-cp", classpath(*KAFKA), main_class, *map(str, arguments)]
+    return ["java", QUIET, *flags, "-cp", classpath(*jars), main_class, *map(str, arguments)]
 
 
 def run_tool(main_class: str, *arguments: str | Path, stdin: str = "", timeout: float = 120) -> str:

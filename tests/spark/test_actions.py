@@ -147,7 +147,7 @@ def test_a_table_gives_reads_and_writes_each_their_own_options():
     [
         ({"subscribe": "orders"}, "servers must be set"),
         ({"servers": "a:1", "subscibe": "orders"}, "the nearest is 'subscribe'"),
-        ({"servers": "a:1", "kafka.sasl.password": "secret"}, "Spark would show the secret"),
+        ({"servers": "a:1", "kafka.sasl.jaas.config": "secret"}, "would show the secret"),
     ],
 )
 def test_a_table_with_wrong_options_is_not_created(options, cause):

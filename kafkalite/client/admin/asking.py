@@ -18,6 +18,8 @@ Partition = tuple[str, int]
 
 
 class Asking(Client):
+    _reads_kafka = True
+
     def __init__(
         self,
         servers: str | list[str],

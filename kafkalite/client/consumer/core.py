@@ -58,6 +58,7 @@ def exclusive(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> 
 class Core(Client):
     """Owns a consumer's parts, runs its poll loop, and lets in one caller at a time."""
 
+    _reads_kafka = True
     _wakeup_type: ClassVar[type[Wakeup]]
 
     def __init__(

@@ -64,7 +64,10 @@ class Offsets:
         firsts = await self._list(dict.fromkeys(since, EARLIEST))
         lasts = await self._list(dict.fromkeys(since, LATEST))
         starts: dict[TopicPartition, list[tuple[int, int]]] = {partition: [] for partition in since}
-        pending = {partition: last.leader_epoch or 0 for partition, last in lasts.items()}
+        # A Kafka log that begins in a format from before 0.11 has no epochs to go by.
+        pending = {
+            p: last.leader_epoch or 0 for p, last in lasts.items() if firsts[p].leader_epoch is not None
+        }
         while pending:
             ends = await self.epoch_ends(
                 {p: epoch - 1 for p, epoch in pending.items() if epoch > (firsts[p].leader_epoch or 0)}

@@ -147,7 +147,7 @@ def test_the_asyncio_admin_is_the_same_client(shared_cluster, fresh_name):
 def test_a_client_is_told_what_is_wrong_with_its_address(start_cluster):
     cluster = start_cluster(brokers=1)
     with Admin(cluster.bootstrap_servers) as admin, pytest.raises(ConfigError, match="grpc_servers"):
-        admin.list_topics()
+        admin.create_topic("orders")
     with pytest.raises(ConfigError, match="host:port"):
         Admin("localhost")
     cluster.broker(0).kill()

@@ -111,7 +111,7 @@ def test_each_mismatch_is_named(secured, mutual, sasl_only, tmp_path):
             Admin(cluster.bootstrap_servers, security=cluster.security) as admin,
             pytest.raises(ConfigError, match="grpc_servers"),
         ):
-            admin.list_topics()
+            admin.create_topic("orders")
 
 
 @pytest.mark.parametrize("kind", ["secured", "mutual"])

@@ -5,10 +5,12 @@ Every fault in a frame raises InvalidRequestError.
 """
 
 import struct
+import sys
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from kafkalite.api.errors import ErrorCode, InvalidRequestError
+from kafkalite.api.request import MAX_ELEMENTS
 from kafkalite.wire.kafka.codec.reader import Reader, derive_reader
 from kafkalite.wire.kafka.codec.schema import Int16, Int32, Struct
 from kafkalite.wire.kafka.codec.writer import Buffers, Writer, derive_writer
@@ -67,8 +69,9 @@ class Api(Generic[Request, Response]):
         )
         self._flexible_since = flexible_since
         # A version's code is derived on first use.
-        self._request_reader = cache(partial(self._derive_reader, request))
-        self._response_reader = cache(partial(self._derive_reader, response))
+        self._request_reader = cache(partial(self._derive_reader, request, MAX_ELEMENTS))
+        # Only its size bounds a response: a large cluster's metadata has more elements than any request may.
+        self._response_reader = cache(partial(self._derive_reader, response, sys.maxsize))
         self._request_writer = cache(partial(self._derive_writer, request))
         self._response_writer = cache(partial(self._derive_writer, response))
 
@@ -112,8 +115,8 @@ class Api(Generic[Request, Response]):
             )
         return header.correlation_id, response
 
-    def _derive_reader(self, message: type[Any], version: int) -> Reader[Any]:
-        return derive_reader(message, version, **self._form(message, version))
+    def _derive_reader(self, message: type[Any], max_elements: int, version: int) -> Reader[Any]:
+        return derive_reader(message, version, max_elements=max_elements, **self._form(message, version))
 
     def _derive_writer(self, message: type[Struct], version: int) -> Writer:
         return derive_writer(message, version, **self._form(message, version))

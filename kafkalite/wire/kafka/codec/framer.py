@@ -30,7 +30,14 @@ class Framer:
     belongs to the caller for good. Take frames until `next_frame` gives None, or else pause reading.
     """
 
-    def __init__(self, *, max_frame_bytes: int, may_commit: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        *,
+        max_frame_bytes: int,
+        may_commit: Callable[[], bool] = lambda: True,
+        heap_bytes: int = _HEAP_BYTES,
+    ) -> None:
+        self._heap_bytes = heap_bytes
         self._may_commit = may_commit
         self._max_frame_bytes = max_frame_bytes
         self._shared = _uncommitted(SHARED_BYTES)
@@ -94,7 +101,7 @@ class Framer:
         return None
 
     def _begin_large(self, size: int, head: memoryview) -> None:
-        self._is_committed = size <= _HEAP_BYTES and self._may_commit()
+        self._is_committed = size <= self._heap_bytes and self._may_commit()
         self._large = memoryview(allocate(size)) if self._is_committed else _uncommitted(size)
         self._large[: len(head)] = head
         self._missing = size - len(head)

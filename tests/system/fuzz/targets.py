@@ -19,10 +19,12 @@ from kafkalite.records.compaction import OffsetMap, retain
 from kafkalite.records.compression import Compression
 from kafkalite.records.reader import read_records
 from kafkalite.records.search import first_at_or_after
+from kafkalite.wire.grpc.frames import encode_call, join_frame, split_frame
 from kafkalite.wire.kafka.codec.api import read_request_header
 from kafkalite.wire.kafka.messages import APIS
 from tests.log.disk import Disk
 from tests.records.samples import altered, batch_of
+from tests.wire.grpc.test_frames import VALUES, example
 from tests.wire.kafka import oracle
 
 ROWS = [(1000, b"k", b"v", [("h", b"x")]), (3000, None, b"w" * 70, []), (2000, b"k", None, [("é", None)])]
@@ -93,6 +95,21 @@ def messages(data):
 def messages_inputs():
     schemas = [oracle.SCHEMA_OF["request"](api.key, version) for api, version in oracle.CALLS]
     return [oracle.frame_of(oracle.filled(schema, random.Random(1), nulls=True)) for schema in schemas]
+
+
+def frames(data):
+    """A gRPC frame is refused with our own error, or else its calls are written and read again unchanged."""
+    try:
+        calls = split_frame(bytes(data), is_bounded=True)
+        again = join_frame([encode_call(*call) for call in calls])
+    except InvalidRequestError:
+        return False
+    assert join_frame([encode_call(*call) for call in split_frame(again)]) == again
+    return True
+
+
+def frames_inputs():
+    return [join_frame([encode_call(1, example(kind, empty=False))]) for kind in VALUES]
 
 
 EDIT = struct.Struct(">BBHB")  # which file, what to do to it, where, and with what
@@ -167,5 +184,6 @@ def recovery_inputs():
 TARGETS = {
     "codec": (codec, codec_inputs),
     "messages": (messages, messages_inputs),
+    "frames": (frames, frames_inputs),
     "recovery": (recovery, recovery_inputs),
 }

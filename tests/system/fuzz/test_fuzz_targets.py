@@ -18,7 +18,9 @@ def mutated(data, rng):
     return bytes(changed)
 
 
-@pytest.mark.parametrize(("name", "count"), [("codec", 3000), ("messages", 10_000), ("recovery", 400)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("codec", 3000), ("messages", 10_000), ("frames", 10_000), ("recovery", 400)]
+)
 def test_harmed_input_is_refused_cleanly_or_is_read_right(name, count):
     target, inputs = TARGETS[name]
     valid, rng = inputs(), random.Random(1)

@@ -11,8 +11,7 @@ from kafkalite.api.groups import DescribeGroupRequest
 from kafkalite.api.metadata import MetadataRequest
 from kafkalite.api.request import MAX_ELEMENTS
 from kafkalite.replication.acknowledgements import refused
-from kafkalite.wire.grpc.bounds import MAX_CALLS_BYTES
-from kafkalite.wire.grpc.frames import check_bounds, encode_call
+from kafkalite.wire.grpc.frames import MAX_CALLS_BYTES, check_bounds, encode_call
 from tests.listeners.kafka.client import Client, batch, committing, fetching, joining
 from tests.support.waiting import eventually
 from tests.system.load.peers import HTTP2_START, GrpcClient, check_is_served, connect, fetch_request, frame

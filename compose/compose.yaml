@@ -1,4 +1,4 @@
-# ZooKeeper, three brokers, a schema registry and a Spark ingest job. See docs/containers.md.
+# ZooKeeper, three brokers, a schema registry and a Spark ingest job. See docs/deployment.md.
 #
 #   docker compose -f compose/compose.yaml up --build --wait
 #   docker compose -f compose/compose.yaml run --rm --build ingest

@@ -135,7 +135,7 @@ class BrokerConfig:
     metrics_address: str = setting(
         "127.0.0.1:0",
         parse_metrics_address,
-        "`host:port` of the [metrics](monitoring.md). Port 0 takes a free one; empty serves none.",
+        "`host:port` of the [metrics](deployment.md#monitoring). Port 0 takes a free one; empty serves none.",
     )
     metrics_token_file: str = setting(
         "", str, "A file with a bearer token. A scrape needs it to see the names of topics and groups."
@@ -186,7 +186,9 @@ class BrokerConfig:
         10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
     )
     authorizer_class_name: str = setting(
-        "", _authorizer, "Kafka's `StandardAuthorizer` or `AclAuthorizer`, in full, turns [ACLs](acls.md) on."
+        "",
+        _authorizer,
+        "Kafka's `StandardAuthorizer` or `AclAuthorizer`, in full, turns [ACLs](security.md#acls) on.",
     )
     super_users: str = setting("", _principals, "Principals that may do anything: `User:a;User:b`.")
     allow_everyone_if_no_acl_found: bool = setting(
@@ -220,7 +222,7 @@ class BrokerConfig:
     log_set_aside_ms: int = setting(
         7 * DAY_MS,
         integer(0, 36_500 * DAY_MS),
-        "How long records that were [set aside](storage.md#set-aside-records) stay.",
+        "How long records that were [set aside](guarantees.md#set-aside-records) stay.",
     )
     log_set_aside_min_free_bytes: int = setting(
         1 << 30, integer(0), "They go early when less than this, and than a tenth of the disk, is free."
@@ -229,13 +231,13 @@ class BrokerConfig:
         600_000, integer(0), "How long a jump of the wall clock must last before anything expires by it."
     )
     log_scrub_bytes_per_second: int = setting(
-        4 << 20, integer(0), "How fast the [scrub](storage.md#scrub) reads the disk. 0 turns it off."
+        4 << 20, integer(0), "How fast the [scrub](guarantees.md#scrub) reads the disk. 0 turns it off."
     )
     log_scrub_interval_ms: int = setting(6 * 3_600_000, integer(1), "How long it rests between passes.")
     producer_id_expiration_ms: int = setting(DAY_MS, integer(1), "How long an idle producer is remembered.")
     socket_request_max_bytes: int = setting(100 << 20, integer(1, INT32), "The largest Kafka request.")
     queued_max_request_bytes: int | None = setting(
-        256 << 20, limit, "The [memory](limits.md#memory) for all clients' requests and replies together."
+        256 << 20, limit, "The [memory](deployment.md#memory) for all clients' requests and replies together."
     )
     connections_max_idle_ms: int | None = setting(
         600_000, limit, "How long a connection may be idle, or leave its replies unread."
@@ -244,7 +246,9 @@ class BrokerConfig:
         30_000, integer(1), "How long a Kafka request may take to arrive."
     )
     max_connections: int = setting(
-        10_000, integer(1, INT32), "The most clients on each listener, if [open files](limits.md) allow."
+        10_000,
+        integer(1, INT32),
+        "The most clients on each listener, if [open files](deployment.md#limits) allow.",
     )
     max_partitions: int = setting(50_000, integer(1, INT32), "The most in all of users' topics together.")
     max_groups: int = setting(100_000, integer(1, INT32), "The most groups that one broker coordinates.")

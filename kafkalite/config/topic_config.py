@@ -16,7 +16,7 @@ NO_EFFECT = "Accepted, with no effect: "
 _MAX_JAVA_ARRAY = 2**31 - 9
 _HOUR_MS = 3_600_000
 _NO_LEVEL = NO_EFFECT + "a batch that the broker recompresses gets the codec's default level."
-_THROTTLED = "The replicas, as `PARTITION:BROKER,...` or `*`, that a [throttle](quotas.md#replication) slows."
+_THROTTLED = "The replicas, as `PARTITION:BROKER,...` or `*`, that a [throttle](security.md#quotas) slows."
 _NO_TIERS = NO_EFFECT + "there is no remote storage."
 _NO_FORMATS = NO_EFFECT + "every batch is stored and served in format v2."
 

@@ -18,7 +18,7 @@ from tests.cli.commands import ON_FREE_PORTS, have_ended, run_here
 
 
 def test_every_operation_is_a_control_with_the_methods_arguments_and_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "control.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
     assert {name for name in dir(Disruptions) if name[0] != "_"} - set(CONTROLS) == {"broker"}
     for name, control in CONTROLS.items():
         assert f"`{name}`" in manual

@@ -145,9 +145,7 @@ def test_it():
 
 
 def test_the_examples_that_use_the_fixtures_pass_in_an_empty_project(tmp_path):
-    pages = "".join(
-        (ROOT / name).read_text() for name in ("README.md", "docs/testing.md", "docs/from-testcontainers.md")
-    )
+    pages = "".join((ROOT / name).read_text() for name in ("README.md", "docs/testing.md"))
     examples = [
         code for code in re.findall(r"```python\n(.*?)```", pages, re.DOTALL) if "(kafkalite_" in code
     ]

@@ -38,7 +38,7 @@ _INTERRUPTED_FLUSH_S = 2.0  # what Ctrl-C or a cancellation leaves for the recor
 
 
 class _Producer(Client):
-    """Writes records to topics. Safe to share between threads. docs/producer.md describes each setting."""
+    """Writes records to topics. Safe to share between threads. docs/clients.md describes each setting."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The control API: `POST /NAME` with a JSON object of arguments. docs/control.md is its reference."""
+"""The control API: `POST /NAME` with a JSON object of arguments. docs/testing.md is its reference."""
 
 import contextlib
 import json

@@ -45,7 +45,7 @@ def test_traffic_and_lag_are_counted_and_a_groups_name_stays_text(shared_cluster
 def test_the_manual_lists_every_metric_and_each_comes_once(shared_cluster):
     found = families(shared_cluster.brokers[0])
     names = [each.name + "_total" * (each.type == "counter") for each in found if "kafkalite" in each.name]
-    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/deployment.md").read_text()
     first_cells = "".join(re.findall(r"(?m)^\| (`kafkalite_.*?) \|", manual))
 
     assert sorted(names) == sorted(re.findall(r"kafkalite_\w+", first_cells))

@@ -88,7 +88,8 @@ def test_it_has_every_operation_and_fault_of_a_cluster():
 
 
 def test_the_example_in_the_docs_runs_on_an_image_that_it_builds():
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/containers.md").read_text(), re.DOTALL)
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    [example] = [code for code in snippets if "KafkaliteContainer" in code]
     names = {}
     with mock.patch("kafkalite.testing.container.build_image", return_value="kafkalite:built"):
         exec(example, names)

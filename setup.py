@@ -33,6 +33,7 @@ COMPILED_MODULES = [
     "kafkalite.records.search",
     "kafkalite.records.to_columns",
     "kafkalite.records.to_lines",
+    "kafkalite.wire.grpc.codec",
     "pyspark_kafkalite.ingest.json.scanner",
     "pyspark_kafkalite.ingest.registry.scanner",
 ]

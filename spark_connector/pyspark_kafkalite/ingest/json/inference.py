@@ -49,7 +49,12 @@ def infer(
 def _documents(values: pa.ChunkedArray) -> Iterator[Any]:
     for value in values.drop_null().to_pylist():
         with suppress(ValueError, ArithmeticError, RecursionError):
-            yield json.loads(value.decode("utf-8-sig"), parse_float=Decimal)
+            yield json.loads(value.decode("utf-8-sig"), parse_float=Decimal, parse_int=_integer)
+
+
+def _integer(text: str) -> int | Decimal:
+    """Python refuses an int of thousands of digits."""
+    return int(text) if len(text) <= 2 * _MAX_DIGITS else Decimal(text)
 
 
 def _type_of(values: list[Any], depth: int) -> Any:

@@ -9,7 +9,8 @@ from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Shape
 _KINDS = {"boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
 _FORMATS = {"date-time": pa.timestamp("us", "UTC"), "date": pa.date32()}
 _TYPE_OF = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
-_TELLING = {"properties": "object", "items": "array", "prefixItems": "array"}
+_TELLING = dict.fromkeys(("properties", "patternProperties", "additionalProperties"), "object")
+_TELLING |= dict.fromkeys(("items", "prefixItems"), "array")
 _MAX_SHAPES = 100_000
 
 
@@ -24,7 +25,9 @@ class _Shapes:
 
     def of(self, nodes: list[Any]) -> Shape:
         """What holds a value of any of these schemas. If they differ in type, that is JSON text."""
-        nodes = _with_alternatives(nodes)
+        if all(_takes_any_type(each, {}) for each in nodes):
+            return Shape("", Form.SCALAR, kind=pa.string())
+        nodes = [each for each in _with_alternatives(nodes) if _types(each.keywords)]
         if known := self._known.get(frozenset(nodes)):
             return known
         shape = self._known[frozenset(nodes)] = Shape("", Form.SCALAR, kind=pa.string())
@@ -60,6 +63,17 @@ class _Shapes:
             shape.form = Form.MAP
             pair = [Field("key", self.of([])), Field("value", self.of(values))]
             shape.fields.append(Field("", Shape("entry", Form.STRUCT, fields=pair)))
+
+
+def _takes_any_type(node: Any, known: dict[Any, bool]) -> bool:
+    if node not in known:
+        known[node], keywords = False, node.keywords  # which also ends a cycle
+        choices = [keywords[word] for word in ("anyOf", "oneOf") if word in keywords]
+        choices += [[each] for each in keywords.get("allOf", ())]
+        known[node] = not _types(keywords) and all(
+            any(_takes_any_type(each, known) for each in choice) for choice in choices
+        )
+    return known[node]
 
 
 def _with_alternatives(nodes: list[Any]) -> list[Any]:

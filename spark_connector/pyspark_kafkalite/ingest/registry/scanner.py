@@ -389,7 +389,7 @@ class Scanner:
         return self._fields(message, 0, 0) or self._blame(message)
 
     @cython.cfunc
-    def _fields(self, message: Node, group: cython.ulonglong, depth: cython.int) -> cython.bint:
+    def _fields(self, message: Node | None, group: cython.ulonglong, depth: cython.int) -> cython.bint:
         """Into the last place of each child, so that a field which comes again replaces or adds to it.
 
         They end with the tag that closes `group`, if that is not 0, and `self.number` is then where it

@@ -1,6 +1,6 @@
 """Makes a table, and its decoder, from what the registry has for some topics."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -50,11 +50,11 @@ class Subjects:
         last_value, last_key = (
             [each for each in fields if (_IS_KEY in each.metadata) == is_key] for is_key in (False, True)
         )
-        by_topic = [self.ids_of(f"{topic}-value") for topic in topics]
+        by_topic = [self._ids_of(f"{topic}-value") for topic in topics]
         ids = [id for each in by_topic for id in each]
         if not all(by_topic):  # their subjects are named in another way, such as after their records
             ids += sorted({id for id, _ in self._writers(sample()["value"])}, reverse=True)
-        values = self.decoder(ids, lambda: self._messages(sample()["value"]), last_value)
+        values = self._decoder(ids, lambda: self._messages(sample()["value"]), last_value)
         if not values:
             raise ConfigError(
                 f"{self._codec.client.url} has no subject {topics[by_topic.index([])]}-value, and the topic "
@@ -62,9 +62,9 @@ class Subjects:
             )
         table.name_children(values.row, taken)
 
-        by_topic = [self.ids_of(f"{topic}-key") for topic in topics]
+        by_topic = [self._ids_of(f"{topic}-key") for topic in topics]
         ids = [id for each in by_topic for id in each] if all(by_topic) else []
-        keys = self.decoder(ids, lambda: self._messages(sample()["key"]), last_key, is_key=True)
+        keys = self._decoder(ids, lambda: self._messages(sample()["key"]), last_key, is_key=True)
         schema = values.row.spark_type()
         if keys:
             table.name_children(keys.row, [*taken, *schema.names])
@@ -74,7 +74,25 @@ class Subjects:
             settle_defaults(each.row)
         return Table(schema.jsonValue(), RegistryDecoder(values, keys))
 
-    def ids_of(self, subject: str) -> list[int]:
+    def of(self, subjects: list[str], message: str | None, taken: Collection[str]) -> FramedDecoder:
+        """For a table of its own. `message` is a Protobuf message's name, with or without its package."""
+        ids = []
+        for subject in subjects:
+            if not (found := self._ids_of(subject)):
+                raise ConfigError(f"{self._codec.client.url} has no subject {subject}")
+            ids += found
+        schemas: list[Any] = [self._codec.schema(id) for id in ids]
+        known = {name for each in schemas if each.type == "PROTOBUF" for name in each.messages()}
+        names = {name for name in known if f".{name}".endswith(f".{message}")} if message else set()
+        if message and len(names) != 1:
+            raise ConfigError(f"The message must be one of {', '.join(sorted(known)) or 'a Protobuf schema'}")
+        if not (decoder := self._decoder(ids, lambda: names, [])):
+            raise ConfigError("Give a subject that has a record or a message")
+        table.name_children(decoder.row, taken)
+        settle_defaults(decoder.row)
+        return decoder
+
+    def _ids_of(self, subject: str) -> list[int]:
         """The newest version first, and those that were deleted last, since their records may remain."""
         client, versions = self._codec.client, list[int]()
         for query in ({"deleted": "true"}, {}):
@@ -90,7 +108,7 @@ class Subjects:
                 self._ids[subject, version] = client.version(subject, version, deleted="true").id
         return [self._ids[subject, version] for version in versions]
 
-    def decoder(
+    def _decoder(
         self,
         ids: list[int],
         message_names: Callable[[], Collection[str]],
@@ -122,7 +140,7 @@ class Subjects:
     def _messages(self, values: pa.ChunkedArray) -> set[str]:
         return {message.full_name for _, message in self._writers(values) if message}
 
-    def _writers(self, values: pa.ChunkedArray) -> Iterable[tuple[int, Any]]:
+    def _writers(self, values: pa.ChunkedArray) -> Iterator[tuple[int, Any]]:
         unframer = Unframer(self._codec, "value")
         for chunk in values.chunks:
             yield from ((each.id, each.message) for each in unframer.by_writer(chunk, Batch(chunk)))

@@ -1,4 +1,3 @@
-import importlib.util
 import random
 import socket
 import uuid
@@ -10,25 +9,11 @@ import pytest
 
 from kafkalite import ConfigError, RegistryClient, UnavailableError
 from kafkalite.registry import Reference
-from pyspark_kafkalite.ingest.registry import readers, table
+from pyspark_kafkalite.ingest.registry import table
 from pyspark_kafkalite.ingest.registry.subjects import Subjects
-from tests.spark.framed import FramedTopic, avro_bytes, frame, record
+from tests.spark.registry.framed import avro_bytes, damaged, frame, record
 
 ORDER = record(("id", "int"), ("note", "string"))
-
-
-@pytest.fixture
-def orders(shared_cluster, fresh_name):
-    return FramedTopic(shared_cluster.schema_registry_url, fresh_name)
-
-
-@pytest.fixture(params=["compiled", "interpreted"])
-def either_scanner(request, monkeypatch):
-    if request.param == "interpreted":
-        spec = importlib.util.spec_from_file_location("plain", readers.__file__.replace("readers", "scanner"))
-        spec.loader.exec_module(plain := importlib.util.module_from_spec(spec))
-        monkeypatch.setattr(readers, "Node", plain.Node)
-        monkeypatch.setattr(readers, "Scanner", plain.Scanner)
 
 
 def logical(type, name, **others):
@@ -137,11 +122,6 @@ def random_union(rng, parts):
     types = [type for type, _ in branches.values()]
     types.insert(rng.randint(0, len(types)), "null")
     return types, make
-
-
-def damaged(rng, payload):
-    at = rng.randrange(len(payload) + 1)
-    return payload[:at] + rng.randbytes(rng.randrange(3)) + payload[at + rng.choice([0, 1, 1, 99]) :]
 
 
 @pytest.mark.parametrize("seed", range(12))

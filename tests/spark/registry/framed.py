@@ -29,6 +29,11 @@ def avro_bytes(schema, value):
     return stream.getvalue()
 
 
+def damaged(rng, payload):
+    at = rng.randrange(len(payload) + 1)
+    return payload[:at] + rng.randbytes(rng.randrange(3)) + payload[at + rng.choice([0, 1, 1, 99]) :]
+
+
 class FramedTopic:
     """Each `decode` is a run, whose table the next one finds."""
 
@@ -50,6 +55,13 @@ class FramedTopic:
     def ddl(self):
         return schemas.ddl(self.schema)
 
+    @staticmethod
+    def records(values, keys=None):
+        columns = {"key": keys or [None] * len(values), "value": values}
+        return pa.table(
+            {name: pa.array([b"before", *each], pa.binary())[1:] for name, each in columns.items()}
+        )
+
     def plan(self, records=None, taken=(), **options):
         table = Subjects(self.client, **options).table([self.name], self.schema, taken, lambda: records)
         self.schema = json.loads(json.dumps(table.schema))
@@ -57,11 +69,10 @@ class FramedTopic:
 
     def decode(self, values, keys=None, *, decoder=None, **options):
         """A row's columns that are not null, with its `unknown` fields or the `reason` to reject it."""
-        keys = keys or [None] * len(values)
-        keys, values = (pa.array([b"before", *each], pa.binary())[1:] for each in (keys, values))
-        decoder = decoder or self.plan(pa.table({"key": keys, "value": values}), **options)
+        records = self.records(values, keys)
+        decoder = decoder or self.plan(records, **options)
         fields, rows = schemas.stored_type(pa.struct(schemas.to_arrow(self.schema))), []
-        for each in decoder.decode(values, keys):
+        for each in decoder.decode(records["value"].chunk(0), records["key"].chunk(0)):
             assert [column.type for column in each.columns] == [field.type for field in fields]
             names = [*(field.name for field in fields), "unknown", "reason"]
             table = pa.table([*each.columns, each.unknown_fields, each.reasons], names)

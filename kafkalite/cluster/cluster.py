@@ -25,8 +25,6 @@ from kafkalite.cluster.launching import lock_data_dir as lock_data_dir
 from kafkalite.cluster.launching import start_supervisor, start_zookeeper
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
-from kafkalite.cluster.properties import KAFKA_DEFAULTS as KAFKA_DEFAULTS
-from kafkalite.cluster.properties import LOCAL_DEFAULTS as LOCAL_DEFAULTS
 from kafkalite.cluster.properties import refuse_chosen, shared_properties
 from kafkalite.cluster.waiting import insist, wait_for
 from kafkalite.config.broker_config import BrokerConfig, ensemble

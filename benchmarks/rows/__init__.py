@@ -58,6 +58,7 @@ ROWS: dict[str, Sequence[Part]] = {
     "spark-read": spark.READ,
     "ingest": spark.INGEST,
     "ingest-typed": ingest_typed.PARTS,
+    "ingest-kafka": spark.INGEST_KAFKA,
     "install": install.PARTS,
     "compaction": compaction.PARTS,
     "failover": failover.PARTS,

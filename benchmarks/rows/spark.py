@@ -1,6 +1,7 @@
 """Spark jobs: our connector on kafkalite, and spark-sql-kafka on Apache Kafka.
 
-The three rows share one session and one topic for each side's run: what is written is what is then read.
+Three rows share one session and one topic for each side's run: what is written is what is then read.
+In `ingest-kafka` both connectors read one topic of one Apache Kafka, in one session.
 """
 
 import functools
@@ -9,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -17,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from benchmarks import workloads
 from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
-from benchmarks.sides import PARTITIONS, Deployment
+from benchmarks.sides import PARTITIONS, Deployment, Setup
 from tests.apache import classpath
 
 if TYPE_CHECKING:
@@ -48,7 +50,10 @@ class Jobs:
         self.parquet = scratch / "parquet"
         self._servers = cluster.grpc_servers if isinstance(cluster, Ours) else cluster.bootstrap_servers
         self.is_ours = cluster.side == "ours"
-        self._format = "kafkalite" if self.is_ours else "kafka"
+
+    @property
+    def _format(self) -> str:
+        return "kafkalite" if self.is_ours else "kafka"
 
     def rows(self, count: int) -> "DataFrame":
         ids = self.spark.range(count, numPartitions=PARTITIONS)
@@ -94,8 +99,12 @@ def seconds_of(job: Callable[..., None], *arguments: object) -> float:
 def bulk_rates(jobs: Jobs, topic: str, count: int) -> dict[str, float]:
     expected = digest(jobs.rows(count))
     workloads.warm_page_cache(count * RECORD_BYTES)
-    seconds = {"spark-write": seconds_of(jobs.write, topic, count)}
-    seconds["spark-read"] = seconds_of(jobs.scan, topic, expected)
+    write_rate = count / seconds_of(jobs.write, topic, count)
+    return {"spark-write": write_rate} | read_rates(jobs, topic, expected)
+
+
+def read_rates(jobs: Jobs, topic: str, expected: tuple[int, int]) -> dict[str, float]:
+    count, seconds = expected[0], {"spark-read": seconds_of(jobs.scan, topic, expected)}
     workloads.warm_page_cache(count * RECORD_BYTES // 4)
     seconds["ingest"] = seconds_of(jobs.ingest, topic)
     jobs.check_and_remove_parquet(expected)
@@ -144,6 +153,30 @@ def measure(row: str, target: float, turn: Turn) -> Iterator[Figure]:
         yield Figure("1,000 records", found["small"], "ms", target=1, settings=SETTINGS)
 
 
+def measure_on_kafka(turn: Turn) -> Iterator[Figure]:
+    """It takes our turn, so that the figures are ours and the baseline's. Our cluster stands idle."""
+    from benchmarks.peer import deploy
+
+    count = turn.scaled(RECORDS)
+    with deploy(Setup.DEFAULT) as kafka, open_jobs(replace(turn, cluster=kafka), topics=2) as (jobs, topics):
+        for topic, size in zip(topics, (count // REHEARSAL + 1, count), strict=True):
+            jobs.is_ours, expected, rates = False, digest(jobs.rows(size)), {}
+            jobs.write(topic, size)
+            for jobs.is_ours in (True, False) if turn.run % 2 else (False, True):
+                rates[jobs.is_ours] = read_rates(jobs, topic, expected)
+    for is_ours, found in rates.items():
+        for case, row, target in ("to Parquet", "ingest", 3), ("into a query", "spark-read", None):
+            yield Figure(
+                f"10 M records {case}",
+                found[row],
+                "records/s",
+                target,
+                settings=SETTINGS,
+                is_baseline=not is_ours,
+            )
+
+
 READ = [Part(functools.partial(measure, "spark-read", 2))]
 WRITE = [Part(functools.partial(measure, "spark-write", 2))]
-INGEST = [Part(functools.partial(measure, "ingest", 3))]
+INGEST = [Part(functools.partial(measure, "ingest", 5))]
+INGEST_KAFKA = [Part(measure_on_kafka, peer=None)]

@@ -36,7 +36,9 @@ def local_spark(scratch: Path, config: Mapping[str, str] | None = None) -> Itera
     try:
         yield spark
     finally:
-        spark.stop()
-        gateway.shutdown()
-        gateway.proc.communicate()  # the JVM exits when its standard input closes
-        SparkContext._gateway = SparkContext._jvm = None
+        try:
+            spark.stop()
+        finally:  # also if the JVM has died, or this process could never start another
+            gateway.shutdown()
+            gateway.proc.communicate()  # the JVM exits when its standard input closes
+            SparkContext._gateway = SparkContext._jvm = None

@@ -18,13 +18,18 @@ from rich.filesize import decimal
 from kafkalite.api.errors import KafkaliteError
 from kafkalite.cli.outcome import Committed
 from kafkalite.cli.progress import progress_bar
-from kafkalite.cli.terminal import counted, printable, report, say, show_json
-from pyspark_kafkalite.ingest import Summary, ingest
+from kafkalite.cli.terminal import counted, printable, report, say, show_json, show_result
+from pyspark_kafkalite.ingest import Summary, infer_schema, ingest
 from pyspark_kafkalite.ingest.job import SparkStartError
 from pyspark_kafkalite.ingest.tally import REASONS_SHOWN
 
 _LINE_INTERVAL_S = 5
 _NAMES_SHOWN = 10
+
+
+def propose_schema(topics: Sequence[str] | re.Pattern[str], *, as_json: bool, **options: Any) -> None:
+    ddl = infer_schema(topics, **options)
+    show_result({"status": "done", "schema": ddl}, ddl, as_json=as_json)
 
 
 def run_ingest(
@@ -36,9 +41,13 @@ def run_ingest(
     **options: Any,
 ) -> None:
     name = topics.pattern if isinstance(topics, re.Pattern) else _listed(list(topics))
+    shown_schema = None
 
     def on_landed(summary: Summary) -> None:
+        nonlocal shown_schema
         committed.records += summary.records
+        if options["schema"] == "infer" and not as_json and summary.schema != shown_schema:
+            say(f"Schema: {(shown_schema := summary.schema)}")
         for loss in summary.losses:
             report(f"{loss}.")
         if follow and (summary.records or summary.losses):

@@ -3,11 +3,12 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from kafkalite import Admin, Producer
+from kafkalite import Admin, Cluster, Producer
 from kafkalite.cli.ingest import progress
 from pyspark_kafkalite.ingest.target import Target
 from tests.cli.commands import ON_FREE_PORTS, all_shown, have_ended, printed
@@ -133,6 +134,50 @@ def test_a_scheduler_gets_one_line_of_json_and_an_exit_code_however_a_run_ends(
         assert ingest(topic) == (4, "destination_busy")
     shared_admin.delete_records({(topic, 0): 3})
     assert ingest(topic) == (5, "data_loss")
+
+
+def test_infer_proposes_a_schema_and_with_a_destination_lands_by_it(
+    run, produce, topic, tmp_path, monkeypatch
+):
+    replace_spark(monkeypatch)
+    produce('{"id":1}\n{"id":2,"paid":true}\n')
+
+    assert run("ingest", topic, "--schema", "infer").out == "id BIGINT, paid BOOLEAN\n"
+    assert run("ingest", topic, "--schema", "infer", "--end", 1, "--json").json["schema"] == "id BIGINT"
+    assert "--to" in run("ingest", topic, "--schema", "infer", "--follow").refusal(2)
+    landed = run("ingest", topic, "--schema", "infer", "--to", tmp_path / "out")
+    assert landed.out.startswith("Schema: id BIGINT, paid BOOLEAN\nLanded 2 records")
+
+
+def test_a_kafka_address_takes_its_credentials_from_options_or_from_a_clients_properties(
+    run, tmp_path, monkeypatch
+):
+    replace_spark(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    with Cluster(1, security="SASL_SSL", users={"shop": "secret"}) as cluster:
+        cluster.produce("orders", ["paid"])
+        ca_file = cluster.access().environment["KAFKALITE_CA_FILE"]
+        properties = [
+            f"bootstrap.servers={cluster.bootstrap_servers}",
+            "security.protocol=SASL_SSL ",
+            "sasl.mechanism=SCRAM-SHA-512",
+            'sasl.jaas.config=ScramLoginModule required \\\n  username="shop" password="secret";',
+            f"ssl.truststore.location={ca_file}",
+            "auto.offset.reset=latest",
+        ]
+        Path("client.properties").write_text("\n".join(properties), "utf-8-sig", newline="\r\n")
+        Path("password").write_text("secret\n")
+        options = ["--servers", cluster.bootstrap_servers, "--ca-file", ca_file, "--username", "shop"]
+        options += ["--password-file", "password", "--sasl-mechanism", "scram-sha-256"]
+
+        def ingest(to, *arguments):
+            return run("ingest", "orders", "--to", to, "--json", *arguments)
+
+        assert ingest("a", *options).json["records"] == 1
+        assert ingest("b", "--command-config", "client.properties").json["records"] == 1
+        assert "twice" in ingest("c", *options, "--command-config", "client.properties").refusal()
+        Path("wrong").write_text("guess")
+        assert "password" in ingest("c", *options, "--password-file", "wrong").refusal()
 
 
 def test_a_terminal_gets_a_bar_in_which_a_name_stays_text(monkeypatch):

@@ -177,6 +177,7 @@ def test_a_start_that_retention_has_removed_is_a_loss(run, topic, shared_admin):
         ({"start": {"t": [1]}}, "start must be"),
         ({"end": "yesterday"}, "end must be"),
         ({"end": True}, "end must be"),
+        ({"kafka_config": {"isolation.level": "read_uncommitted"}}, "only committed"),
         ({"topics": []}, "Name a topic"),
         ({"interval_s": 5}, "add --follow"),
         ({"follow": True, "interval_s": float("nan")}, "interval must be"),
@@ -242,6 +243,19 @@ def test_a_follower_finds_new_topics_and_partitions_keeps_its_lock_and_commits_n
     assert [each.records for each in passes] == [0, 1, 1]
     assert (summary.records, summary.offsets, summary.start_ignored) == (2, {0: 1, 1: 1}, False)
     assert stamps[0] == stamps[1]
+
+
+def test_a_follower_waits_for_records_to_infer_from_and_keeps_its_start_meanwhile(
+    run, topic, shared_admin, shared_cluster
+):
+    shared_admin.create_topic(empty := f"{topic}-empty")
+    stop = Passes(
+        *[lambda value=value: shared_cluster.produce(empty, [value]) for value in ({"a": 1}, {"b": "x"})]
+    )
+
+    summary = run(empty, schema="infer", start="latest", follow=True, stop=stop)
+
+    assert (summary.records, summary.schema) == (2, "a BIGINT, b STRING")
 
 
 def test_a_follower_waits_for_an_end_that_is_beyond_the_log(run, send, tmp_path):

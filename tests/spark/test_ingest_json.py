@@ -363,4 +363,4 @@ def test_a_schema_that_is_not_there_is_refused(schema, cause):
 )
 def test_a_schema_that_json_cannot_fill_is_refused(schema, cause):
     with pytest.raises(ConfigError, match=cause):
-        schemas.resolve(schema, None, start_spark=None)
+        schemas.parse(schema, start_spark=None)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import click
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 else:
     _ParamType = click.ParamType  # generic only in the latest versions
 
+_Decorated = TypeVar("_Decorated", bound=Callable[..., Any] | click.Command)
+
 Position: TypeAlias = Literal["earliest", "latest"] | int | datetime
 """A negative number counts back from the end."""
 
@@ -31,7 +33,7 @@ POSITIONS = (
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COMPLETION_TIMEOUT_S = 1
 _SERVERS_VARIABLE = "KAFKALITE_SERVERS"
-_REGISTRY_VARIABLE = "KAFKALITE_SCHEMA_REGISTRY"
+REGISTRY_VARIABLE = "KAFKALITE_SCHEMA_REGISTRY"
 
 
 class CommandGroup(click.Group):
@@ -84,7 +86,7 @@ class Target:
 
     def registry(self, given: str | None) -> "RegistryClient":
         if (url := self.registry_url(given)) is None:
-            raise ConfigError(f"Give --schema-registry, or set {_REGISTRY_VARIABLE}, to the registry's URL")
+            raise ConfigError(f"Give --schema-registry, or set {REGISTRY_VARIABLE}, to the registry's URL")
         return kafkalite.RegistryClient(url, kafkalite.Security.from_environment(), self.timeout_s)
 
 
@@ -99,18 +101,22 @@ def _refuse_empty_servers(_: object, __: object, servers: str | None) -> str | N
     return servers
 
 
-servers_option = click.option(
-    "--servers",
-    metavar="HOSTS",
-    envvar=_SERVERS_VARIABLE,
-    callback=_refuse_empty_servers,
-    help="The brokers' gRPC addresses. Default: KAFKALITE_SERVERS, or else the running kafkalite up.",
-)
+def servers_option_of(kind: str) -> Callable[[_Decorated], _Decorated]:
+    return click.option(
+        "--servers",
+        metavar="HOSTS",
+        envvar=_SERVERS_VARIABLE,
+        callback=_refuse_empty_servers,
+        help=f"The brokers' {kind} addresses. Default: KAFKALITE_SERVERS, or else the running kafkalite up.",
+    )
+
+
+servers_option = servers_option_of("gRPC")
 registry_option = click.option(
     "--schema-registry",
     metavar="URL",
-    envvar=_REGISTRY_VARIABLE,
-    help=f"Default: {_REGISTRY_VARIABLE}, or else that of the running kafkalite up.",
+    envvar=REGISTRY_VARIABLE,
+    help=f"Default: {REGISTRY_VARIABLE}, or else that of the running kafkalite up.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -1,15 +1,29 @@
 """The arguments of `kafkalite ingest`."""
 
 import json
+import os
 import re
 from datetime import datetime
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from kafkalite.cli.commands.arguments import PositionType, complete_topic, examples, servers_option
+from kafkalite.cli.commands.arguments import (
+    REGISTRY_VARIABLE,
+    PositionType,
+    Target,
+    complete_topic,
+    examples,
+    servers_option_of,
+)
+from kafkalite.cli.commands.credentials import credential_options, take_security
 from kafkalite.cli.outcome import failing_in_json, show_failure
 from kafkalite.extras import require_extra
+
+_USUAL_REGISTRY = "default"
+_REGISTRY_TIMEOUT_S = 30
+_OF_A_PROPOSAL = ("start", "end")  # beside those that choose the topics and get to them
 
 
 class _Place(PositionType):
@@ -70,14 +84,14 @@ def _choice(*words: str) -> "click.Choice[str]":
 @click.option(
     "--pattern", metavar="REGEX", callback=_compile, help="Read every topic whose whole name matches."
 )
-@servers_option
+@servers_option_of("Kafka or gRPC")
+@credential_options
 @click.option("--start", type=_Place(), help="Where a topic begins, if the destination does not hold it yet.")
 @click.option("--end", type=_Place(), help="What to stop before.")
 @click.option("--accept-loss", is_flag=True, help="Go on although records were deleted before they landed.")
 @click.option(
     "--to",
     metavar="DIR|URL",
-    required=True,
     help="A local or shared directory, or for Delta a URL such as s3://lake/orders, for this ingest alone.",
 )
 @click.option(
@@ -101,8 +115,17 @@ def _choice(*words: str) -> "click.Choice[str]":
 @click.option("--compact", is_flag=True, help="Merge a Delta table's small files after landing.")
 @click.option(
     "--schema",
-    metavar="DDL|FILE",
-    help="Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', or a file of it.",
+    metavar="DDL|FILE|infer",
+    help="Turn JSON values into these columns: Spark DDL such as 'id BIGINT, name STRING', a file of it, or "
+    "what a sample suggests. Without --to, infer only prints that.",
+)
+@click.option(
+    "--schema-registry",
+    metavar="[URL]",
+    is_flag=False,
+    flag_value=_USUAL_REGISTRY,
+    help="Turn Avro, Protobuf and JSON Schema values and keys into columns. Without a URL: "
+    f"{REGISTRY_VARIABLE}, or else that of the running kafkalite up.",
 )
 @click.option(
     "--reject-unknown-fields",
@@ -139,17 +162,44 @@ def ingest(
     topics: tuple[str, ...],
     pattern: re.Pattern[str] | None,
     servers: str | None,
+    kafka_config: dict[str, str],
     as_json: bool,
     **options: Any,
 ) -> None:
     from kafkalite.cli.discovery import find_servers
 
-    with failing_in_json(is_wanted=as_json) as landed:
-        if bool(topics) == bool(pattern):
-            raise click.UsageError("Give either TOPIC or --pattern")
+    with failing_in_json(is_wanted=as_json) as committed:
+        security = take_security(options)
+        _check_usage(bool(topics) + bool(pattern), options)
         require_extra("spark", "kafkalite ingest")
-        servers = servers or find_servers()
+        if _is_given("servers") or "bootstrap.servers" not in kafka_config:
+            servers = servers or find_servers()
+        else:  # a file on the command line outranks the environment
+            servers = kafka_config["bootstrap.servers"]
+        if (url := options["schema_registry"]) is not None:
+            url = os.environ.get(REGISTRY_VARIABLE) if url == _USUAL_REGISTRY else url
+            options["schema_registry"] = Target(servers, _REGISTRY_TIMEOUT_S).registry(url)
 
-        from kafkalite.cli.ingest import run_ingest
+        from kafkalite.cli.ingest import propose_schema, run_ingest
 
-        run_ingest(pattern or topics, landed, servers=servers, as_json=as_json, **options)
+        source: dict[str, Any] = {"servers": servers, "security": security, "kafka_config": kafka_config}
+        if options["to"] is None:
+            bounds = {name: options[name] for name in _OF_A_PROPOSAL}
+            propose_schema(pattern or topics, as_json=as_json, **source, **bounds)
+        else:
+            run_ingest(pattern or topics, committed, as_json=as_json, **source, **options)
+
+
+def _check_usage(ways_to_choose_topics: int, options: dict[str, Any]) -> None:
+    if ways_to_choose_topics != 1:
+        raise click.UsageError("Give either TOPIC or --pattern")
+    only_proposes = options["schema"] == "infer" and {*filter(_is_given, options)} <= {
+        "schema",
+        *_OF_A_PROPOSAL,
+    }
+    if options["to"] is None and not only_proposes:
+        raise click.UsageError("Missing option '--to'")
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE

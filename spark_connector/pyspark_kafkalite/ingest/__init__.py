@@ -1,6 +1,6 @@
 """Lands what is new in some topics as Parquet files or a Delta table, exactly once.
 
-`Source`, `Values` and `Target` each check their own options, and a `Run` takes records from the first,
+`Source`, `ValueFormat` and `Target` each check their own options, and a `Run` takes records from the first,
 through the second, to the third.
 """
 
@@ -16,19 +16,22 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 from pyspark.sql.types import StructType
 
-from kafkalite import ConfigError, KafkaliteError, Security
+from kafkalite import ConfigError, KafkaliteError, RegistryClient, Security
 from pyspark_kafkalite import check_pyspark
 from pyspark_kafkalite.ingest.bounds import Place
 from pyspark_kafkalite.ingest.destination import DestinationBusyError, IngestError
 from pyspark_kafkalite.ingest.follow import DEFAULT_INTERVAL_S, Follower
 from pyspark_kafkalite.ingest.job import spark_session
+from pyspark_kafkalite.ingest.json.inference import infer
 from pyspark_kafkalite.ingest.run import Run
+from pyspark_kafkalite.ingest.sampling import sample
+from pyspark_kafkalite.ingest.schemas import ddl
 from pyspark_kafkalite.ingest.source import Source
 from pyspark_kafkalite.ingest.summary import Summary, Totals
-from pyspark_kafkalite.ingest.tally import Rejection, TooManyRejectedError
+from pyspark_kafkalite.ingest.tally import Rejection, RejectionLimit, TooManyRejectedError
 from pyspark_kafkalite.ingest.target import Target
 from pyspark_kafkalite.ingest.transactions import HeldBack
-from pyspark_kafkalite.ingest.values import Values
+from pyspark_kafkalite.ingest.value_format import INFER, ValueFormat
 from pyspark_kafkalite.ranges import DataLossError
 
 __all__ = [
@@ -39,6 +42,7 @@ __all__ = [
     "Rejection",
     "Summary",
     "TooManyRejectedError",
+    "infer_schema",
     "ingest",
 ]
 
@@ -53,10 +57,12 @@ def ingest(
     *,
     servers: str,
     security: Security | None = None,
+    kafka_config: Mapping[str, str] | None = None,
     start: Place | None = None,
     end: Place | None = None,
     accept_loss: bool = False,
     schema: str | os.PathLike[str] | StructType | None = None,
+    schema_registry: str | RegistryClient | None = None,
     reject_unknown_fields: bool = False,
     epoch_unit: str | None = None,
     max_rejected_percent: float | None = None,
@@ -80,9 +86,9 @@ def ingest(
     """Lands the committed records that the destination `to` does not hold yet.
 
     `topic` is a name, several, or a compiled pattern. It runs on `spark`, or on the session that is running,
-    or else starts one on `master` or on this machine. `schema` is Spark DDL or a file of it, and turns JSON
-    values into typed columns. With `follow` it makes a pass every `interval_s`, and returns at `end`, on a
-    KeyboardInterrupt, or after the pass in which `stop` is set.
+    or else starts one on `master` or on this machine. `schema` is Spark DDL, a file of it or "infer", and
+    turns JSON values into typed columns. With `follow` it makes a pass every `interval_s`, and returns at
+    `end`, on a KeyboardInterrupt, or after the pass in which `stop` is set.
 
     The callbacks are called in this thread: `on_progress` with the offsets that a pass has read and has to
     read, `on_landed` after each pass that committed, and `on_retry` with an error that `follow` waits out.
@@ -90,14 +96,20 @@ def ingest(
     totals = Totals()
     check_pyspark()
     source = Source.parse(
-        topic, servers=servers, security=security, start=start, end=end, accept_loss=accept_loss
+        topic,
+        servers=servers,
+        security=security,
+        kafka_config=kafka_config,
+        start=start,
+        end=end,
+        accept_loss=accept_loss,
     )
-    values = Values.parse(
-        schema,
-        reject_unknown_fields=reject_unknown_fields,
-        epoch_unit=epoch_unit,
-        max_rejected_percent=max_rejected_percent,
+    values = ValueFormat(
+        schema, schema_registry, reject_unknown_fields=reject_unknown_fields, epoch_unit=epoch_unit
     )
+    if max_rejected_percent is not None and not values.is_typed:
+        raise ConfigError("A limit on rejections needs a schema")
+    limit = RejectionLimit(max_rejected_percent)
     target = Target.parse(
         to,
         format=format,
@@ -122,6 +134,8 @@ def ingest(
         run = Run(
             source=source,
             values=values,
+            limit=limit,
+            waits_for_schema=follow and (schema == INFER or schema_registry is not None),
             target=target,
             destination=destination,
             session=cache(lambda: stack.enter_context(spark_session(spark, master))),
@@ -134,6 +148,29 @@ def ingest(
         else:
             run.land_what_is_new()
     return run.summary()
+
+
+def infer_schema(
+    topic: str | Sequence[str] | re.Pattern[str],
+    *,
+    servers: str,
+    security: Security | None = None,
+    kafka_config: Mapping[str, str] | None = None,
+    start: Place | None = None,
+    end: Place | None = None,
+) -> str:
+    """Proposes DDL for `ingest`, from a sample of the JSON values. It needs no Spark session."""
+    source = Source.parse(
+        topic,
+        servers=servers,
+        security=security,
+        kafka_config=kafka_config,
+        start=start,
+        end=end,
+        accept_loss=True,
+    )
+    source.check_topics(may_come_later=False)
+    return ddl(infer(sample(source.options, source.survey(None).ranges)["value"]))
 
 
 @contextmanager

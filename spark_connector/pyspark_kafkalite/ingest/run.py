@@ -5,21 +5,23 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from pyspark.sql import SparkSession
 
 from pyspark_kafkalite.ingest.backlog import deal
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
+from pyspark_kafkalite.ingest.decoding import Decoder
 from pyspark_kafkalite.ingest.destination import Destination
 from pyspark_kafkalite.ingest.job import run_tasks, slots_of
 from pyspark_kafkalite.ingest.layout import FileLayout, check_change
+from pyspark_kafkalite.ingest.sampling import sample
 from pyspark_kafkalite.ingest.source import Source, Survey
 from pyspark_kafkalite.ingest.summary import Summary, Totals
 from pyspark_kafkalite.ingest.tally import RejectionLimit
 from pyspark_kafkalite.ingest.target import Target
 from pyspark_kafkalite.ingest.tasks import Landed, Task
-from pyspark_kafkalite.ingest.values import Values
+from pyspark_kafkalite.ingest.value_format import Typed, ValueFormat
+from pyspark_kafkalite.ranges import OffsetRange
 
 TASKS_PER_SLOT = 8  # between commits, which bounds the work that a kill undoes
 
@@ -27,7 +29,9 @@ TASKS_PER_SLOT = 8  # between commits, which bounds the work that a kill undoes
 @dataclass(kw_only=True)
 class Run:
     source: Source
-    values: Values
+    values: ValueFormat
+    limit: RejectionLimit
+    waits_for_schema: bool  # that is to come from topics which may still be empty
     target: Target
     destination: Destination
     session: Callable[[], SparkSession]  # the first call starts Spark, so make none without need
@@ -36,10 +40,8 @@ class Run:
     totals: Totals
     _pass: Totals = field(default_factory=Totals)
     _survey: Survey | None = None  # the latest
-
-    @cached_property
-    def _limit(self) -> RejectionLimit:
-        return RejectionLimit(self.values.max_rejected_percent)
+    _typed: Typed | None = None  # as of the last pass that had records, or else of the first
+    _unstored: Checkpoint | None = None  # where the run started, while it waits for a schema
 
     def summary(self) -> Summary:
         return self._summary_of(self.totals)
@@ -47,14 +49,28 @@ class Run:
     def land_what_is_new(self) -> bool:
         """One pass. True if it has reached the end."""
         self._pass, last = Totals(), self.destination.checkpoint
-        survey = self.source.survey(last)
-        if last and not (self._survey or survey.used_start or self.source.start is None):
+        self._survey = survey = self.source.survey(last or self._unstored)
+        if last and not (self._typed or survey.used_start or self.source.start is None):
             self._pass.start_ignored = self.totals.start_ignored = True
-        self._survey = survey
-        start = self._first_checkpoint(survey, last)
+        start = Checkpoint(
+            cluster_id=survey.cluster_id,
+            pattern=self.source.pattern,
+            topic_ids=survey.topic_ids,
+            positions=survey.starts,
+            schema=None,
+            schema_text=None,
+            partition_by_date=False,
+        )
+        if self.waits_for_schema and not (last or _has_offsets(survey.logs)):
+            self._unstored = start
+            return survey.is_last
+        if _has_offsets(survey.ranges) or not self._typed:
+            self._typed = self._resolve(survey, last)
+        start = self.target.shape(replace(start, schema=self._typed.schema, schema_text=self._typed.text))
+        start = replace(start, is_widening=check_change(last, start)) if last else start
         try:
-            if any(each.size for each in survey.ranges):
-                self._land(start, survey)
+            if _has_offsets(survey.ranges):
+                self._land(start, survey, self._typed.decoder)
             elif start != last:
                 self._commit(start, [], survey.losses)
             self._pass.compacted_files = self.destination.finish()
@@ -67,22 +83,19 @@ class Run:
     def _summary_of(self, totals: Totals) -> Summary:
         return totals.summary(self.target.location, self._survey, self.destination.checkpoint)
 
-    def _first_checkpoint(self, survey: Survey, last: Checkpoint | None) -> Checkpoint:
-        """In the shape that the pass lands in, and at the offsets where it begins."""
-        start = Checkpoint(
-            cluster_id=survey.cluster_id,
-            pattern=self.source.pattern,
-            topic_ids=survey.topic_ids,
-            positions=survey.starts,
-            schema=None,
-            schema_text=None,
-            partition_by_date=False,
+    def _resolve(self, survey: Survey, last: Checkpoint | None) -> Typed:
+        # A first run that starts at the end learns its schema from the records before.
+        sampled = survey.ranges if last or _has_offsets(survey.ranges) else survey.logs
+        return self.values.resolve(
+            sorted({log.partition.topic for log in survey.logs}),
+            last_schema=last.schema if last else None,
+            last_text=last.schema_text if last else None,
+            taken=FileLayout.of(last).whole_schema.names if last else [],
+            sample=lambda: sample(self.source.options, sampled),
+            start_spark=self.session,
         )
-        start = self.values.shape(start, last, survey.ranges, self.source.options, self.session)
-        start = self.target.shape(start)
-        return replace(start, is_widening=check_change(last, start)) if last else start
 
-    def _land(self, checkpoint: Checkpoint, survey: Survey) -> None:
+    def _land(self, checkpoint: Checkpoint, survey: Survey, decoder: Decoder | None) -> None:
         spark = self.session()
         slots = slots_of(spark)
         common = Task(
@@ -90,7 +103,7 @@ class Run:
             options=self.source.options,
             staging=self.destination.staging,
             layout=FileLayout.of(checkpoint),
-            decoder=self.values.decoder(checkpoint),
+            decoder=decoder,
             accept_loss=self.source.accept_loss,
         )
         tasks = [replace(common, ranges=share) for share in deal(survey.ranges, slots)]
@@ -104,7 +117,7 @@ class Run:
         step = len(tasks) if checkpoint.upsert else slots * TASKS_PER_SLOT
         for first in range(0, len(tasks), step):
             results = run_tasks(spark, tasks[first : first + step], report)
-            self._limit.check([each.tally for each in results])
+            self.limit.check([each.tally for each in results])
             ranges = [each for task in tasks[first : first + step] for each in task.ranges]
             checkpoint = checkpoint.at({each.partition: each.position_at(each.end) for each in ranges})
             self._commit(checkpoint, results, losses)
@@ -117,6 +130,10 @@ class Run:
             self.destination.commit(checkpoint, [file for each in results for file in each.files])
             for totals in (self._pass, self.totals):
                 totals.add_commit(results, losses)
+
+
+def _has_offsets(ranges: list[OffsetRange]) -> bool:
+    return any(each.size for each in ranges)
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from pyspark.sql import types
 from pyspark.sql.pandas import types as conversions
 
 from kafkalite import ConfigError
-from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 
 _EXAMPLE = "'id BIGINT, name STRING'"
 _MAX_FILE_BYTES = 1 << 20
@@ -54,14 +53,6 @@ def schema_text(schema: str | os.PathLike[str]) -> str:
     if not (text := text.strip().rstrip(";,").strip()):
         raise ConfigError(f"The schema is empty. It is DDL such as {_EXAMPLE}")
     return text
-
-
-def resolve(
-    given: str | types.StructType | None, last: Checkpoint | None, start_spark: Callable[[], object]
-) -> dict[str, Any] | None:
-    if given is None:
-        return None
-    return last.schema if last and given == last.schema_text else parse(given, start_spark)
 
 
 def parse(given: str | types.StructType, start_spark: Callable[[], object]) -> dict[str, Any]:

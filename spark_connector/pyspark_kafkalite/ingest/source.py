@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,6 +17,15 @@ from pyspark_kafkalite.options import ReadOptions
 from pyspark_kafkalite.planning import admin_of, choose_partitions, plan
 from pyspark_kafkalite.ranges import OffsetRange
 
+# An application's properties have these, and a run has no use for them.
+_OF_JAVA_CONSUMERS = (
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "interceptor.classes",
+    "key.deserializer",
+    "value.deserializer",
+)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Survey:
@@ -25,7 +34,8 @@ class Survey:
     cluster_id: str
     topic_ids: dict[str, str]  # the checkpoint's, and those that join it
     starts: dict[TopicPartition, Position]  # of every partition of those
-    ranges: list[OffsetRange]  # to land: one for each partition that is read, perhaps empty
+    logs: list[OffsetRange]  # all that each partition which is read holds
+    ranges: list[OffsetRange]  # the part of each to land, perhaps empty
     losses: list[str]
     held_back: list[HeldBack]
     offsets_past_end: int
@@ -49,6 +59,7 @@ class Source:
         *,
         servers: str,
         security: Security | None,
+        kafka_config: Mapping[str, str] | None,
         start: Place | None,
         end: Place | None,
         accept_loss: bool,
@@ -63,9 +74,8 @@ class Source:
             if not (names := sorted(set(filter(None, map(str.strip, text.split(",")))))):
                 raise ConfigError("Name a topic to ingest")
             chosen = {"subscribe": ",".join(names)}
-        options = ReadOptions.parse({"servers": servers, **chosen})
         source = cls(
-            options=replace(options, consumer_settings={"security": security}),
+            options=_read_options({"servers": servers, **chosen}, security, kafka_config or {}),
             names=names,
             pattern=pattern,
             start=None if start is None else bounds.parse_bound(start, "start"),
@@ -102,6 +112,7 @@ class Source:
             cluster_id=cluster_id,
             topic_ids=(last.topic_ids if last else {}) | ids,
             starts=known | backlog.starts,
+            logs=logs,
             ranges=ranges,
             losses=losses,
             held_back=held,
@@ -154,6 +165,19 @@ class Source:
         else:
             is_last = bool(pairs) and not short
         return [replace(each, end=max(each.start, end.offset)) for each, end in pairs], is_last
+
+
+def _read_options(own: dict[str, str], security: Security | None, config: Mapping[str, str]) -> ReadOptions:
+    theirs = {f"kafka.{name}": str(value) for name, value in config.items() if name not in _OF_JAVA_CONSUMERS}
+    options = ReadOptions.parse(own | theirs)
+    settings = options.consumer_settings
+    if settings.get("isolation_level") == "read_uncommitted":
+        raise ConfigError("An ingest lands only committed records: remove isolation.level")
+    if security and "security" in settings:
+        raise ConfigError(
+            "Credentials are given twice: keep either those among Kafka's properties or the others"
+        )
+    return replace(options, consumer_settings={"security": security, **settings})
 
 
 def _whole_name(pattern: re.Pattern[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
+from pyspark_kafkalite.ingest.schemas import ddl
 from pyspark_kafkalite.ingest.source import Survey
 from pyspark_kafkalite.ingest.tally import Rejection, RunCounts
 from pyspark_kafkalite.ingest.tasks import Landed
@@ -19,6 +20,7 @@ class Summary:
 
     topic: str  # several have commas between them
     directory: Path | str  # a URL, on an object store
+    schema: str | None  # the destination's, as DDL
     records: int  # the rejected and the tombstones among them
     rejected: int
     rejections: list[Rejection]  # the commonest first
@@ -69,6 +71,7 @@ class Totals:
         return Summary(
             topic=",".join(offsets),
             directory=directory,
+            schema=ddl(checkpoint.schema) if checkpoint and checkpoint.schema else None,
             records=self.tally.records,
             rejected=self.tally.rejected,
             rejections=self.tally.rejections(),

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
+from kafkalite import ConfigError
 from pyspark_kafkalite.ingest.destination import IngestError
 
 DEFAULT_MAX_REJECTED_PERCENT = 50
@@ -61,6 +62,8 @@ class RejectionLimit:
     """
 
     def __init__(self, max_percent: float | None) -> None:
+        if not 0 <= (max_percent or 0) <= 100:
+            raise ConfigError(f"The limit on rejections is a percentage from 0 to 100, not {max_percent}")
         self._max_percent = max_percent
         self._recent: deque[tuple[int, int]] = deque(maxlen=SIZEABLE)  # values and rejected, the last first
 
@@ -68,7 +71,8 @@ class RejectionLimit:
         total = RunCounts()
         for each in tallies:
             total.add(each)
-        if not (new := total.records - total.tombstones):
+        # A tombstone is not a value, but its key may be rejected.
+        if not (new := max(total.records - total.tombstones, total.rejected)):
             return
         values, rejected = new, total.rejected
         for earlier_values, earlier_rejected in self._recent:

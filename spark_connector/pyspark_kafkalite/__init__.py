@@ -22,6 +22,18 @@ if TYPE_CHECKING:
     )
     from pyspark.sql.types import StructType
 
+    from pyspark_kafkalite.functions import from_registry as from_registry
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "from_registry":
+            raise AttributeError(f"module 'pyspark_kafkalite' has no attribute {name!r}")
+        check_pyspark()
+        from pyspark_kafkalite.functions import from_registry
+
+        return from_registry
+
+
 _OLDEST_PYSPARK = (4, 2)
 
 

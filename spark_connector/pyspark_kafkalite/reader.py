@@ -63,6 +63,7 @@ def read_task(options: ReadOptions, ranges: list[OffsetRange]) -> Iterator["pa.R
 def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"]:
     """It ends by position, since compaction leaves gaps. The consumer's buffer bounds its memory."""
     partition, fail = wanted.partition, options.fail_on_data_loss
+    checked_in = None  # a leader's epoch, in which the log had the planned end. No log is cut within one
     with consumer_of(options, [wanted.topic_id]) as consumer:
         try:
             consumer.assign([partition], topic_ids={partition.topic: wanted.topic_id})
@@ -74,13 +75,15 @@ def read_range(options: ReadOptions, wanted: OffsetRange) -> Iterator["pa.Table"
                     wanted = _seek_to_what_is_left(consumer, wanted, fail, error)
                     continue
                 # After the fetch, so that no record of a later leader passes for one that was planned.
-                if cut := find_cuts(consumer, {partition: wanted.position_at(wanted.end)}).get(partition):
+                end, served_in = wanted.position_at(wanted.end), consumer.leader_epoch(partition)
+                is_sound = table.num_rows and served_in in (end.epoch, checked_in)
+                if not is_sound and (cut := find_cuts(consumer, {partition: end}).get(partition)):
                     report_loss(cut.loss, fail=fail)
                     start = min(wanted.start, cut.resume.offset)
                     wanted = OffsetRange.up_to(partition, wanted.topic_id, start, cut.resume)
                     consumer.seek(partition, wanted.start, end_offset=wanted.end)
                     continue
-                wanted = replace(wanted, start=consumer.position(partition))
+                wanted, checked_in = replace(wanted, start=consumer.position(partition)), served_in
                 if table.num_rows:
                     yield table
                 elif wanted.size and consumer.end_offsets()[partition] < wanted.end:

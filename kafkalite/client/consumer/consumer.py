@@ -155,6 +155,11 @@ class _Consumer(Core):
         return await self._position(as_partition(partition))
 
     @exclusive
+    async def leader_epoch(self, partition: Partition) -> int | None:
+        """Of the leader that last sent records of it, since the last seek. A new one may have another log."""
+        return self._reading.scan(as_partition(partition)).leader_epoch
+
+    @exclusive
     async def positions(self) -> dict[TopicPartition, int]:
         """Those that are known, without waiting for the others. They are what `commit()` would store."""
         return self._commits.positions()

@@ -23,6 +23,7 @@ from pyspark_kafkalite.ingest import (
     ingest,
     writer,
 )
+from pyspark_kafkalite.ingest.staging import Staging
 from pyspark_kafkalite.ranges import OffsetRange
 from tests.spark.landed import places_in, replace_spark, run_in_turn, table_in
 from tests.support.waiting import eventually
@@ -242,7 +243,7 @@ def test_executors_with_a_disk_of_their_own_are_an_error(run, out, tmp_path, mon
     if has_the_folder:
         (tmp_path / "elsewhere").mkdir()
     replace_spark(
-        monkeypatch, lambda tasks: [replace(t, staging=tmp_path / "elsewhere").run() for t in tasks]
+        monkeypatch, lambda tasks: [replace(t, staging=Staging(tmp_path / "elsewhere")).run() for t in tasks]
     )
 
     with pytest.raises(IngestError, match="all executors share"):

@@ -4,6 +4,7 @@ import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -15,12 +16,12 @@ from pyspark_kafkalite.ingest.layout import FileLayout
 _SUMMARY = "_common_metadata"  # Parquet's usual name for it. Spark takes the directory's schema from there
 
 
-def create(path: Path, schema: pa.Schema, layout: FileLayout) -> parquet.ParquetWriter:
+def create(sink: Path | IO[bytes], schema: pa.Schema, layout: FileLayout) -> parquet.ParquetWriter:
     # Raw bytes seldom repeat and no query prunes by them, so hashing and comparing them is wasted.
     comparable = [field.name for field in schema if field.type != pa.binary()]
     rising = [layout.name_of("offset"), layout.name_of("timestamp")]
     return parquet.ParquetWriter(
-        path,
+        sink,
         _for_spark(schema),
         compression="snappy",
         use_dictionary=[name for name in comparable if name not in rising],

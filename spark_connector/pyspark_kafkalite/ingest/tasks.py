@@ -1,7 +1,7 @@
 """The work of one Spark task: some ranges of offsets, read into staged Parquet files."""
 
 import os
-import socket
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,10 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from pyspark_kafkalite.ingest.backlog import deleted, refusal
+from pyspark_kafkalite.ingest.changes import ChangeDecoder
 from pyspark_kafkalite.ingest.decoding import Decoder
-from pyspark_kafkalite.ingest.destination import NOT_SHARED, IngestError, StagedFile
+from pyspark_kafkalite.ingest.destination import IngestError
 from pyspark_kafkalite.ingest.layout import FileLayout
 from pyspark_kafkalite.ingest.rows import FileRecords
+from pyspark_kafkalite.ingest.staging import StagedFile, Staging
 from pyspark_kafkalite.ingest.tally import RunCounts
 from pyspark_kafkalite.ingest.writer import Writer
 from pyspark_kafkalite.options import ReadOptions
@@ -35,7 +37,7 @@ class Task:
 
     ranges: list[OffsetRange]
     options: ReadOptions
-    staging: Path
+    staging: Staging
     layout: FileLayout
     decoder: Decoder | None
     accept_loss: bool
@@ -49,28 +51,35 @@ class Task:
 
     @property
     def _progress(self) -> Path:
-        return self.staging / f"{self._stem}.progress"
+        return self.staging.folder / f"{self._stem}.progress"
 
     def offsets_done(self) -> int:
-        """For the driver, since Spark tells it nothing of a task that is under way."""
+        """For the driver, since Spark tells it nothing of a task that is under way.
+
+        It is 0 for a task that does not see the driver's folder, as it need not for an object store.
+        """
         return int.from_bytes(self._progress.read_bytes()) if self._progress.exists() else 0
 
     def run(self) -> Landed:
-        if not self.staging.is_dir():
-            raise IngestError(f"A task on {socket.gethostname()} does not see {self.staging}. {NOT_SHARED}")
+        self.staging.check()
         try:
             return self._land()
         except OSError as error:
             if isinstance(error, TimeoutError):  # the client's
                 raise
-            raise IngestError(f"A task cannot write to {self.staging}: {error}") from None
+            raise IngestError(
+                f"A task cannot write to {self.staging.drafts or tempfile.gettempdir()}: {error}"
+            ) from None
 
     def _land(self) -> Landed:
-        rows, done = FileRecords(self.layout, self.decoder), 0
+        decoder = (
+            ChangeDecoder(self.decoder, self.layout) if self.decoder and self.layout.upsert else self.decoder
+        )
+        rows, done = FileRecords(self.layout, decoder), 0
         losses: list[str] = []
         with (
             Writer(self.staging, self._stem, self.layout) as writer,
-            self._progress.open("wb") as progress,
+            open(self._progress if self.staging.folder.is_dir() else os.devnull, "wb") as progress,
         ):
             for each in self.ranges:
                 for records in self._read(each, losses):

@@ -1,0 +1,170 @@
+"""Finds the rows that an upsert leaves out: all but the latest of each key, and those that were deleted.
+
+A key is the record's bytes within its topic, as in Kafka's compaction. Within a partition the later offset
+wins. A key that has moved between partitions has a last record in each, and of those the later timestamp
+wins. Rejected records and those with no key take no part, and so stay.
+
+Keys wait on the driver's disk and are compared a share at a time. Memory holds one share, and a byte a row.
+"""
+
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+from pyarrow import compute
+
+from pyspark_kafkalite.ingest.delta.rewriting import Mask, Rewriter
+from pyspark_kafkalite.ingest.staging import StagedFile
+
+SHARE_BYTES = 64 << 20
+_MAX_SHARES = 500  # each is an open file
+_FILTER_SIZE = 1 << 24
+_NO_TIME = np.iinfo(np.int64).min
+
+
+def dead_rows(
+    rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile]
+) -> dict[StagedFile, Mask]:
+    """For each file, of the table's and of a commit's, that has any."""
+    files, merge = [*new, *old], _Merge(rewriter)
+    for share in _shares(
+        each for number, file in enumerate(files) for each in merge.entries(file, is_new=number < len(new))
+    ):
+        merge.settle(share)
+    dead = np.split(np.frombuffer(merge.dead, np.bool_), merge.ends[:-1])
+    return {file: mask for file, mask in zip(files, dead, strict=True) if mask.any()}
+
+
+class _Merge:
+    """Give it the new files first. An entry stands for a row: its key, place in the log and number."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter = rewriter
+        self.dead = bytearray()  # for each row of all files in turn
+        self.ends: list[int] = []  # of each file's rows in there
+        self._is_changed = np.zeros(_FILTER_SIZE, np.bool_)  # by hash, so that most old rows need no entry
+        self._truncates: dict[tuple[str, int], dict[str, Any]] = {}  # the last of each partition
+
+    def entries(self, file: StagedFile, *, is_new: bool) -> Iterator[pa.Table]:
+        layout = self._rewriter.layout
+        names = ["topic", "key", "partition", "offset", "timestamp"]
+        names += ["tombstone", "rejected_reason"] if len(layout.fields) else ["value"] * is_new
+        for rows in self._rewriter.read(file, [layout.name_of(name) for name in names]):
+            entries = self._of_rows(rows.rename_columns(names), is_new)
+            hashes = np.fromiter(map(zlib.crc32, entries["key"].to_numpy()), np.uint32, len(entries))
+            entries = entries.append_column("hash", pa.array(hashes))
+            if is_new:
+                self._is_changed[hashes % _FILTER_SIZE] = True
+                yield self._last_in_partitions(entries)  # now, so that one busy key cannot swell a share
+            else:
+                yield entries if self._truncates else entries.filter(self._is_changed[hashes % _FILTER_SIZE])
+        self.ends.append(len(self.dead))
+
+    def settle(self, entries: pa.Table) -> None:
+        """They are all the entries of their keys."""
+        entries = self._last_in_partitions(entries)
+        latest = self._keep(
+            entries, _is_last([_key_ids(entries)], _numbers(entries, "timestamp", "is_new", "partition"))
+        )
+        partitions, offsets, times, is_new, is_gone = _numbers(
+            latest, "partition", "offset", "timestamp", "is_new", "is_delete"
+        )
+        for (topic, partition), truncate in self._truncates.items():
+            is_before = np.where(
+                partitions == partition,
+                ~is_new | (offsets < truncate["offset"]),
+                np.where(is_new, times < truncate["timestamp"], times <= truncate["timestamp"]),
+            )
+            is_gone = is_gone | (is_before & compute.equal(latest["topic"], topic).to_numpy())
+        self._keep(latest, ~is_gone)
+
+    def _of_rows(self, rows: pa.Table, is_new: bool) -> pa.Table:
+        """Notes the truncates among them."""
+        first, names = len(self.dead), rows.column_names
+        self.dead += bytes(len(rows))
+        is_typed, never = "tombstone" in names, np.zeros(len(rows), np.bool_)
+        entries = pa.table(
+            {
+                **{name: rows[name] for name in ("topic", "key", "partition", "offset")},
+                "timestamp": rows["timestamp"].cast(pa.int64()).fill_null(_NO_TIME),
+                "is_new": ~never if is_new else never,
+                "is_delete": never
+                if not is_new
+                else rows["tombstone"]
+                if is_typed
+                else rows["value"].is_null(),
+                "row": np.arange(first, first + len(rows)),
+            }
+        )
+        if is_typed:
+            entries = entries.filter(rows["rejected_reason"].is_null())
+            is_truncate = compute.and_(entries["key"].is_null(), entries["is_delete"])
+            for each in entries.filter(is_truncate).to_pylist():
+                place, self.dead[each["row"]] = (each["topic"], each["partition"]), True
+                self._truncates[place] = max(
+                    each, self._truncates.get(place, each), key=lambda each: each["offset"]
+                )
+        return entries.drop_null()
+
+    def _last_in_partitions(self, entries: pa.Table) -> pa.Table:
+        # A new row beats an old one whatever its offset, since a log that was cut uses offsets again.
+        groups = [_key_ids(entries), *_numbers(entries, "partition")]
+        return self._keep(entries, _is_last(groups, _numbers(entries, "is_new", "offset")))
+
+    def _keep(self, entries: pa.Table, stays: Mask) -> pa.Table:
+        np.frombuffer(self.dead, np.bool_)[entries["row"].to_numpy()[~stays]] = True
+        return entries.filter(stays)
+
+
+def _numbers(entries: pa.Table, *names: str) -> list[npt.NDArray[Any]]:
+    return [entries[name].to_numpy() for name in names]
+
+
+def _key_ids(entries: pa.Table) -> npt.NDArray[np.int64]:
+    topics, keys = (
+        entries[name].combine_chunks().dictionary_encode().indices.to_numpy() for name in ("topic", "key")
+    )
+    return np.asarray(topics.astype(np.int64) << 32 | keys)
+
+
+def _is_last(groups: list[npt.NDArray[Any]], order: list[npt.NDArray[Any]]) -> Mask:
+    """Whether each entry is, by `order`, the last of those that have its values in `groups`."""
+    places = np.lexsort([*groups, *order][::-1])
+    is_last = np.ones(len(places), np.bool_)
+    is_last[places[:-1]] = np.any([np.diff(each[places]) != 0 for each in groups], axis=0)
+    return is_last
+
+
+def _shares(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same entries, regrouped so that those of one key are in one table."""
+    with ExitStack() as stack:
+        spool = stack.enter_context(tempfile.TemporaryFile())
+        for table in tables:
+            _append(spool, table)
+        count = min(-(-spool.tell() // SHARE_BYTES), _MAX_SHARES)
+        shares = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(count)]
+        for table in _tables_in(spool):
+            numbers = table["hash"].to_numpy() % count
+            order = np.argsort(numbers)
+            table, bounds = table.take(order), np.searchsorted(numbers[order], np.arange(count + 1))
+            for share, first, end in zip(shares, bounds, bounds[1:], strict=False):
+                _append(share, table[first:end])
+        yield from (pa.concat_tables(_tables_in(share)) for share in shares if share.tell())
+
+
+def _append(file: IO[bytes], table: pa.Table) -> None:
+    if len(table):
+        with pa.ipc.new_stream(file, table.schema) as stream:
+            stream.write_table(table)
+
+
+def _tables_in(file: IO[bytes]) -> Iterator[pa.Table]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pa.ipc.open_stream(file).read_all()

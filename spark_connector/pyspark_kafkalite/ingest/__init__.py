@@ -128,7 +128,7 @@ def ingest(
         follower.check(source.end)
     elif interval_s is not None or stop:
         raise ConfigError("An interval and a stop are for a run that follows: add --follow (follow=True)")
-    source.check_topics(may_come_later=follow)
+    source.check_topics(on_retry if follow else None)
 
     with _explaining_os_errors(target.location), target.open() as destination, ExitStack() as stack:
         run = Run(
@@ -169,7 +169,7 @@ def infer_schema(
         end=end,
         accept_loss=True,
     )
-    source.check_topics(may_come_later=False)
+    source.check_topics()
     return ddl(infer(sample(source.options, source.survey(None).ranges)["value"]))
 
 

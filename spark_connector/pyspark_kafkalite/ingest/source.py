@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kafkalite import ConfigError, Security, TopicPartition, UnknownTopicError
+from kafkalite import ConfigError, KafkaliteError, Security, TopicPartition, UnknownTopicError
 from pyspark_kafkalite.epochs import Position
 from pyspark_kafkalite.ingest import bounds
 from pyspark_kafkalite.ingest.backlog import Backlog, refusal, whats_new
@@ -85,10 +85,13 @@ class Source:
         bounds.check_order(source.start, source.end)
         return source
 
-    def check_topics(self, *, may_come_later: bool) -> None:
+    def check_topics(self, on_no_match: Callable[[KafkaliteError], None] | None = None) -> None:
         """Call it before a destination is made for a name that is misspelt."""
-        if not choose_partitions(self.options) and not may_come_later:
-            raise UnknownTopicError("The pattern matches the whole name of no topic")
+        if not choose_partitions(self.options):
+            error = UnknownTopicError("The pattern matches the whole name of no topic")
+            if not on_no_match:
+                raise error
+            on_no_match(error)
 
     def survey(self, last: Checkpoint | None) -> Survey:
         began_s = time.time()

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kafkalite import ConfigError, KafkaliteError, TimedOutError, UnavailableError, UnknownTopicError
+from kafkalite import (
+    ConfigError,
+    KafkaliteError,
+    RegistryError,
+    TimedOutError,
+    UnavailableError,
+    UnknownTopicError,
+)
 from pyspark_kafkalite.ingest.bounds import Bound
 from pyspark_kafkalite.ingest.run import Run
 from pyspark_kafkalite.ranges import DataLossError
@@ -52,4 +59,6 @@ def _may_pass(error: KafkaliteError, run: Run) -> bool:
         return run.source.pattern is not None
     if isinstance(error, DataLossError):  # a log was cut during the pass, and the next one plans from the cut
         return run.source.accept_loss
+    if isinstance(error, RegistryError):  # as from a proxy in front of one that is down
+        return error.status >= 500
     return isinstance(error, TimedOutError | UnavailableError)

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
 from kafkalite.api.data import (
     ACKS_ALL,
@@ -51,7 +50,6 @@ class Writes:
         self._pacer = ProducePacer(replicas.partitions, tasks)
         self._thread_turn = asyncio.Lock()  # one huge batch is decompressed at a time
         self._refused = RefusedBatches()
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by transactional id
 
     async def produce(self, request: ProduceRequest) -> ProduceResponse:
         """Requests that start in order append in order: at once, or else in their turn."""
@@ -145,24 +143,21 @@ class Writes:
         """In a transaction, it first has the coordinator confirm each partition that is new to it."""
         if (transactional_id := request.transactional_id) is None:
             return [self._append(*each, request.acks) for each in zip(request.batches, admitted, strict=True)]
-        async with self._turns.setdefault(transactional_id, asyncio.Lock()):
-            producer, partitions = self._yet_to_confirm(request)
-            # For a partition that came to need confirming while this waited.
-            refusal = error_for(
-                ErrorCode.NOT_LEADER_OR_FOLLOWER, "The partition changed; send the batch again"
-            )
-            if producer:
-                try:
-                    await self._participant.confirm(
-                        Transaction(transactional_id, producer, request.own_epoch), partitions
-                    )
-                except KafkaliteError as error:
-                    refusal, partitions = _as_produce_error(error), []
-            confirmed = {partition.id: producer for partition in partitions}
-            return [
-                self._append(batch, checked, request.acks, confirmed.get(batch.partition), refusal)
-                for batch, checked in zip(request.batches, admitted, strict=True)
-            ]
+        producer, partitions = self._yet_to_confirm(request)
+        # For a partition that came to need confirming while this waited.
+        refusal = error_for(ErrorCode.NOT_LEADER_OR_FOLLOWER, "The partition changed; send the batch again")
+        if producer:
+            try:
+                await self._participant.confirm(
+                    Transaction(transactional_id, producer, request.own_epoch), partitions
+                )
+            except KafkaliteError as error:
+                refusal, partitions = _as_produce_error(error), []
+        confirmed = {partition.id: producer for partition in partitions}
+        return [
+            self._append(batch, checked, request.acks, confirmed.get(batch.partition), refusal)
+            for batch, checked in zip(request.batches, admitted, strict=True)
+        ]
 
     def _yet_to_confirm(self, request: ProduceRequest) -> tuple[ProducerId | None, list[Partition]]:
         producer, partitions = None, []

@@ -238,6 +238,23 @@ def test_a_write_that_is_held_past_its_abort_is_refused(cluster, own_epoch, poin
     assert committed(cluster, T0) == []
 
 
+@both_kinds
+def test_a_write_that_awaits_its_confirmation_holds_up_only_its_own_partition(cluster, own_epoch):
+    cluster.move_leader(*T1, to=cluster.leader(*T0))
+    producer = Steps(cluster, own_epoch=own_epoch)
+    if not own_epoch:
+        producer.add(T0, T1)
+    with producer.coordinator.inject(Fault("ConfirmTransactionRequest.reply", times=1)) as held:
+        first = producer.begin_write(T0, b"first")
+        held.wait()
+        second = producer.begin_write(T0, b"second")
+        assert producer.begin_write(T1, b"other").result().error is None
+        assert not (first.done() or second.done())
+    assert [first.result().error, second.result().error] == [None, None]
+    producer.end(commit=True)
+    assert committed(cluster, T0) == [b"first", b"second"]
+
+
 def test_a_write_to_a_partition_that_was_never_added_is_refused(cluster):
     producer = Steps(cluster)
     producer.add(T0)

@@ -15,7 +15,8 @@ from kafkalite.api.control import Topic
 from kafkalite.api.entities import entity_type
 from kafkalite.api.errors import ConfigError, InvalidRequestError, StartError, UnavailableError
 from kafkalite.cli.terminal import counted, report, say, show_table
-from kafkalite.cluster.cluster import HOST, lock_data_dir
+from kafkalite.cluster.cluster import HOST
+from kafkalite.cluster.launching import lock_data_dir
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.metadata import znodes
 from kafkalite.metadata.rules.known_cluster import KnownCluster

@@ -45,8 +45,7 @@ def run_broker(config: BrokerConfig) -> NoReturn:
 
 def _with_own_zookeeper(config: BrokerConfig, resources: ExitStack) -> BrokerConfig:
     """Its data is in the log directory, so that one volume holds all. Neither process outlives the other."""
-    from kafkalite.cluster.cluster import lock_data_dir
-    from kafkalite.cluster.launching import start_supervisor, start_zookeeper
+    from kafkalite.cluster.launching import lock_data_dir, start_supervisor, start_zookeeper
 
     directory = Path(config.log_dirs, "zookeeper").absolute()
     lock = resources.enter_context(lock_data_dir(directory))

@@ -21,8 +21,7 @@ from kafkalite.cluster.control.controls import Controls
 from kafkalite.cluster.credentials import Credentials
 from kafkalite.cluster.disruptions import Disruptions
 from kafkalite.cluster.injection import Injector
-from kafkalite.cluster.launching import lock_data_dir as lock_data_dir
-from kafkalite.cluster.launching import start_supervisor, start_zookeeper
+from kafkalite.cluster.launching import lock_data_dir, start_supervisor, start_zookeeper
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalBroker, LocalZooKeeper
 from kafkalite.cluster.properties import refuse_chosen, shared_properties

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_WINDOW = 2  # replies with records that may be on their way; beyond it, the leader's batches pile into one
+# The cost is for each message, so the leader has credit for one reply with records, and what it appends
+# meanwhile piles into the next. It has credit for two where that keeps both brokers at work: while this one
+# syncs, or replies are as large as this.
+_LARGE_REPLY_BYTES = 256 << 10
 
 
 class ReplicaFetcher:
@@ -45,12 +48,13 @@ class ReplicaFetcher:
         self._slots: dict[int, Partition] = {}
         self._following: dict[Partition, tuple[int, PartitionListener]] = {}
         self._start_offsets: dict[int, int] = {}  # as the leader was last told them
+        self._window = 1  # the credit that the leader should have
+        self._given = 0  # the credit that it has, or has spent on replies that are on their way
         # The next fetch.
         self._follow: list[int] = []
         self._unfollow: list[int] = []
         self._stored: set[int] = set()
         self._trimmed: dict[int, int] = {}
-        self._credit = 0
         self._is_due = False
 
     def __len__(self) -> int:
@@ -89,7 +93,7 @@ class ReplicaFetcher:
             stream.send(0, self._me)
             for partition in list(self._following):
                 self._follow_again(partition)
-            self._stream, self._credit = stream, _WINDOW
+            self._stream, self._given = stream, 0
             self._unfollow.clear()
             try:
                 while True:
@@ -106,8 +110,11 @@ class ReplicaFetcher:
                 self._stream = None
 
     def _on_reply(self, reply: ReplicaReply) -> None:
+        size_bytes, is_syncing = 0, False
         items: tuple[Divergence | Chunk, ...] = reply.divergences + reply.chunks
         for item in items:
+            if type(item) is Chunk:
+                size_bytes += len(item.records)
             if (partition := self._slots.get(item.slot)) is not None:
                 try:
                     if isinstance(item, Chunk):
@@ -116,10 +123,11 @@ class ReplicaFetcher:
                         self._on_divergence(partition, item)
                 except UnavailableError:
                     assert partition.problem  # it has gone offline, and has said why
-        if any(chunk.records for chunk in reply.chunks):
-            self._credit += 1
-            # While a sync is under way, the credit can wait to go with its result.
-            if self._credit > _WINDOW // 2:
+                is_syncing |= partition.log.stored_offset < partition.log.end_offset
+        if size_bytes:
+            self._given -= 1
+            self._window = 2 if is_syncing or size_bytes >= _LARGE_REPLY_BYTES else 1
+            if not self._given:  # or else the credit can wait to go with the result of a sync
                 self._fetch_soon()
 
     def _on_chunk(self, partition: Partition, chunk: Chunk) -> None:
@@ -193,10 +201,11 @@ class ReplicaFetcher:
                 tuple(self._unfollow),
                 {slot: slots[slot].log.stored_offset for slot in self._stored if slot in slots},
                 self._trimmed,
-                self._credit,
+                max(0, self._window - self._given),
             )
+            self._given += fetch.credit
             self._stream.send(0, fetch)
-        self._follow, self._unfollow, self._stored, self._trimmed, self._credit = [], [], set(), {}, 0
+        self._follow, self._unfollow, self._stored, self._trimmed = [], [], set(), {}
 
 
 def _follow(slot: int, partition: Partition) -> Follow:

@@ -15,7 +15,7 @@ from kafkalite.replication.rules.leader import Leader
 
 _REPLY_BYTES = 4 << 20
 _CHUNK_COST_BYTES = 8 << 10
-# Nobody waits for a follower to learn the watermark, so it gets this long to ride along with records.
+# No write waits for a follower to learn the watermark, so that news waits this long for records to go with.
 _WATERMARK_DELAY_S = 0.02
 _THROTTLED_PAUSE_S = 0.05
 
@@ -68,10 +68,10 @@ class FollowerCursor:
         return None
 
     def has_records(self) -> None:
-        self.sender.mark(self, urgent=True)
+        self.sender.mark(self)
 
     def has_news(self) -> None:
-        self.sender.mark(self, urgent=False)
+        self.sender.mark_later(self)
 
     def close(self) -> None:
         self.partition.on_append.pop(self.has_records, None)
@@ -103,6 +103,8 @@ class ReplicaSender:
         self._early: dict[int, _PendingFollow] = {}
         self._marked: dict[FollowerCursor, None] = {}  # in order of arrival, which keeps partitions fair
         self._throttled: dict[FollowerCursor, None] = {}  # these are marked again in a moment
+        self._with_news: dict[FollowerCursor, None] = {}  # likewise, unless they have records first
+        self._news_due_s = 0.0  # by the loop's clock. From then on, they go with any other's records
         self._divergences: list[Divergence] = []
         self._soon: asyncio.Handle | None = None
         self._later: asyncio.Handle | None = None
@@ -114,8 +116,6 @@ class ReplicaSender:
         self._divergences.clear()
 
     def on_fetch(self, fetch: ReplicaFetch) -> None:
-        if fetch.credit and not self._credit and self._marked:
-            self._flush_soon()
         self._credit += fetch.credit
         for slot in fetch.unfollow:
             self._early.pop(slot, None)
@@ -134,6 +134,8 @@ class ReplicaSender:
                 self._on_trimmed(cursor, offset)
         if fetch.follow:
             self.on_roles_changed()
+        if self._credit and self._marked:
+            self._flush_soon()
 
     def on_roles_changed(self) -> None:
         for slot, early in list(self._early.items()):
@@ -159,11 +161,16 @@ class ReplicaSender:
                 if partition.log.end_offset:
                     cursor.has_records()
 
-    def mark(self, cursor: FollowerCursor, *, urgent: bool) -> None:
+    def mark(self, cursor: FollowerCursor) -> None:
         self._marked[cursor] = None
-        if urgent:
+        if self._credit:
             self._flush_soon()
-        elif not self._later:
+
+    def mark_later(self, cursor: FollowerCursor) -> None:
+        if not self._with_news:
+            self._news_due_s = self._loop.time() + _WATERMARK_DELAY_S / 2
+        self._with_news[cursor] = None
+        if not self._later:
             self._later = self._loop.call_later(_WATERMARK_DELAY_S, self._flush_news)
 
     def _diverge(self, partition: Partition, divergence: Divergence) -> None:
@@ -193,14 +200,19 @@ class ReplicaSender:
             cursor.close()
             self._marked.pop(cursor, None)
             self._throttled.pop(cursor, None)
+            self._with_news.pop(cursor, None)
 
     def _flush_soon(self) -> None:
         if not self._soon:
             self._soon = self._loop.call_soon(self._flush)
 
     def _flush_news(self) -> None:
+        """The timer is never cancelled, which would cost every write. It may find that its news has left."""
         self._later = None
-        self._flush_soon()
+        if self._with_news and self._loop.time() >= self._news_due_s:
+            self._flush_soon()
+        elif self._with_news:
+            self._later = self._loop.call_later(_WATERMARK_DELAY_S / 2, self._flush_news)
 
     def _mark_throttled(self) -> None:
         self._marked |= self._throttled
@@ -209,6 +221,9 @@ class ReplicaSender:
 
     def _flush(self) -> None:
         self._soon = None
+        if self._with_news and self._loop.time() >= self._news_due_s:
+            self._marked |= self._with_news
+            self._with_news.clear()
         chunks = []
         room = _REPLY_BYTES
         for cursor in list(self._marked):
@@ -228,9 +243,6 @@ class ReplicaSender:
             self._divergences.clear()
             if room < _REPLY_BYTES:
                 self._credit -= 1
-            if self._later and not self._marked:
-                self._later.cancel()
-                self._later = None
         if self._credit and self._marked:
             self._flush_soon()
 
@@ -238,6 +250,7 @@ class ReplicaSender:
         """Records go out before the leader has synced them, so that all the replicas sync at once."""
         partition, offset = cursor.partition, cursor.offset
         del self._marked[cursor]
+        self._with_news.pop(cursor, None)
         follower_id, leader = self.follower.broker_id, cursor.leader
         # No throttle slows a follower that the watermark waits for.
         is_behind = follower_id not in leader.state.isr and follower_id not in (leader.proposed or ())

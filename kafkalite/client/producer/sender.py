@@ -44,7 +44,7 @@ _REQUEST_BYTES = 2_000_000  # a request takes no more batches once it holds this
 _MAX_REQUESTS = MAX_IN_FLIGHT + 1  # to a broker, so that one stalled partition cannot take them all
 _MAX_PARTIAL = 2  # with so many of a partition's batches in flight, the next grows until one is answered
 _SLOW_S = 0.2  # an answer that takes longer hints that the leader has changed
-_TICK_S = 0.05
+_TICK_S = 0.05  # between looks at batches that are slow
 
 
 @dataclass(slots=True, eq=False)
@@ -90,6 +90,8 @@ class Sender:
         self._hurried_at = -math.inf
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = self._tick_at = math.inf
+        # Until a batch has waited this long, a look at it would find nothing to do.
+        self._patience_s = min(_SLOW_S, router.request_timeout_s, settings.delivery_timeout_ms / 1000)
 
     def hurry(self) -> None:
         """Someone waits for the batches that are open now, so they linger no longer."""
@@ -139,7 +141,7 @@ class Sender:
         if any(request.size_bytes >= _REQUEST_BYTES for request in requests.values()):
             self._loop.call_soon(self.pump)  # the wire gets these before the next are encoded
         if self._busy:
-            self._tick_at = min(self._tick_at, now + _TICK_S)
+            self._tick_at = min(self._tick_at, now + self._patience_s)
             self._pump_at(self._tick_at, now)
 
     def _admit_stirred(self, now: float) -> None:
@@ -265,6 +267,7 @@ class Sender:
                 continue
             partition = lane.queue.partition
             waiting_since = max(lane.progress_at, batches[0].opened_at + self._settings.linger_ms / 1000)
+            self._tick_at = min(self._tick_at, max(now + _TICK_S, waiting_since + self._patience_s))
             if now - waiting_since > _SLOW_S:
                 self.topics.doubt(partition.topic, waiting_since)
             if batches[0].opened_at <= now - timeout_s:

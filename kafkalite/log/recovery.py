@@ -111,7 +111,8 @@ class Recovery:
             first = min((base for base in self._sizes if base > after), default=0)
             state.epochs.rewind(first)
             state.forget_producers(first)
-            state.start_offset, state.cleaned_offset = max(state.start_offset, first), 0
+            state.start_offset = max(state.start_offset, first, self.watermark.start_offset)
+            state.cleaned_offset = 0
             state.purged_offset = max(state.purged_offset, max(self._sizes, default=0))
         for base_offset in self._sizes:
             if base_offset > after:
@@ -194,7 +195,7 @@ class Recovery:
 
     def _may_follow(self, header: BatchHeader) -> bool:
         """Whether the epoch of a batch that no checkpoint covers is plausible."""
-        offset, epoch = self.watermark
+        offset, epoch, _ = self.watermark
         is_raised = epoch is not None and header.base_offset < offset and header.leader_epoch > epoch
         return not is_raised and header.leader_epoch >= (self.state.epochs.last or -1)
 

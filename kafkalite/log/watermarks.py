@@ -21,6 +21,7 @@ _TIME_STEP_MS = 30_000  # an idle broker rewrites the file only this often
 class Watermark(NamedTuple):
     offset: int = 0
     epoch: int | None = None  # of the record before it. No CRC covers a batch's epoch, so this vouches for it
+    start_offset: int = 0  # of the log then, so that deleted records stay deleted if its checkpoint is lost
 
 
 class SavedWatermarks:
@@ -46,7 +47,12 @@ class SavedWatermarks:
 
         None of them falls: a log that has just been found short must still be short after a restart.
         """
-        risen = {key: mark for key, mark in marks.items() if mark.offset > self.get(key).offset}
+        risen = {}
+        for key, mark in marks.items():
+            if mark.offset > (saved := self.get(key)).offset:
+                risen[key] = mark
+            elif saved.start_offset < mark.start_offset <= saved.offset:
+                risen[key] = saved._replace(start_offset=mark.start_offset)
         self._marks.update(risen)
         if risen or abs(time_ms - (self.time_ms or 0)) > _TIME_STEP_MS:
             self.time_ms, self.is_saved = time_ms, False
@@ -69,8 +75,8 @@ class SavedWatermarks:
         with self._lock:
             self.is_saved = True
             lines = [
-                f"{topic} {index} {offset}{'' if epoch is None else f' {epoch}'}\n"
-                for (topic, index), (offset, epoch) in self._marks.copy().items()
+                f"{topic} {index} {offset} {-1 if epoch is None else epoch} {start_offset}\n"
+                for (topic, index), (offset, epoch, start_offset) in self._marks.copy().items()
             ]
             body = f"{self.time_ms or 0}\n{''.join(lines)}".encode()
             content = b"1\n%08x\n%b" % (crc32c(body), body)
@@ -89,7 +95,11 @@ class SavedWatermarks:
             raise ValueError("it fails its check")
         time_ms = 0 if version == b"0" else int(lines.pop(0))
         self._marks = {
-            (topic, int(index)): Watermark(int(offset), *map(int, epoch[:1]))
-            for topic, index, offset, *epoch in map(str.split, lines)
+            (topic, int(index)): _watermark(*map(int, numbers))
+            for topic, index, *numbers in map(str.split, lines)
         }
         self.time_ms = time_ms or None
+
+
+def _watermark(offset: int, epoch: int = -1, start_offset: int = 0) -> Watermark:
+    return Watermark(offset, None if epoch < 0 else epoch, start_offset)

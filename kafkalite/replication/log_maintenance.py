@@ -167,7 +167,7 @@ class LogMaintenance:
 
 def _watermark(partition: Partition) -> Watermark:
     offset = min(partition.high_watermark, partition.log.stored_offset)
-    return Watermark(offset, partition.log.epoch_at(offset - 1))
+    return Watermark(offset, partition.log.epoch_at(offset - 1), min(offset, partition.log.start_offset))
 
 
 async def _clean(partition: Partition, force: bool) -> None:

@@ -103,7 +103,9 @@ class Disk:
             self.log.finish_sync(job)
 
     def save_watermark(self, offset):
-        self.directory.watermarks.advance({self.log.folder.key: Watermark(offset)}, 1)
+        self.directory.watermarks.advance(
+            {self.log.folder.key: Watermark(offset, None, self.log.start_offset)}, 1
+        )
         self.directory.watermarks.save()
 
     def set_aside(self):

@@ -119,11 +119,11 @@ def test_a_deleted_partition_is_gone_at_once_even_with_a_sync_in_flight(new_disk
 
 def test_high_watermarks_are_kept_and_a_file_with_any_byte_changed_counts_as_none(new_disk):
     disk = new_disk()
-    disk.directory.watermarks.advance({(TOPIC_ID, 1): Watermark(12, 3)}, 5000)
+    disk.directory.watermarks.advance({(TOPIC_ID, 1): Watermark(12, 3, 7)}, 5000)
     disk.directory.watermarks.save()
     disk.restart()
     assert (disk.directory.watermarks.get((TOPIC_ID, 1)), disk.directory.watermarks.time_ms) == (
-        (12, 3),
+        (12, 3, 7),
         5000,
     )
     path = disk.path / "high-watermarks"

@@ -210,6 +210,19 @@ def test_what_is_derived_from_the_batches_is_rebuilt(new_disk, pattern, harm):
     assert disk.contents("*index") == indexes
 
 
+def test_deleted_records_stay_deleted_when_the_checkpoint_is_lost(new_disk):
+    disk = new_disk()
+    disk.fill(10)
+    disk.save_watermark(10)
+    disk.log.advance_start(7)
+    disk.save_watermark(10)
+    disk.stop()
+    disk.files("log.checkpoint")[0].unlink()
+
+    log = disk.open()
+    assert (log.start_offset, log.end_offset, log.damage) == (7, 10, None)
+
+
 @pytest.mark.parametrize("sync", [False, True])
 def test_recovery_scans_only_what_follows_the_last_checkpoint(new_disk, monkeypatch, sync):
     recoveries, run = [], recovery.Recovery.run

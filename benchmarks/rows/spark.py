@@ -8,7 +8,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -119,7 +119,9 @@ def small_read_ms(jobs: Jobs, topic: str) -> float:
 
 
 @contextmanager
-def open_jobs(turn: Turn, *, topics: int) -> Iterator[tuple[Jobs, list[str]]]:
+def open_jobs(
+    turn: Turn, *, topics: int, peer_jars: Sequence[Path] = (), peer_config: Mapping[str, str] | None = None
+) -> Iterator[tuple[Jobs, list[str]]]:
     import pyspark
 
     from pyspark_kafkalite.local import local_spark
@@ -128,7 +130,8 @@ def open_jobs(turn: Turn, *, topics: int) -> Iterator[tuple[Jobs, list[str]]]:
     if cluster.side == "peer":
         jars = Path(classpath(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}")).parent
         added = [str(jar) for pattern in ("*kafka*", "commons-pool2*") for jar in jars.glob(pattern)]
-        config["spark.driver.extraClassPath"] = os.pathsep.join(added)
+        config["spark.driver.extraClassPath"] = os.pathsep.join([*added, *map(str, peer_jars)])
+        config |= peer_config or {}
     cluster.warm_up(turn.warm_up_seconds)
     with ExitStack() as stack:
         # The topics outlive the session, whose cached Kafka producer would keep asking for a deleted one.

@@ -26,7 +26,10 @@ NO_MAVEN = "Maven (mvn) is not installed, and Apache Kafka's jars come through i
 POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>kafkalite</groupId><artifactId>jars</artifactId><version>0</version>
 <dependencies>{}</dependencies></project>"""
-DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+# Delta names a release of Unity Catalog's client that Maven does not find, and a table at a path needs none.
+DEPENDENCY = """<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version><exclusions>
+<exclusion><groupId>io.unitycatalog</groupId><artifactId>*</artifactId></exclusion>
+</exclusions></dependency>"""
 
 
 def require_maven() -> None:

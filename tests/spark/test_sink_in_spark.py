@@ -115,3 +115,11 @@ def test_a_micro_batch_that_version_0_1_left_half_written_is_finished(
     assert start(read(spark, source).selectExpr("value AS key", "value"), out, tmp_path).awaitTermination(120)
 
     assert visible(out) == list(range(7))
+
+
+def test_a_write_to_a_kafka_address_points_to_sparks_own_connector(spark, shared_cluster, topic):
+    rows = spark.range(1, numPartitions=1).selectExpr("string(id) as value")
+    with pytest.raises(Exception, match=r'own connector: format\("kafka"\)'):
+        rows.write.format("kafkalite").mode("append").save(
+            servers=shared_cluster.bootstrap_servers, topic=topic
+        )

@@ -9,7 +9,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from kafkalite.api.data import FoundOffset, FoundOffsets
 from kafkalite.api.errors import (
@@ -52,6 +52,26 @@ _PATIENCE_S = 0.25  # then another broker is asked as well, so that a paused one
 # Kafka's metadata comes from one broker for this long. A cluster may have a hundred, and each wants a login.
 _KAFKA_TURN_S = 30
 _UNKNOWN_ID = -1  # of a Kafka broker at an address that it does not advertise
+
+
+class _Deadline:
+    """Fails an answer that is late, not counting the time for which a quota held its connection.
+
+    A closure that set its own timer again would be a cycle, and keep each fetch until the next collection.
+    """
+
+    __slots__ = ("_answer", "_connection", "_timeout_s", "timer")
+
+    def __init__(self, connection: _Link, answer: asyncio.Future[Any], timeout_s: float) -> None:
+        self._connection, self._answer, self._timeout_s = connection, answer, timeout_s
+        self.timer = answer.get_loop().call_later(timeout_s, self._expire)
+
+    def _expire(self) -> None:
+        if (left_s := self._connection.throttled_until_s + self._timeout_s - time.monotonic()) > 0:
+            self.timer = self._answer.get_loop().call_later(left_s, self._expire)
+        elif not self._answer.done():
+            cause = f"{self._connection.address} did not answer in {self._timeout_s:g} s"
+            self._answer.set_exception(UnavailableError(cause, ErrorCode.REQUEST_TIMED_OUT))
 
 
 class Router:
@@ -245,22 +265,12 @@ class Router:
             raise
 
     async def _ask_on(self, connection: _Link, request: Request[R], timeout_s: float) -> R:
-        answer, loop = connection.ask(request), asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def expire() -> None:
-            nonlocal timer
-            if (left_s := connection.throttled_until_s + timeout_s - time.monotonic()) > 0:
-                timer = loop.call_later(left_s, expire)
-            elif not answer.done():
-                cause = f"{connection.address} did not answer in {timeout_s:g} s"
-                answer.set_exception(UnavailableError(cause, ErrorCode.REQUEST_TIMED_OUT))
-
-        timer = loop.call_later(timeout_s, expire)
+        answer = connection.ask(request)
+        deadline = _Deadline(connection, answer, timeout_s)
         try:
             return await answer
         finally:
-            timer.cancel()
+            deadline.timer.cancel()
 
     async def _ask_fastest(self, request: MetadataRequest) -> tuple[_Link, Metadata]:
         # Taking turns gets past a broker that is cut off from the controller and answers with old news.

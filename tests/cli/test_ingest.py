@@ -129,6 +129,10 @@ def test_a_scheduler_gets_one_line_of_json_and_an_exit_code_however_a_run_ends(
 
     for options in ([], [topic, "--pattern", "x"], ["--pattern", "("], [topic, "--end", "{"], ["--nonsense"]):
         assert ingest(*options) == (2, "usage")
+    (table := tmp_path / "table.csv").write_text("id,status\n")
+    for options in (["-f", "--interval", "soon"], ["--username", "shop"], ["--command-config", table]):
+        assert ingest(topic, *options) == (2, "usage")
+    assert ingest(topic, "-f", "--interval", "25h") == (1, "refused")
     assert ingest(topic, "--partition-by-date") == (1, "refused")
     with Target.parse(out).open():
         assert ingest(topic) == (4, "destination_busy")

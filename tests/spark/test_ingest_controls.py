@@ -172,6 +172,7 @@ def test_a_start_that_retention_has_removed_is_a_loss(run, topic, shared_admin):
         ({"start": 5, "end": 4}, "before the start"),
         ({"start": second(5), "end": second(4)}, "before the start"),
         ({"end": 1_700_000_000}, "If that is a time"),
+        ({"end": 20240131}, "If that is a time"),
         ({"start": {"other": {0: 1}}}, "names other-0"),
         ({"end": {}}, "must name every partition"),
         ({"start": {"t": [1]}}, "start must be"),

@@ -30,7 +30,7 @@ POSITIONS = (
     "A POSITION is earliest, latest, an offset, -N for N before the end, an age such as 15m, 2h or 7d, or a "
     "time such as 2030-01-31T09:00, which is local unless it has a zone."
 )
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+SECONDS_OF = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COMPLETION_TIMEOUT_S = 1
 _SERVERS_VARIABLE = "KAFKALITE_SERVERS"
 REGISTRY_VARIABLE = "KAFKALITE_SCHEMA_REGISTRY"
@@ -175,7 +175,7 @@ class PositionType(_ParamType):
             return "latest" if text == "-0" else int(text)
         try:
             if age := re.fullmatch(r"([0-9]+)([smhd])", text):
-                return datetime.now(UTC) - timedelta(seconds=int(age[1]) * _SECONDS[age[2]])
+                return datetime.now(UTC) - timedelta(seconds=int(age[1]) * SECONDS_OF[age[2]])
             return self.zoned(datetime.fromisoformat(text.upper()))
         except (ValueError, OverflowError):
             self.fail(f"{value!r} is not a position. {self.forms}", param, ctx)

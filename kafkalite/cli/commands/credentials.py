@@ -1,6 +1,7 @@
 """The options by which a command gets into a Kafka cluster that has TLS or SASL."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 import kafkalite
+from kafkalite.api.errors import ConfigError
 from kafkalite.cli.commands.arguments import InputFile
 
 if TYPE_CHECKING:
@@ -30,9 +32,12 @@ def _read_properties(_: object, __: object, file: IO[str] | None) -> dict[str, s
     import javaproperties
 
     try:
-        return {name: value.strip() for name, value in javaproperties.loads(file.read()).items()}
+        properties = javaproperties.loads(file.read())
     except ValueError as error:
         raise click.BadParameter(f"{file.name} is not a properties file in UTF-8: {error}") from None
+    if not all(re.fullmatch(r"[\w.-]+", name) for name in properties):
+        raise click.BadParameter(f"{file.name} has a line that is not like security.protocol=SASL_SSL")
+    return {name: value.strip() for name, value in properties.items()}
 
 
 _OPTIONS = [
@@ -77,7 +82,10 @@ def take_security(options: dict[str, Any]) -> "Security | None":
         variables[f"KAFKALITE_{name.upper()}"] = str(value.absolute() if name in _FILES else value)
         if name in ("password_file", "token_file"):
             variables.pop(f"KAFKALITE_{name.removesuffix('_file').upper()}", None)
-    security = kafkalite.Security.from_environment(variables)
+    try:
+        security = kafkalite.Security.from_environment(variables)
+    except ConfigError as error:
+        raise click.UsageError(f"{error}, and the options") from None
     if mechanism is None:
         return security
     if not security.logs_in:

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 
 from kafkalite.cli.commands.arguments import (
     REGISTRY_VARIABLE,
+    SECONDS_OF,
     PositionType,
     Target,
     complete_topic,
@@ -62,6 +63,14 @@ def _compile(_: object, __: object, text: str | None) -> re.Pattern[str] | None:
         return None if text is None else re.compile(text)
     except re.error as error:
         raise click.BadParameter(f"{text!r} is not a regular expression ({error})") from None
+
+
+def _seconds(_: object, __: object, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([0-9]*\.?[0-9]+)([smhd]?)", text.strip().lower())):
+        raise click.BadParameter(f"{text!r} is not a time such as 0.5, 30s or 5m")
+    return float(found[1]) * SECONDS_OF[found[2] or "s"]
 
 
 def _choice(*words: str) -> "click.Choice[str]":
@@ -153,9 +162,9 @@ def _choice(*words: str) -> "click.Choice[str]":
 @click.option(
     "--interval",
     "interval_s",
-    metavar="SECONDS",
-    type=float,
-    help="With --follow: how often to land. By default 10.",
+    metavar="TIME",
+    callback=_seconds,
+    help="With --follow: how often to land, such as 30s or 5m. By default 10s.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. The last line says how the run ended.")
 def ingest(

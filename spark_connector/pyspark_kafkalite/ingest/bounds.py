@@ -1,5 +1,6 @@
 """Where a run starts and ends: the places that a user may name, and the offsets that they stand for."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +22,8 @@ Place: TypeAlias = str | int | date | Mapping[str, Mapping[Any, int]]
 Bound: TypeAlias = str | int | datetime | dict[TopicPartition, int]
 """A place that has been checked. A time has a zone."""
 
-_FAR_OFFSETS = 10**9  # an end so far past a log's is seconds or milliseconds since 1970
+# 20300131, or seconds or less since 1970. Taken for an offset, such an end would let everything land.
+_LIKE_A_TIME = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])|\d{10,}")
 
 
 class End(NamedTuple):
@@ -83,14 +85,16 @@ def find_ends(
 ) -> list[End]:
     """`rest` has the part of each of the `logs` that has not landed."""
     if not isinstance(end, datetime):
-        offsets = [_offset_in(log, end, "end") for log in logs]
-        for log, offset in zip(logs, offsets, strict=True):
-            if offset > log.end + _FAR_OFFSETS:
-                raise ConfigError(
-                    f"The end is offset {offset}, and {log.partition} ends at {log.end}. "
-                    "If that is a time, write it as 2030-01-31T09:00Z"
-                )
-        return list(map(_end_at, offsets, logs))
+        if (
+            isinstance(end, int)
+            and _LIKE_A_TIME.fullmatch(str(end))
+            and all(end > 2 * log.end for log in logs)
+        ):
+            raise ConfigError(
+                f"The end is offset {end}, which is far beyond every log. If that is a time, write it as "
+                "2030-01-31T09:00Z"
+            )
+        return [_end_at(_offset_in(log, end, "end"), log) for log in logs]
     found = _first_offsets_at(end, logs, options)
     for each in rest:
         # The brokers know only the first such record. If one from a wrong clock has landed, they would

@@ -53,10 +53,11 @@ def rates(turn: Turn, shape: Shape, clients: Clients | None = None) -> tuple[flo
     return count / write_seconds, count / read_seconds
 
 
-def bulk_figures(turn: Turn, row: str, target: float) -> list[Figure]:
+def bulk_figures(turn: Turn, row: str, targets: tuple[float, ...]) -> list[Figure]:
     """The read that checks `produce` is the one that `consume` times, so the two rows share the work."""
     if row not in turn.shared:
         for case, table in workloads.bulk_cases(turn.scale):
             for name, rate in zip(("produce", "consume"), rates(turn, Shape(table)), strict=True):
                 turn.shared.setdefault(name, {})[case] = rate
-    return [Figure(case, rate, "records/s", target) for case, rate in turn.shared[row].items()]
+    cases = zip(turn.shared[row].items(), targets, strict=True)
+    return [Figure(case, rate, "records/s", target) for (case, rate), target in cases]

@@ -10,7 +10,7 @@ from benchmarks.harness import Part, Turn
 from benchmarks.report import Figure
 from benchmarks.sides import PARTITIONS, Clients, Tuning
 
-CASES = (("1 client", 1, 1500), ("200 clients", 200, 20))
+CASES = (("1 client", 1, 1500, 1), ("200 clients", 200, 20, 1.5))  # with rounds and target
 
 
 def write_rate(turn: Turn, clients: Clients, count: int, rounds: int) -> float:
@@ -37,9 +37,9 @@ def write_rate(turn: Turn, clients: Clients, count: int, rounds: int) -> float:
 def measure(turn: Turn, stock: bool = False) -> Iterator[Figure]:
     turn.cluster.warm_up(turn.warm_up_seconds)
     clients = confluent.Clients(turn.cluster.stock_settings) if stock else turn.cluster
-    for case, count, rounds in CASES:
+    for case, count, rounds, target in CASES:
         rate = write_rate(turn, clients, count, turn.scaled(rounds))
-        yield Figure(case, rate, "writes/s", 1, "stock client" if stock else "")
+        yield Figure(case, rate, "writes/s", target, "stock client" if stock else "")
 
 
 PARTS = [Part(measure), Part(partial(measure, stock=True), peer=None)]

@@ -8,7 +8,7 @@ from benchmarks.report import Figure
 
 
 def measure(turn: Turn) -> Iterator[Figure]:
-    yield from transfer.bulk_figures(turn, "consume", target=5)
+    yield from transfer.bulk_figures(turn, "consume", targets=(10, 5, 5))
 
 
 PARTS = [Part(measure)]

@@ -12,7 +12,7 @@ def measure(turn: Turn) -> Iterator[Figure]:
     config = {"flush.messages": "1"} if turn.cluster.side == "peer" else {}
     for case, table in workloads.bulk_cases(turn.scale / 2):
         rate, _ = transfer.rates(turn, transfer.Shape(table, config=config))
-        yield Figure(case, rate, "records/s", target=2, settings={"topic": config})
+        yield Figure(case, rate, "records/s", target=3, settings={"topic": config})
 
 
 PARTS = [Part(measure, ours=Setup.SYNCED)]

@@ -50,7 +50,7 @@ def check_nothing_lost(cluster: Deployment, topic: str) -> None:
     workloads.check(sorted(values) == [b"after"] + [b"primer"] * PARTITIONS, f"Read back {values}")
 
 
-def measure(turn: Turn, variant: str = "", target: float | None = 20) -> Iterator[Figure]:
+def measure(turn: Turn, variant: str = "", target: float = 60) -> Iterator[Figure]:
     cluster = turn.cluster
     total = max(len(ROLES), turn.runs, turn.scaled(KILLS))
     kills = range(total * turn.run // turn.runs, total * (turn.run + 1) // turn.runs)
@@ -69,5 +69,5 @@ def measure(turn: Turn, variant: str = "", target: float | None = 20) -> Iterato
 
 PARTS = [
     Part(measure),
-    Part(partial(measure, variant="Kafka tuned", target=None), ours=None, peer=Setup.SHORT_TIMEOUTS),
+    Part(partial(measure, variant="Kafka tuned", target=10), ours=None, peer=Setup.SHORT_TIMEOUTS),
 ]

@@ -69,7 +69,7 @@ def check_content(cluster: Deployment, topic: str, count: int, values: list[byte
 def measure(turn: Turn) -> Iterator[Figure]:
     cluster = turn.cluster
     cluster.warm_up(turn.warm_up_seconds)
-    figure = partial(Figure, target=1, settings={"ProducerPerformance": PRODUCER})
+    figure = partial(Figure, target=1.5, settings={"ProducerPerformance": PRODUCER})
     for size, value_bytes, full_count in SIZES:
         count, values = turn.scaled(full_count), payloads(value_bytes)
         for codec, name in (("none", "plain"), ("lz4", "lz4")):

@@ -35,7 +35,7 @@ def measure(
         delays = delays_ms(cluster, topic, workloads.to_pairs(workloads.synthetic(2 * count, 100)))
     percentiles = quantiles(delays[count:], n=100, method="inclusive")
     yield Figure("p50", percentiles[49], "ms", target=1)
-    yield Figure("p99", percentiles[98], "ms", target=2)
+    yield Figure("p99", percentiles[98], "ms", target=3)
 
 
 PARTS = [Part(measure)]

@@ -9,9 +9,9 @@ from benchmarks.report import Figure
 from benchmarks.sides import Setup
 
 
-def measure(turn: Turn, variant: str = "") -> Iterator[Figure]:
+def measure(turn: Turn, variant: str = "", target: float = 8) -> Iterator[Figure]:
     def footprint(case: str) -> Figure:
-        return Figure(case, turn.cluster.memory_megabytes(), "MB", target=4, variant=variant)
+        return Figure(case, turn.cluster.memory_megabytes(), "MB", target, variant)
 
     yield footprint("idle")
     with turn.cluster.topic() as topic:
@@ -25,5 +25,5 @@ def measure(turn: Turn, variant: str = "") -> Iterator[Figure]:
 
 PARTS = [
     Part(measure),
-    Part(partial(measure, variant="Kafka's smallest heap"), ours=None, peer=Setup.SMALL_HEAP),
+    Part(partial(measure, variant="Kafka's smallest heap", target=4), ours=None, peer=Setup.SMALL_HEAP),
 ]

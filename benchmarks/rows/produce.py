@@ -8,7 +8,7 @@ from benchmarks.report import Figure
 
 
 def measure(turn: Turn) -> Iterator[Figure]:
-    yield from transfer.bulk_figures(turn, "produce", target=3)
+    yield from transfer.bulk_figures(turn, "produce", targets=(5, 3, 4))
 
 
 PARTS = [Part(measure)]

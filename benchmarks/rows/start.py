@@ -18,7 +18,7 @@ def measure(turn: Turn) -> Iterator[Figure]:
         with turn.cluster.reader() as reader:
             reader.assign(topic, 0)
             workloads.check(workloads.read_pairs(reader, 1) == [(None, b"first")], "The write is not there")
-    yield Figure("first acknowledged write", seconds, "s", target=8)
+    yield Figure("first acknowledged write", seconds, "s", target=25)
 
 
 PARTS = [Part(measure)]

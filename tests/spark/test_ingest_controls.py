@@ -300,6 +300,20 @@ def test_a_follower_goes_on_after_a_timeout_in_its_plan_or_in_a_task(run, tmp_pa
     assert (list(map(str, errors)), places_in(tmp_path)) == (["plan", "task"], span(0, 10))
 
 
+def test_a_follower_bears_with_a_missing_topic_for_a_while_and_then_fails(
+    run, topic, shared_admin, monkeypatch
+):
+    errors = []
+    stop = Passes(
+        lambda: shared_admin.delete_topic(topic),
+        lambda: monkeypatch.setattr("pyspark_kafkalite.ingest.follow.UNKNOWN_TOPIC_PATIENCE_S", 0),
+    )
+
+    with pytest.raises(UnknownTopicError):
+        run(follow=True, stop=stop, on_retry=errors.append)
+    assert list(map(type, errors)) == [UnknownTopicError]
+
+
 def test_an_interrupt_during_a_commit_lets_it_finish(run, tmp_path, monkeypatch):
     replace, sent = os.replace, []
 

@@ -20,13 +20,16 @@ from pyspark_kafkalite.ranges import DataLossError
 
 DEFAULT_INTERVAL_S = 10
 MAX_INTERVAL_S = 86_400
+# A broker that has just started may not know a topic yet, and a pattern's topic may go during a pass.
+UNKNOWN_TOPIC_PATIENCE_S = 60
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Follower:
     interval_s: float  # from the start of one pass to the start of the next
     stop: threading.Event
     on_retry: Callable[[KafkaliteError], None]
+    _unknown_since_s: float | None = None  # every pass since then has missed a topic
 
     def check(self, end: Bound | None) -> None:
         if not 0 < self.interval_s <= MAX_INTERVAL_S:
@@ -44,21 +47,24 @@ class Follower:
 
     def _land(self, run: Run) -> bool:
         try:
-            return run.land_what_is_new()
+            is_last = run.land_what_is_new()
         except KafkaliteError as error:
-            if not _may_pass(error, run):
+            if not self._may_pass(error, run):
                 raise
             self.on_retry(error)
-        run.destination.finish()  # the tasks that did end have left files in staging
-        return False
+            run.destination.finish()  # the tasks that did end have left files in staging
+            return False
+        self._unknown_since_s = None
+        return is_last
 
-
-def _may_pass(error: KafkaliteError, run: Run) -> bool:
-    """Whether the next pass could go on without anyone's help."""
-    if isinstance(error, UnknownTopicError):  # it was deleted during the pass
-        return run.source.pattern is not None
-    if isinstance(error, DataLossError):  # a log was cut during the pass, and the next one plans from the cut
-        return run.source.accept_loss
-    if isinstance(error, RegistryError):  # as from a proxy in front of one that is down
-        return error.status >= 500
-    return isinstance(error, TimedOutError | UnavailableError)
+    def _may_pass(self, error: KafkaliteError, run: Run) -> bool:
+        """Whether the next pass could go on without anyone's help."""
+        if isinstance(error, UnknownTopicError):
+            self._unknown_since_s = self._unknown_since_s or time.monotonic()
+            return time.monotonic() - self._unknown_since_s < UNKNOWN_TOPIC_PATIENCE_S
+        self._unknown_since_s = None
+        if isinstance(error, DataLossError):  # a log was cut during the pass, and the next plans from the cut
+            return run.source.accept_loss
+        if isinstance(error, RegistryError):  # as from a proxy in front of one that is down
+            return error.status >= 500
+        return isinstance(error, TimedOutError | UnavailableError)

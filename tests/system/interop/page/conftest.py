@@ -1,6 +1,5 @@
 """The page, in Chromium. A file's tests share one browser, one cluster to read and one to break."""
 
-
 import pytest
 from playwright.sync_api import expect
 

@@ -7,13 +7,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+from pyarrow import csv
 
 from kafkalite import Admin, Cluster, Producer
 from kafkalite.cli.ingest import progress
 from pyspark_kafkalite.ingest.target import Target
 from tests.cli.commands import ON_FREE_PORTS, all_shown, have_ended, printed
+from tests.cli.sessions import check_sessions
 from tests.spark.landed import replace_spark, table_in
+from tests.support.flights import flights
 from tests.support.waiting import eventually
+
+MANUAL = Path(__file__).parents[2] / "docs" / "ingest.md"
 
 
 @pytest.mark.timeout(360)
@@ -63,6 +68,19 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
     assert up.end_with(signal.SIGTERM) == 0
     assert os.listdir(environment["TMPDIR"]) == []
     assert "No kafkalite up is running" in kafkalite(*arguments, env=environment).refusal()
+
+
+@pytest.mark.timeout(360)
+def test_the_manuals_flights_go_from_avro_to_a_delta_table_by_day(kafkalite, tmp_path, environment):
+    csv.write_csv(flights()[:3000], tmp_path / "flights.csv")  # the first days
+    up = kafkalite("up", "--brokers", 1, "--no-ui", *ON_FREE_PORTS, env=environment)
+    up.await_text("Ready")
+
+    assert check_sessions(MANUAL, environment, tmp_path) == 5
+
+    days = sorted(path.name for path in (tmp_path / "lake" / "flights").glob("time_hour_date=*"))
+    assert days == [f"time_hour_date=2013-01-0{day}" for day in range(1, 6)]
+    assert up.end_with(signal.SIGINT) == 0
 
 
 @pytest.mark.timeout(360)

@@ -27,7 +27,8 @@ def how_to_install(extra: Extra) -> str:
     return f'install kafkalite with its [{extra}] extra, as in pip install ".[{extra}]"'
 
 
-def require_extra(extra: Extra, feature: str) -> None:
-    for module in _MODULES[extra]:
+def require_extra(extra: Extra, feature: str, *also: str) -> None:
+    """`also` are modules of the extra that only this feature needs."""
+    for module in [*_MODULES[extra], *also]:
         if not _is_installed(module):
             raise MissingExtraError(f"{feature} needs {module}: {how_to_install(extra)}")

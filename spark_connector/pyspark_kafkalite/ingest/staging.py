@@ -111,7 +111,7 @@ class Staging:
         return kept
 
     def clear(self) -> None:
-        for path in self.folder.iterdir():
+        for path in self.folder.glob("*"):
             path.unlink(missing_ok=True)
 
 

@@ -75,7 +75,8 @@ class LocalStore:
 
     def sync(self, name: str) -> None:
         """Of a file that deltalake wrote, since it does not sync."""
-        sync_path(path := self.location / name)
+        if (path := self.location / name).exists():  # Delta may have cleaned it up
+            sync_path(path)
         sync_path(path.parent, folder=True)
         sync_path(self.location, folder=True)
 

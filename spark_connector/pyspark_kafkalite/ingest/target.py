@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
-from kafkalite import ConfigError
+from kafkalite import ConfigError, require_extra
 from pyspark_kafkalite.ingest import partitioning
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 from pyspark_kafkalite.ingest.destination import Destination
@@ -58,6 +58,8 @@ class Target:
                 f"{'An upsert' if upsert else 'Compaction'} replaces several files at once, which readers of "
                 f"plain Parquet would see half done. {_USE_DELTA}"
             )
+        if is_delta:
+            require_extra("spark", "A Delta table", "deltalake", "obstore")
         if envelope and envelope.lower() != "debezium":
             raise ConfigError(f"The only envelope is debezium, not {envelope!r}")
         if envelope and not upsert:

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -241,6 +242,24 @@ def test_compaction_merges_files_and_keeps_the_checkpoint(run, send, lake):
     send(b"y")
     assert run(compact=True).records == 1
     assert len(set(lake.places())) == len(lake.places()) == 24
+
+
+def test_a_run_that_follows_keeps_the_log_short_and_compacts_now_and_then(run, send, lake, monkeypatch):
+    run()
+    lake.table().alter.set_table_properties({"delta.checkpointInterval": "3"})
+    monkeypatch.setattr("pyspark_kafkalite.ingest.delta.table.COMMITS_PER_COMPACTION", 3)
+    stop, compacted = threading.Event(), []
+
+    def send_more(summary):
+        compacted.append(summary.compacted_files)
+        stop.set() if len(compacted) == 5 else send(b"x")
+
+    send(b"x")
+    run(follow=True, interval_s=0.01, stop=stop, on_landed=send_more, compact=True)
+
+    assert compacted == [2, 0, 0, 4, 0]
+    assert len(set(lake.places())) == len(lake.places()) == 25
+    assert list(folder_of(lake).glob("_delta_log/*.checkpoint.parquet"))
 
 
 @pytest.mark.usefixtures("empty_topic")

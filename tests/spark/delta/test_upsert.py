@@ -105,6 +105,17 @@ def test_a_rejected_record_is_a_row_of_its_own_and_replaces_nothing(run, send, l
     assert len(lake.places()) == 4
 
 
+def test_a_run_may_change_no_key_or_delete_them_all(run, send, lake):
+    send(b"not JSON", key=b"a")
+    run(upsert=True, schema=ROW, partition_by="date(day)")
+    lake.table().delete()
+    for value in (None, encoded(n=1), None):
+        send(value, key=b"a")
+        run(upsert=True, schema=ROW, partition_by="date(day)")
+
+        assert lake.rows("n") == [(1,)] * bool(value)
+
+
 def test_a_type_is_widened_in_the_commit_that_replaces_rows(run, send, lake):
     send(encoded(n=1), key=b"a")
     send(encoded(n=2), key=b"b")

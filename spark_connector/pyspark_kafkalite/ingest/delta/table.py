@@ -55,6 +55,8 @@ class DeltaDestination:
         self._commits_to_compaction = 0
         text = self._head.checkpoint
         self.checkpoint = Checkpoint.decode(text, f"The checkpoint of {store.location}") if text else None
+        if self._table:  # a killed run may have left a commit that a power cut could still undo
+            store.sync(commit_name(self._table.version()))
         self.sweep()
 
     def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> None:
@@ -75,7 +77,10 @@ class DeltaDestination:
             self._commits_to_compaction = COMMITS_PER_COMPACTION
             (table := self._table).update_incremental()
             before = self._live()
-            merged = table.optimize.compact(writer_properties=WriterProperties(compression="SNAPPY"))
+            try:
+                merged = table.optimize.compact(writer_properties=WriterProperties(compression="SNAPPY"))
+            except CommitFailedError:  # another has replaced some of these files, perhaps by compacting them
+                return 0
             for name in [*(self._live() - before), commit_name(table.version())]:
                 self._store.sync(name)
             return int(merged["numFilesRemoved"])

@@ -1,6 +1,7 @@
 """An Apache Kafka cluster on loopback: the newest as combined KRaft nodes, or 2.8 on ZooKeeper."""
 
 import json
+import signal
 import socket
 import subprocess
 import tempfile
@@ -103,6 +104,20 @@ class ApacheKafka:
         """SIGKILL a node, and return when it is gone."""
         with self._running.pop(node) as process:
             process.kill()
+
+    def pause(self, node: int) -> None:
+        self._running[node].send_signal(signal.SIGSTOP)
+
+    def heal(self, topic: str) -> None:
+        """Start the nodes that are down, and return when all replicas of the topic are in sync."""
+        for node in set(self._nodes) - set(self._running):
+            self.start(node)
+
+        def is_in_sync() -> bool | None:
+            partitions = self.admin.list_topics(topic, timeout=2).topics[topic].partitions.values()
+            return all(len(each.isrs) == len(each.replicas) for each in partitions) or None
+
+        self._await(f"the replicas of {topic} to be in sync", is_in_sync)
 
     def stop(self, node: int) -> None:
         """SIGTERM a node, and return when it has shut down."""

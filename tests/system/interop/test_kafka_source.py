@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 
 import confluent_kafka
+import pyarrow as pa
 import pytest
 import trustme
 from confluent_kafka import admin as stock
@@ -92,10 +93,24 @@ def stores(tmp_path_factory):
     return files
 
 
-@pytest.fixture(scope="module", params=["newest", "2.8"])
-def kafka(request, stores):
+@pytest.fixture(scope="module")
+def newest(stores):
+    yield from running(stores, is_oldest=False)
+
+
+@pytest.fixture(scope="module")
+def oldest(stores):
+    yield from running(stores, is_oldest=True)
+
+
+@pytest.fixture(scope="module", params=["newest", "oldest"])
+def kafka(request):
+    return request.getfixturevalue(request.param)
+
+
+def running(stores, is_oldest):
     require_maven()
-    own, is_oldest = stores.authority.issue_cert("127.0.0.1"), request.param == "2.8"
+    own = stores.authority.issue_cert("127.0.0.1")
     key = serialization.load_pem_private_key(own.private_key_pem.bytes(), None).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -194,9 +209,8 @@ def test_a_read_passes_the_gaps_that_compaction_leaves(kafka, fresh_name):
 
 
 @pytest.mark.parametrize("version", ["0.9.0", "0.10.2"])
-def test_messages_in_the_formats_before_0_11_are_read(kafka, fresh_name, version):
-    if not kafka.is_oldest:
-        return  # 4.0 writes them no more
+def test_messages_in_the_formats_before_0_11_are_read(oldest, fresh_name, version):
+    kafka = oldest  # 4.0 writes them no more
     topic, written = create(kafka, fresh_name, config={"message.format.version": version}), []
     for codec in "none", "gzip", "snappy", "lz4", "none":
         written += (values := [None, *(b"%s %d" % (codec.encode(), number) * 5 for number in range(40))])
@@ -254,8 +268,6 @@ def test_a_missing_topic_is_not_made_by_asking_for_it(kafka):
 
 
 def test_a_write_is_refused_with_a_pointer_to_sparks_connector(kafka, fresh_name):
-    import pyarrow as pa
-
     given = {"servers": kafka.bootstrap_servers, "topic": create(kafka, fresh_name), "transactional": "false"}
     options = WriteOptions.parse(given, StructType().add("value", "string"))
     with pytest.raises(ConfigError, match=r'Spark.s own connector: format\("kafka"\)'):
@@ -376,7 +388,7 @@ def test_each_refusal_names_its_cause(kafka, stores, guarded):
 
 
 def test_a_stream_goes_on_when_an_upgrade_gives_its_topic_an_id_and_then_knows_it_by_that(kafka, fresh_name):
-    """The last here, since it restarts the broker."""
+    """The last to use `kafka`, whose broker it restarts."""
     topic = create(kafka, fresh_name)
     write(producer_of(kafka), topic, [b"old"] * 2)
     stream = Query(kafka, subscribe=topic, startingOffsets="earliest")

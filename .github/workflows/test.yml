@@ -31,6 +31,9 @@ jobs:
         run: |
           docker info
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: mamba-org/setup-micromamba@v2
+        with: {environment-name: s3, create-args: -c conda-forge seaweedfs, init-shell: none}
+      - run: echo "$MAMBA_ROOT_PREFIX/envs/s3/bin" >> "$GITHUB_PATH"
       - run: make test
 
   install:
@@ -52,6 +55,9 @@ jobs:
         with:
           distribution: temurin
           java-version: "21"
+      - uses: mamba-org/setup-micromamba@v2
+        with: {environment-name: s3, create-args: -c conda-forge seaweedfs, init-shell: none}
+      - run: echo "$MAMBA_ROOT_PREFIX/envs/s3/bin" >> "$GITHUB_PATH"
       - run: make ${{ matrix.target }}
 
   wheels:

@@ -3,12 +3,10 @@
 import contextlib
 import json
 import os
-import signal
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 import pyspark
 import pytest
@@ -17,10 +15,9 @@ from kafkalite import Admin, ConfigError, Producer
 from pyspark_kafkalite.ingest import ingest
 from pyspark_kafkalite.local import local_spark
 from tests.apache.jars import classpath, require_maven
-from tests.cli.commands import Command, have_ended
 from tests.spark.delta.lakes import Lake
-from tests.spark.delta.s3 import CREDENTIALS, s3_server
-from tests.support.waiting import eventually
+from tests.spark.delta.s3 import s3_server
+from tests.system.interop.kills import ingest_through_kills
 
 SCHEMA = (
     "n {}, f DOUBLE, price DECIMAL(9,2), s STRING, at TIMESTAMP, local TIMESTAMP_NTZ, day DATE, "
@@ -122,13 +119,6 @@ def test_each_committed_record_lands_once_though_a_driver_a_task_and_a_leader_ar
             with producer.transaction():
                 producer.send_arrow("t", pa.table({"value": [b"%d" % n for n in half]}))
 
-    def tasks_of(driver):
-        def is_a_task(process):
-            with contextlib.suppress(psutil.Error):
-                return any(file.path.endswith(".progress") for file in process.open_files())
-
-        return list(filter(is_a_task, driver.children(recursive=True)))
-
     with contextlib.ExitStack() as stack:
         (tmp_path / "s3").mkdir()
         lake = (
@@ -136,31 +126,16 @@ def test_each_committed_record_lands_once_though_a_driver_a_task_and_a_leader_ar
             if is_on_s3
             else Lake((tmp_path / "t").as_uri())
         )
-        arguments = ["ingest", "t", "--to", lake.url, "--format", "delta", "--servers", cluster.grpc_servers]
+        arguments = ["--to", lake.url, "--format", "delta", "--servers", cluster.grpc_servers]
         arguments += ["--endpoint", lake.endpoint] * is_on_s3
-        environment = os.environ | {name.upper(): value for name, value in CREDENTIALS.items()}
-
-        def start(name):
-            command = Command(arguments, tmp_path / name, env=environment | {"TMPDIR": str(tmp_path)})
-            stack.callback(command.process.kill)
-            command.await_text("t: 0 of")
-            return command, psutil.Process(command.process.pid)
-
-        command, driver = start("first")
-        eventually(lambda: tasks_of(driver), 120)
-        driver.suspend()  # so that it dies between its tasks' files and its commit
-        eventually(lambda: any(name.endswith(".parquet") for name in lake.objects()), 120)
-        orphans = driver.children(recursive=True)
-        command.end_with(signal.SIGKILL)
-        eventually(lambda: have_ended(orphans), 60)
-
         leader = cluster.broker(cluster.leader("t", 0))
-        command, driver = start("second")
-        leader.pause()  # or the tasks could end before one is found
-        for task in eventually(lambda: tasks_of(driver), 120):
-            task.kill()
-        leader.kill()
-        assert command.wait() == 0, command.err
+        ingest_through_kills(
+            arguments,
+            tmp_path,
+            has_files=lambda: any(name.endswith(".parquet") for name in lake.objects()),
+            pause_leader=leader.pause,
+            kill_leader=leader.kill,
+        )
 
         assert sorted(int(value) for [value] in lake.rows("value")) == list(range(count))
         assert not lake.leftovers()

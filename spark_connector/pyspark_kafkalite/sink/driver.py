@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from kafkalite import Admin, JointTransaction, KafkaliteError, TimedOutError, TransactionAbortedError
 from pyspark_kafkalite.clients import borrowed
-from pyspark_kafkalite.sink import keeper, receipts
+from pyspark_kafkalite.sink import keeper, receipts, renewal
 from pyspark_kafkalite.sink.messages import Prepared
 from pyspark_kafkalite.sink.options import WriteOptions
 
@@ -53,7 +53,7 @@ def abort_micro_batch(options: WriteOptions, messages: Sequence[object], batch_i
     for run in runs:
         keeper.stop(options, run)
     with _aborting(options) as admin:
-        for joint in known or keeper.find_open(admin, runs):
+        for joint in known or renewal.find_open(admin, runs):
             if joint.sequence == batch_id:
                 admin.abort_joint_transaction(joint)
 

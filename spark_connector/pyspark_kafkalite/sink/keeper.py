@@ -6,34 +6,43 @@ a file in Spark's local directory. The commit or abort deletes that, and so does
 """
 
 import hashlib
-import logging
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pyspark_kafkalite.sink import renewal
 from pyspark_kafkalite.sink.options import WriteOptions
 
 if TYPE_CHECKING:
-    from kafkalite import Admin, JointTransaction
+    from kafkalite import JointTransaction
 
 _MAX_INTERVAL_S = 5.0
 # Most jobs end before the first renewal, and never cost an interpreter.
-_AFTER_A_WAIT = 'sleep "$1" && [ -e "$2" ] && exec "$3" -m pyspark_kafkalite.sink.keeper'
+_AFTER_A_WAIT = 'sleep "$1" && [ -e "$2" ] && exec "$3" -P "$4"'
 
 
 def start(options: WriteOptions, run: str, joint: "JointTransaction | None") -> None:
     """Call it in a Python worker of the driver. Its parent is the JVM, or a daemon that ends with the JVM."""
     path = _directory() / (_prefix(options) + run)
-    with open(path, "x+b") as file:
-        pickle.dump((options, run, joint, os.getppid()), file)
+    # It may hold a password.
+    with open(path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        security, interval_s = options.producer_settings.get("security"), _interval_s(options)
+        pickle.dump((options.servers, security, interval_s, run, joint, os.getppid()), file)
         file.seek(0)
-        command = ["sh", "-c", _AFTER_A_WAIT, "sh", f"{_interval_s(options):.3f}", str(path), sys.executable]
+        command = [
+            "sh",
+            "-c",
+            _AFTER_A_WAIT,
+            "sh",
+            f"{interval_s:.3f}",
+            str(path),
+            sys.executable,
+            renewal.__file__,
+        ]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         subprocess.Popen(command, stdin=file, stdout=subprocess.DEVNULL, env=environment)
 
@@ -48,10 +57,6 @@ def runs(options: WriteOptions) -> set[str]:
     return {path.name.removeprefix(prefix) for path in _directory().glob(f"{prefix}*")}
 
 
-def find_open(admin: "Admin", runs: Collection[str]) -> "list[JointTransaction]":
-    return [joint for each in admin.list_transactions() for joint in each.open_joints if joint.run in runs]
-
-
 def _directory() -> Path:
     return Path(os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir())
 
@@ -64,32 +69,3 @@ def _prefix(options: WriteOptions) -> str:
 
 def _interval_s(options: WriteOptions) -> float:
     return min(options.transaction_timeout_ms / 4000, _MAX_INTERVAL_S)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
-
-
-def _keep() -> None:
-    """The file is standard input."""
-    from kafkalite import Admin, KafkaliteError
-
-    options, run, joint, driver_pid = pickle.load(sys.stdin.buffer)
-    with Admin(options.servers, security=options.producer_settings.get("security")) as admin:
-        while os.fstat(sys.stdin.fileno()).st_nlink and _is_alive(driver_pid):
-            try:
-                if joint := joint or next(iter(find_open(admin, [run])), None):
-                    admin.renew_joint_transaction(joint)
-            except KafkaliteError as error:
-                logging.getLogger("pyspark_kafkalite").warning(
-                    "A write's transaction was not renewed: %s", error
-                )
-            time.sleep(_interval_s(options))
-
-
-if __name__ == "__main__":
-    _keep()

@@ -26,6 +26,7 @@ def local_spark(scratch: Path, config: Mapping[str, str] | None = None) -> Itera
         "spark.driver.bindAddress": _HOST,
         "spark.driver.defaultJavaOptions": shlex.quote(f"-Djava.io.tmpdir={scratch}"),
         "spark.local.dir": str(scratch),
+        "spark.python.daemon.module": "kafkalite.spark_daemon",
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

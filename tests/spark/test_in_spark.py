@@ -1,3 +1,4 @@
+import pyspark
 import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql import functions
@@ -122,3 +123,8 @@ def test_a_stream_resumes_and_a_micro_batch_that_runs_again_adds_nothing(
     assert copy_what_is_new() == [(1, 20), (2, 20)]
     assert visible(copy) == list(range(70))
     assert source.committed() == {0: 70}
+
+
+def test_local_workers_import_the_installed_pyspark_and_not_its_zip(spark):
+    in_a_worker = spark.sparkContext.parallelize([0], 1).map(lambda _: __import__("pyspark").__file__)
+    assert in_a_worker.collect() == [pyspark.__file__]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import compute
 from pyspark.sql import Column
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+from pyspark.sql.pandas.functions import arrow_udf
 
 from kafkalite import RegistryClient
 from pyspark_kafkalite import check_pyspark
@@ -39,11 +39,12 @@ def from_registry(
 
     def from_registry(values: pa.Array) -> pa.Array:
         values, parts = values.cast(pa.binary()), []
-        for each in (values[part] for part in slices(values)) if len(values) else [values]:
+        for each in (values[part] for part in slices(values, decoder.row.width)) if len(values) else [values]:
             found = decoder.decode(each)
             rejected = compute.if_else(found.reasons.is_valid(), each, None)
             columns = [*found.columns, rejected, found.reasons, found.unknown_fields]
             parts.append(pa.StructArray.from_arrays(columns, names, mask=each.is_null()))
         return pa.concat_arrays(parts)
 
-    return arrow_udf(from_registry, kind, ArrowUDFType.SCALAR)(data)
+    decoded: Column = arrow_udf(from_registry, kind)(data)  # type: ignore[call-overload]
+    return decoded

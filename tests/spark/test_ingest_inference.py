@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings, strategies
 
-from kafkalite import ConfigError
-from pyspark_kafkalite.ingest import schemas
+from kafkalite import ConfigError, Producer
+from pyspark_kafkalite.ingest import infer_schema, sampling, schemas
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 from pyspark_kafkalite.ingest.json.inference import infer
 
@@ -80,6 +80,26 @@ def test_a_later_run_only_adds_fields():
         "id BIGINT, items ARRAY<STRUCT<sku: BIGINT, size: STRING>>, paid BOOLEAN"
     )
     assert infer(column([]), last) == last
+
+
+def test_the_sample_reaches_both_ends_of_each_partition_past_aborted_records(
+    shared_cluster, shared_admin, fresh_name, monkeypatch
+):
+    monkeypatch.setattr(sampling, "SAMPLE_RECORDS", 40)
+    shared_admin.create_topic(fresh_name, partitions=2)
+    with Producer(shared_cluster.grpc_servers, transactional_id=fresh_name) as producer:
+        producer.begin_transaction()
+        [producer.send(fresh_name, b'{"aborted":1}', partition=0) for _ in range(20)][-1].result()
+        producer.abort_transaction()
+        with producer.transaction():
+            for partition, first, last in ((0, b"a", b"b"), (1, b"c", b"d")):
+                for name in (first, *[b"usual"] * 200, last):
+                    producer.send(fresh_name, b'{"%s":1}' % name, partition=partition)
+    shared_cluster.records(fresh_name, count=404)
+
+    ddl = infer_schema(fresh_name, servers=shared_cluster.grpc_servers)
+
+    assert sorted(ddl.split(", ")) == [f"{name} BIGINT" for name in ("a", "b", "c", "d", "usual")]
 
 
 NAMES = strategies.sampled_from(["a", "A", "b", "1", "", "é\n"])

@@ -14,6 +14,7 @@ OUT_OF_RANGE = "is out of its type's range"
 NO_YEAR = "is outside the years 1 to 9999"
 _SLICE_BYTES = 1 << 20  # what is made of it then stays in the processor's cache
 _SLICE_ROWS = 16_384
+_SLICE_CELLS = 1 << 21
 
 
 class Decoded(NamedTuple):
@@ -113,11 +114,13 @@ def reason(path: str, complaint: str) -> str:
     return f"The field {path} {complaint}" if path else f"The value {complaint}"
 
 
-def slices(values: pa.BinaryArray) -> Iterator[slice]:
+def slices(values: pa.BinaryArray, width: int = 1) -> Iterator[slice]:
+    """`width` is how many columns a value fills, however short it is."""
     bounds, first = _bounds(values), 0
+    rows = max(1, min(_SLICE_ROWS, _SLICE_CELLS // width))
     while first < len(values):
         last = int(np.searchsorted(bounds, int(bounds[first]) + _SLICE_BYTES))
-        last = min(last, first + _SLICE_ROWS, len(values))
+        last = min(last, first + rows, len(values))
         yield slice(first, last)
         first = last
 

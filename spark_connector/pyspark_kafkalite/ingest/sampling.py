@@ -13,11 +13,11 @@ SAMPLE_RECORDS = 20_000
 _MAX_BYTES = 64 << 20
 _MAX_PARTITIONS = 16  # of each topic
 _PLACES = 4  # in each partition, from its start to its end
-_COLUMNS = pa.schema({"key": pa.binary(), "value": pa.binary()})
+_COLUMNS = pa.schema({"topic": pa.string(), "key": pa.binary(), "value": pa.binary()})
 
 
 def sample(options: ReadOptions, ranges: list[OffsetRange]) -> pa.Table:
-    """Their keys and values. Few enough records are all read."""
+    """Their topics, keys and values. Few enough records are all read."""
     by_topic: dict[str, list[OffsetRange]] = {}
     for each in sorted(ranges, key=lambda each: -each.size):
         by_topic.setdefault(each.partition.topic, []).append(each)

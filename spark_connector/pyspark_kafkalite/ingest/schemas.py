@@ -14,6 +14,7 @@ from pyspark.sql.pandas import types as conversions
 
 from kafkalite import ConfigError
 
+MAX_DIGITS = 38  # of Spark's decimals
 _EXAMPLE = "'id BIGINT, name STRING'"
 _MAX_FILE_BYTES = 1 << 20
 _DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}  # of an integer of so many bits

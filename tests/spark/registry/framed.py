@@ -55,9 +55,8 @@ class FramedTopic:
     def ddl(self):
         return schemas.ddl(self.schema)
 
-    @staticmethod
-    def records(values, keys=None):
-        columns = {"key": keys or [None] * len(values), "value": values}
+    def records(self, values, keys=None):
+        columns = {"topic": [self.name] * len(values), "key": keys or [None] * len(values), "value": values}
         return pa.table(
             {name: pa.array([b"before", *each], pa.binary())[1:] for name, each in columns.items()}
         )

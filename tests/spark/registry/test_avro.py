@@ -7,11 +7,11 @@ from decimal import Decimal
 import fastavro
 import pytest
 
-from kafkalite import ConfigError, RegistryClient, UnavailableError
+from kafkalite import Acl, Admin, ConfigError, RegistryClient, RegistryError, UnavailableError
 from kafkalite.registry import Reference
 from pyspark_kafkalite.ingest.registry import table
 from pyspark_kafkalite.ingest.registry.subjects import Subjects
-from tests.spark.registry.framed import avro_bytes, damaged, frame, record
+from tests.spark.registry.framed import FramedTopic, avro_bytes, damaged, frame, record
 
 ORDER = record(("id", "int"), ("note", "string"))
 
@@ -204,6 +204,32 @@ def test_a_registry_that_is_down_rejects_nothing(orders):
             Subjects(down).table([orders.name], orders.schema, [], None)
 
 
+def test_another_subjects_id_is_rejected_but_a_user_who_has_lost_access_fails(start_cluster):
+    config = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}
+    users = {"admin": "a", "shop": "s", "nobody": "n"}
+    cluster = start_cluster(
+        brokers=1, security="SASL_PLAINTEXT", users=users, config=config | {"super.users": "User:admin"}
+    )
+    clients = {
+        user: RegistryClient(cluster.schema_registry_url, cluster.access(user).security) for user in users
+    }
+    with Admin(cluster.grpc_servers, security=cluster.access("admin").security) as admin:
+        admin.create_acls([Acl("User:shop", "READ", "TOPIC", "orders")])
+    orders = FramedTopic(cluster.schema_registry_url, "orders")
+    orders.client = clients["admin"]
+    own, secret = orders.avro("int")(1), orders.avro("long", subject="salaries-value")(1)
+    orders.client = clients["shop"]
+
+    assert orders.decode([own, secret]) == [
+        {"value": 1},
+        {"reason": "The value has the schema id 2, which the registry does not show to this user"},
+    ]
+    decoder = orders.plan()
+    decoder.values.codec.client = clients["nobody"]
+    with pytest.raises(RegistryError, match="User:nobody is not allowed"):
+        orders.decode([secret], decoder=decoder)
+
+
 def test_blocks_may_have_a_negative_count_and_a_size(orders):
     id = orders.register(record(("a", array("int"))))
 
@@ -291,6 +317,42 @@ def test_a_table_that_has_landed_keeps_its_names_and_only_grows(orders):
     assert orders.ddl == "id BIGINT, name STRING, old INT, at BIGINT, tags ARRAY<STRING>"
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "ddl"),
+    [
+        ("float", "double", "DOUBLE"),
+        ("int", "float", "DOUBLE"),
+        ("long", "int", "BIGINT"),
+        (
+            logical("bytes", "decimal", precision=9),
+            logical("bytes", "decimal", precision=4, scale=3),
+            "DECIMAL(12,3)",
+        ),
+    ],
+)
+def test_a_column_widens_to_hold_both_versions(orders, before, after, ddl):
+    values = []
+    for type in (before, after):
+        values.append(orders.avro(record(("a", type)))({"a": 7 if isinstance(type, str) else Decimal(7)}))
+
+        assert orders.decode(values) == [{"a": 7}] * len(values)
+    assert orders.ddl == f"a {ddl}"
+
+
+def test_a_union_that_has_landed_stays_one_and_a_record_takes_in_new_branches(orders):
+    paid, sent = record(("cents", "int"), name="Paid"), record(("to", "string"), name="Sent")
+    first = orders.avro(record(("id", ["int", "string"]), ("event", paid)))(
+        {"id": "x", "event": {"cents": 1}}
+    )
+    orders.decode([first])
+    second = orders.avro(record(("id", "int"), ("event", [paid, sent])))({"id": 2, "event": {"to": "y"}})
+
+    assert orders.decode([first, second]) == [
+        {"id": {"int": None, "string": "x"}, "event": {"cents": 1, "to": None}},
+        {"id": {"int": 2, "string": None}, "event": {"cents": None, "to": "y"}},
+    ]
+
+
 def test_a_deleted_version_still_has_its_columns(orders):
     first = orders.avro(record(("id", "int"), ("old", "int")))({"id": 1, "old": 2})
     orders.avro(ORDER)
@@ -360,3 +422,22 @@ def test_a_typed_key_is_there_for_a_tombstone_and_a_rejected_value(orders):
             {"id": 1, "note": ""},
             {"reason": "The key does not begin with a zero byte and a schema's id"},
         ]
+
+
+@pytest.mark.parametrize("seed", [7, 12, 16, 57])
+def test_any_change_of_type_lands_or_rejects_each_value_and_leaves_the_older_ones(orders, seed):
+    rng, writers = random.Random(seed), []
+    for _ in range(4):
+        pool = [each[:2] for each in TYPES if "Fixed" not in str(each[0])]
+        pool += [(type, make()[0]) for type, make in (random_type(rng, 2) for _ in range(20))]
+        type, value = rng.choice(pool)
+        writers.append(orders.avro(record(("a", type)))({"a": value}))
+        if len(writers) == 1:
+            [first], early = orders.decode(writers), (orders.plan(), orders.schema)
+
+        rows = orders.decode(writers)
+
+        assert "reason" not in rows[0]
+        assert all(list(row) == ["reason"] for row in rows if "reason" in row)
+    decoder, orders.schema = early
+    assert orders.decode(writers, decoder=decoder)[0] == first

@@ -206,3 +206,15 @@ def test_a_key_may_be_a_message(orders):
     )
 
     assert orders.decode([framed(Row(key=1))], [key(Key(id="a"))]) == [{"key": 1, "key_2": {"id": "a"}}]
+
+
+def test_a_message_that_the_table_was_not_made_for_is_kept(orders):
+    framed, Row = register(
+        orders,
+        'syntax = "proto3"; message Row { int32 id = 1; } message Note { string text = 1; } message Ping {}',
+    )
+    decoder = orders.plan(orders.records([framed(Row())]))
+
+    rows = orders.decode([framed(b"\x0a\x01a", b"\x02\x02"), framed(b"", b"\x02\x04")], decoder=decoder)
+
+    assert rows == [{"unknown": {"text": "a"}}, {"unknown": {"value": {}}}]

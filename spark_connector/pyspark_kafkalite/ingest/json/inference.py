@@ -18,7 +18,6 @@ from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 
 MAX_FIELDS = 500  # of one object. The rarest of any more stay unknown fields
 _MAX_DEPTH = 24  # deeper values are JSON text
-_MAX_DIGITS = 38
 _DOUBLE_DIGITS = 17  # the most that a program writes for a double
 _FEW_NAMES = 20
 _ID_LIKE = re.compile(r"-?\d.*|[0-9a-fA-F-]{16,}", re.DOTALL)
@@ -54,7 +53,7 @@ def _documents(values: pa.ChunkedArray) -> Iterator[Any]:
 
 def _integer(text: str) -> int | Decimal:
     """Python refuses an int of thousands of digits."""
-    return int(text) if len(text) <= 2 * _MAX_DIGITS else Decimal(text)
+    return int(text) if len(text) <= 2 * schemas.MAX_DIGITS else Decimal(text)
 
 
 def _type_of(values: list[Any], depth: int) -> Any:
@@ -120,8 +119,11 @@ def _number_type(numbers: set[Any]) -> Any:
     if all(abs(each) <= 1 << 53 for each in integers) and all(map(_is_double, exact)):
         return types.DoubleType()
     scale = max(0, *(-int(each.as_tuple().exponent) for each in exact))
-    if len(exact) == len(numbers) and max(0, *(each.adjusted() + 1 for each in exact)) + scale <= _MAX_DIGITS:
-        return types.DecimalType(_MAX_DIGITS, scale)
+    if (
+        len(exact) == len(numbers)
+        and max(0, *(each.adjusted() + 1 for each in exact)) + scale <= schemas.MAX_DIGITS
+    ):
+        return types.DecimalType(schemas.MAX_DIGITS, scale)
     return types.StringType()
 
 

@@ -25,6 +25,7 @@ from pyspark.sql.types import VariantVal
 from pyspark_kafkalite.ingest.decoding import NO_YEAR, OUT_OF_RANGE, MisfitError, Vector, masked
 from pyspark_kafkalite.ingest.json.cells import Cells
 from pyspark_kafkalite.ingest.json.scanner import Kind
+from pyspark_kafkalite.ingest.schemas import MAX_DIGITS
 from pyspark_kafkalite.ingest.times import DAY_US, FIRST_US, LAST_US, NANOSECONDS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,8 +33,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _ISO_8601 = re.compile(
     r"\d{4}-\d\d-\d\d([Tt ]\d\d(:\d\d(:\d\d([.,]\d+)?)?)?([Zz]|[+-]\d\d(:?\d\d)?)?)?", re.ASCII
 )
-_MAX_DIGITS = 38  # of Spark's decimals
-_EXACT = decimal.Context(2 * _MAX_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
+_EXACT = decimal.Context(2 * MAX_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation, decimal.Overflow])
 _TRIAL_SIZE = 32
 
 
@@ -98,8 +98,8 @@ def _decimals(cells: Cells, is_number: Vector, kind: pa.DataType) -> pa.Array:
     texts = cells.texts(is_number)
     # Arrow's parser can overflow unnoticed, so it gets only what must fit the widest of its types.
     longest = compute.max(compute.binary_length(texts)).as_py() or 0
-    if longest <= _MAX_DIGITS and not cells.are(Kind.SCIENTIFIC).any():
-        widest = pa.decimal256(2 * _MAX_DIGITS, _MAX_DIGITS)
+    if longest <= MAX_DIGITS and not cells.are(Kind.SCIENTIFIC).any():
+        widest = pa.decimal256(2 * MAX_DIGITS, MAX_DIGITS)
         if (column := _attempt(lambda some: some.cast(widest).cast(kind), texts)) is not None:
             return column
 
@@ -202,5 +202,5 @@ def _check_names(members: list[tuple[str, Any]]) -> None:
 
 def _check_number(text: str) -> None:
     digits = text.lower().partition("e")[0].removeprefix("-").removeprefix("0").replace(".", "")
-    if len(digits) > _MAX_DIGITS or math.isinf(float(text)):
+    if len(digits) > MAX_DIGITS or math.isinf(float(text)):
         raise MisfitError("has a number that a VARIANT cannot hold")

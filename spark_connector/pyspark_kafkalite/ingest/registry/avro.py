@@ -12,6 +12,7 @@ from pyspark_kafkalite.ingest.decoding import FieldValues, Vector, masked
 from pyspark_kafkalite.ingest.registry import scalars
 from pyspark_kafkalite.ingest.registry.scanner import Wire
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Read, Refine, Shape
+from pyspark_kafkalite.ingest.schemas import MAX_DIGITS
 from pyspark_kafkalite.ingest.times import DAY_US, NANOSECONDS
 
 
@@ -120,7 +121,7 @@ class _Shapes:
         logical = self._schema.logical_type(part)
         refine: Refine | None
         if decimal := self._schema.decimal_type(part):
-            if decimal.precision <= scalars.MAX_DIGITS:
+            if decimal.precision <= MAX_DIGITS:
                 kind = pa.decimal128(decimal.precision, decimal.scale)
                 refine = partial(scalars.decimals, kind=kind)
             else:

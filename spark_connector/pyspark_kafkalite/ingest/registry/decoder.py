@@ -1,15 +1,16 @@
 """Takes keys and values out of their framing, and has each decoded by the schema that wrote it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from kafkalite import InvalidRecordError, SchemaCodec
+from kafkalite import InvalidRecordError, RegistryError, SchemaCodec
 from pyspark_kafkalite.ingest.decoding import Batch, Decoded, Vector, masked, slices, validity
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 from pyspark_kafkalite.ingest.registry import avro, json_schema, protobuf
@@ -20,7 +21,8 @@ from pyspark_kafkalite.ingest.registry.table import Column, column_of, match
 
 KEY = "key"
 _HEADER_BYTES = 5  # a zero, and the schema's id
-_MAX_REMEMBERED = 1000
+_MAX_READERS = 100
+_MAX_REFUSED_IDS = 100_000
 
 _Decode = Callable[[pa.BinaryArray], Decoded]
 
@@ -43,11 +45,11 @@ def shape_of(schema: Any, message: Any) -> Shape:
 
 
 class Unframer:
-    """A schema that cannot be fetched raises, unless the registry says that it has none with that id."""
+    """A schema that cannot be fetched raises, unless the registry's refusal is of that id alone."""
 
-    def __init__(self, codec: SchemaCodec, noun: str) -> None:
-        self._codec, self._noun = codec, noun
-        self._unknown_ids: set[int] = set()
+    def __init__(self, codec: SchemaCodec, noun: str, own_ids: Collection[int]) -> None:
+        self._codec, self._noun, self._own_ids = codec, noun, own_ids
+        self._refused: dict[int, str] = {}
 
     def by_writer(self, values: pa.BinaryArray, batch: Batch) -> Iterator[Written]:
         """Rejects each value that is not null and has no writer."""
@@ -61,9 +63,12 @@ class Unframer:
         framed = np.flatnonzero(is_framed)
         ids = data[starts[framed, None] + np.arange(1, _HEADER_BYTES)].view(">i4").ravel()
         for id, rows in _groups(pa.array(ids.astype(np.int32)), framed):
-            if (schema := self._schema(id)) is None:
-                self._reject(batch, rows, f"has the schema id {id}, which the registry does not know")
+            if refusal := self._refused.get(id) or self._fetch(id):
+                if len(self._refused) < _MAX_REFUSED_IDS:
+                    self._refused[id] = refusal
+                self._reject(batch, rows, f"has the schema id {id}, which the registry {refusal}")
                 continue
+            schema: Any = self._codec.schema(id)
             payloads = batch.spans(starts[rows] + _HEADER_BYTES, ends[rows])
             if schema.type != "PROTOBUF":
                 yield Written(id, schema, None, rows, payloads)
@@ -79,15 +84,20 @@ class Unframer:
                     payloads = inner.spans(bodies[places], inner.bounds[places + 1])
                     yield Written(id, schema, message, rows[places], payloads)
 
-    def _schema(self, id: int) -> Any:
-        if id < 0 or id in self._unknown_ids:
-            return None
+    def _fetch(self, id: int) -> str | None:
+        """Returns why the schema is not to be had, if it is not."""
+        if id < 0:
+            return "does not know"
         try:
-            return self._codec.schema(id)
+            self._codec.schema(id)
         except InvalidRecordError:
-            if len(self._unknown_ids) < 100 * _MAX_REMEMBERED:
-                self._unknown_ids.add(id)
-            return None
+            return "does not know"
+        except RegistryError as error:
+            if error.status != HTTPStatus.FORBIDDEN or id in self._own_ids or not self._own_ids:
+                raise
+            self._codec.client.schema(min(self._own_ids))  # raises if the user may no longer read any
+            return "does not show to this user"
+        return None
 
     def _reject(self, batch: Batch, rows: Vector, complaint: str) -> None:
         if len(rows):
@@ -96,7 +106,7 @@ class Unframer:
 
 @dataclass
 class FramedDecoder:
-    """Of values, or of keys, which are the one field of their `row`."""
+    """Of values, or of keys, which are the one field of their `row`. It can be pickled until it is used."""
 
     codec: SchemaCodec
     row: Column
@@ -107,17 +117,14 @@ class FramedDecoder:
 
     def __post_init__(self) -> None:
         self._noun = KEY if self.is_key else "value"
-        self._unframer = Unframer(self.codec, self._noun)
+        self._unframer = Unframer(self.codec, self._noun, self.own_ids)
         self._writers: dict[tuple[int, Any], _Decode | None] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_writers": {}, "_unframer": Unframer(self.codec, self._noun)}
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
         batch, parts = Batch(values), []
         for each in self._unframer.by_writer(values, batch):
             if (writer := (each.id, each.message)) not in self._writers:
-                if len(self._writers) >= _MAX_REMEMBERED:
+                if len(self._writers) >= _MAX_READERS:
                     self._writers.clear()
                 self._writers[writer] = self._reader(each)
             if decode := self._writers[writer]:
@@ -148,9 +155,9 @@ class FramedDecoder:
         given, wanted = column_of(shape), self.row
         if self.is_key:
             given, wanted = given.children[0], wanted.children[0]
-        if writer.id not in self.own_ids and given.form == wanted.form == Form.STRUCT:
+        if writer.id not in self.own_ids and {given.form, wanted.form} <= {Form.STRUCT, Form.UNION}:
             fields = [(each.source, each.aliases) for each in given.children]
-            if not any(match(wanted.children, fields)):
+            if not any(match(wanted.children, [*fields, (given.type_name, frozenset())])):
                 return None
         if writer.schema.type == "JSON":
             is_object = shape is own or (
@@ -194,11 +201,11 @@ class RegistryDecoder:
     keys: FramedDecoder | None
 
     def decode(self, values: pa.BinaryArray, keys: pa.BinaryArray) -> Iterator[Decoded]:
-        for each in slices(values):
+        for each in slices(values, self.values.row.width):
             if self.keys is None:
                 yield self.values.decode(values[each])
                 continue
-            for part in slices(keys[each]):
+            for part in slices(keys[each], self.keys.row.width):
                 key, these = self.keys.decode(keys[each][part]), values[each][part]
                 if key.reasons.null_count < len(these):
                     these = compute.if_else(key.reasons.is_null(), these, None)

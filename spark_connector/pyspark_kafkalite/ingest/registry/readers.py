@@ -52,6 +52,7 @@ class Reader:
         values, unknown = self._root.result(batch, rows)
         unknown = pa.nulls(len(rows), pa.string()) if unknown is None else unknown
         columns = [*(values.field(place) for place in range(values.type.num_fields)), unknown]
+        self._root.node.release()
         if batch.verdicts.any() or values.null_count:
             good = masked(rows, (batch.verdicts == 0) & validity(values))
             columns = [each.take(good) for each in columns]
@@ -109,14 +110,14 @@ class Reader:
     def _struct(self, shape: Shape, column: Column, path: str) -> _Plan:
         """Also a union whose column has a field for each branch."""
         node, kind, prefix = Node(shape.wire, path, shape.size), column.arrow_type(), f"{path}." * bool(path)
-        is_union = shape.form == Form.UNION
+        is_union, is_message = shape.form == Form.UNION, shape.wire in (Wire.MESSAGE, Wire.GROUP)
         fields = shape.branches if is_union else shape.fields
         places = dict(zip(fields, match(column.children, [(f.name, f.aliases) for f in fields]), strict=True))
         plans: dict[Field, _Plan] = {}
         for each, child in places.items():
             if child:
                 plans[each] = self._plan(each.shape, child, prefix + each.name, each.if_unset)
-            elif not self._is_protobuf:
+            elif not is_message:
                 plans[each] = self._json_text(each.shape, prefix + each.name)
         for each in shape.fields:
             if each in plans:
@@ -126,7 +127,7 @@ class Reader:
                 node.add(plans[each].node, each.number, rivals)
             elif is_union:
                 node.add(None)
-        if rest := shape.wire in (Wire.MESSAGE, Wire.GROUP) and self._json_text(shape, path):
+        if rest := is_message and self._json_text(shape, path):
             node.add(rest.node)
 
         def read(batch: Batch, rows: Vector, is_there: Vector) -> Sorted:

@@ -15,10 +15,10 @@ from pyspark_kafkalite.ingest.decoding import (
     masked,
     validity,
 )
-from pyspark_kafkalite.ingest.schemas import is_wider
+from pyspark_kafkalite.ingest.schemas import MAX_DIGITS, is_wider
 from pyspark_kafkalite.ingest.times import DAY_US, FIRST_US, LAST_US
 
-MAX_DIGITS = 38  # of Spark's decimals
+_INEXACT = "is a number that its column cannot hold exactly"
 _WIDEST_BYTES = 32  # of Arrow's
 
 
@@ -94,9 +94,9 @@ def fitted(part: FieldValues, values: pa.Array, kind: pa.DataType) -> pa.Array |
     given = values.type
     if types.is_binary(given) and types.is_string(kind):
         return part.each(values, kind, _text)
-    if given == kind or is_wider(given, kind) or types.is_string(kind):
-        return values.cast(kind)
-    if types.is_string(given) and types.is_binary(kind):
+    if given == kind:
+        return values
+    if is_wider(given, kind) or types.is_string(kind) or (types.is_string(given) and types.is_binary(kind)):
         return values.cast(kind)
     if not (_is_number(given) and _is_number(kind)):
         return None
@@ -108,9 +108,6 @@ def fitted(part: FieldValues, values: pa.Array, kind: pa.DataType) -> pa.Array |
         is_same = compute.or_(is_same, compute.is_nan(values))
     part.reject(~is_same.fill_null(True).to_numpy(zero_copy_only=False), _INEXACT)
     return converted
-
-
-_INEXACT = "is a number that its column cannot hold exactly"
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -2,6 +2,7 @@
 # mypy: disable-error-code="type-arg, valid-type, index, assignment, arg-type, no-any-return"
 """Walks Avro's and Protobuf's bytes, in Cython's pure-Python mode, and notes one number for each value.
 
+`exceptval(-1)` spares a call to the interpreter each time that a function returns.
 mypy cannot read the types of Cython's array views, such as `cython.int[::1]`.
 """
 
@@ -97,6 +98,10 @@ class Node:
         """The numbers of the last scan, and which of them stand for a value."""
         return np.asarray(self.numbers)[: self.count], np.asarray(self.is_valid)[: self.count].view(bool)
 
+    def release(self) -> None:
+        """Or each writer that a task has met would hold a batch's numbers."""
+        self.start(1)
+
     @cython.cfunc
     def start(self, capacity: cython.Py_ssize_t) -> cython.Py_ssize_t:
         """Returns how many nodes the tree has."""
@@ -120,6 +125,7 @@ class Node:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def put(self, number: cython.ulonglong, is_valid: cython.bint) -> cython.int:
         if self.keeps:
             if self.count == len(self.is_valid):
@@ -131,12 +137,14 @@ class Node:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def set_last(self, number: cython.ulonglong) -> cython.int:
         self.numbers[self.count - 1] = number
         self.is_valid[self.count - 1] = True
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def put_null(self) -> cython.Py_ssize_t:
         """Returns how many places that took."""
         child: Node
@@ -215,6 +223,7 @@ class Scanner:
         return np.asarray(starts)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _enter(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
         if not 0 <= start <= end <= len(self.text):
             raise IndexError("The spans must lie within the data")
@@ -276,6 +285,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _bytes(self, node: Node, size: cython.ulonglong) -> cython.bint:
         start: cython.Py_ssize_t = self.at
         if not self._span(size):
@@ -309,6 +319,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _avro(self, node: Node, depth: cython.int) -> cython.bint:
         self.places_left -= 1
         is_read: cython.bint
@@ -328,6 +339,7 @@ class Scanner:
         return True
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _avro_container(self, node: Node, depth: cython.int) -> cython.bint:
         if depth > _MAX_DEPTH or self.places_left < 0:
             return self._fail(_TOO_DEEP if depth > _MAX_DEPTH else _TOO_MANY)
@@ -361,6 +373,7 @@ class Scanner:
         return True
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _avro_blocks(self, element: Node, depth: cython.int) -> cython.bint:
         while self._varint():
             left: cython.ulonglong = (self.number >> 1) + (self.number & 1)
@@ -378,6 +391,7 @@ class Scanner:
         return False
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _whole_message(self, root: Node) -> cython.bint:
         """A RECORD here only gives the message a name."""
         root.put_null()
@@ -389,6 +403,7 @@ class Scanner:
         return self._fields(message, 0, 0) or self._blame(message)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _fields(self, message: Node | None, group: cython.ulonglong, depth: cython.int) -> cython.bint:
         """Into the last place of each child, so that a field which comes again replaces or adds to it.
 
@@ -446,6 +461,7 @@ class Scanner:
         return True
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _field(self, node: Node, tag: cython.int, number: cython.ulonglong, depth: cython.int) -> cython.bint:
         rival: Node
         for rival in node.rivals:
@@ -473,6 +489,7 @@ class Scanner:
         return is_read
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _elements(
         self, array: Node, tag: cython.int, number: cython.ulonglong, depth: cython.int
     ) -> cython.bint:
@@ -509,6 +526,7 @@ def _packed(start: cython.ulonglong, end: cython.ulonglong) -> cython.ulonglong:
 
 
 @cython.cfunc
+@cython.exceptval(-1)
 def _takes(field: Node, tag: cython.int) -> cython.bint:
     """To Protobuf, a field that is written in another way than its type's is an unknown one."""
     if field.wire == _ARRAY:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from pyarrow import compute
 from pyspark.sql import types
 
 from kafkalite import ConfigError, RegistryClient, RegistryError, SchemaCodec
@@ -11,8 +12,7 @@ from pyspark_kafkalite.ingest.decoding import Batch
 from pyspark_kafkalite.ingest.registry import protobuf, table
 from pyspark_kafkalite.ingest.registry.decoder import KEY, FramedDecoder, RegistryDecoder, Unframer, shape_of
 from pyspark_kafkalite.ingest.registry.readers import settle_defaults
-from pyspark_kafkalite.ingest.registry.shapes import Form, as_row, named
-from pyspark_kafkalite.ingest.registry.table import Column
+from pyspark_kafkalite.ingest.registry.shapes import as_row, named
 
 _IS_KEY = "kafkalite.key"  # in the metadata of the key's column
 _SUBJECT_NOT_FOUND = 40401
@@ -50,21 +50,24 @@ class Subjects:
         last_value, last_key = (
             [each for each in fields if (_IS_KEY in each.metadata) == is_key] for is_key in (False, True)
         )
-        by_topic = [self._ids_of(f"{topic}-value") for topic in topics]
-        ids = [id for each in by_topic for id in each]
-        if not all(by_topic):  # their subjects are named in another way, such as after their records
-            ids += sorted({id for id, _ in self._writers(sample()["value"])}, reverse=True)
-        values = self._decoder(ids, lambda: self._messages(sample()["value"]), last_value)
+        by_topic = {topic: self._ids_of(f"{topic}-value") for topic in topics}
+        ids = [id for each in by_topic.values() for id in each]
+        if others := [topic for topic in topics if not by_topic[topic]]:
+            # Their subjects are named in another way, such as after their records.
+            records = sample().filter(compute.field("topic").isin(others))
+            ids += sorted({id for id, _ in self._writers(records["value"], ids)}, reverse=True)
+        values = self._decoder(ids, lambda: self._messages(sample()["value"], ids), last_value)
         if not values:
+            missing = ", ".join(f"{topic}-value" for topic in others) or "with a message"
             raise ConfigError(
-                f"{self._codec.client.url} has no subject {topics[by_topic.index([])]}-value, and the topic "
-                "has no value that names a schema of that registry. For plain JSON, give a schema instead"
+                f"{self._codec.client.url} has no subject {missing}, and no value names a schema of that "
+                "registry. For plain JSON, give a schema instead"
             )
         table.name_children(values.row, taken)
 
-        by_topic = [self._ids_of(f"{topic}-key") for topic in topics]
-        ids = [id for each in by_topic for id in each] if all(by_topic) else []
-        keys = self._decoder(ids, lambda: self._messages(sample()["key"]), last_key, is_key=True)
+        by_topic = {topic: self._ids_of(f"{topic}-key") for topic in topics}
+        ids = [id for each in by_topic.values() for id in each] if all(by_topic.values()) else []
+        keys = self._decoder(ids, lambda: self._messages(sample()["key"], ids), last_key, is_key=True)
         schema = values.row.spark_type()
         if keys:
             table.name_children(keys.row, [*taken, *schema.names])
@@ -81,8 +84,7 @@ class Subjects:
             if not (found := self._ids_of(subject)):
                 raise ConfigError(f"{self._codec.client.url} has no subject {subject}")
             ids += found
-        schemas: list[Any] = [self._codec.schema(id) for id in ids]
-        known = {name for each in schemas if each.type == "PROTOBUF" for name in each.messages()}
+        known = self._message_names(ids)
         names = {name for name in known if f".{name}".endswith(f".{message}")} if message else set()
         if message and len(names) != 1:
             raise ConfigError(f"The message must be one of {', '.join(sorted(known)) or 'a Protobuf schema'}")
@@ -118,7 +120,8 @@ class Subjects:
     ) -> FramedDecoder | None:
         """Its new columns have no names yet. `message_names` chooses among a Protobuf file's messages."""
         schemas: list[Any] = [self._codec.schema(id) for id in dict.fromkeys(ids)]
-        names = message_names() if any(each.type == "PROTOBUF" for each in schemas) else ()
+        known = self._message_names(ids)
+        names = known.intersection(message_names()) if len(known) > 1 else known
         row = None
         for schema in schemas:
             for message in (
@@ -131,17 +134,22 @@ class Subjects:
                 row = row or column
         if landed:
             newer, row = row, table.landed(types.StructType(landed))
-            table.merge(row, newer or Column(Form.STRUCT), has_landed=True)
+            if newer:
+                table.merge(row, newer, has_landed=True)
         if row is None:
             return None
         rejects = self._reject_unknown_fields and not is_key
         return FramedDecoder(self._codec, row, frozenset(ids), is_key, rejects, self._epoch_unit)
 
-    def _messages(self, values: pa.ChunkedArray) -> set[str]:
-        return {message.full_name for _, message in self._writers(values) if message}
+    def _message_names(self, ids: list[int]) -> set[str]:
+        schemas: list[Any] = [self._codec.schema(id) for id in ids]
+        return {name for each in schemas if each.type == "PROTOBUF" for name in each.messages()}
 
-    def _writers(self, values: pa.ChunkedArray) -> Iterator[tuple[int, Any]]:
-        unframer = Unframer(self._codec, "value")
+    def _messages(self, values: pa.ChunkedArray, own_ids: list[int]) -> set[str]:
+        return {message.full_name for _, message in self._writers(values, own_ids) if message}
+
+    def _writers(self, values: pa.ChunkedArray, own_ids: list[int]) -> Iterator[tuple[int, Any]]:
+        unframer = Unframer(self._codec, "value", own_ids)
         for chunk in values.chunks:
             yield from ((each.id, each.message) for each in unframer.by_writer(chunk, Batch(chunk)))
 

@@ -10,12 +10,14 @@ from pyspark.sql.pandas import types as conversions
 
 from pyspark_kafkalite.ingest.registry.scanner import Wire
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Refine, Shape
-from pyspark_kafkalite.ingest.schemas import is_wider
+from pyspark_kafkalite.ingest.schemas import MAX_DIGITS, is_wider
 
 # Past either of these, as where a type recurs, a value is one column of JSON text.
 MAX_DEPTH = 24
 MAX_COLUMNS = 10_000
-SOURCE = "kafkalite.field"  # in a column's metadata, its field's name if that is not its own
+# In a column's metadata.
+_SOURCE = "kafkalite.field"  # its field's name, if that is not its own
+_IS_BRANCH = "kafkalite.branch"  # of a union
 
 
 @dataclass(eq=False)
@@ -27,11 +29,15 @@ class Column:
     aliases: frozenset[str] = frozenset()
     name: str = ""  # empty until it has landed or `name_children` has named it
     type_name: str = ""
-    refine: Refine | None = None  # of the newest version, for an older one's plain numbers
+    refine: Refine | None = None  # of the newest version, from which an older one's plain numbers get a time
     # The newest version's field, until `default` is made from it for the records of these names that lack it.
     newest: Field | None = None
     default: pa.Array | None = None
     records: frozenset[str] = frozenset()
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(each.width for each in self.children)
 
     def arrow_type(self, *, as_written: bool = False) -> pa.DataType:
         """With `as_written`, its fields have the names that writers give them."""
@@ -52,23 +58,23 @@ class Column:
             return types.ArrayType(self.children[0].spark_type())
         if self.form == Form.MAP:
             return types.MapType(*(each.spark_type() for each in self.children[0].children))
-        return types.StructType(
-            [
-                types.StructField(
-                    each.name,
-                    each.spark_type(),
-                    metadata={SOURCE: each.source} if each.source != each.name else {},
-                )
-                for each in self.children
-            ]
-        )
+        struct = types.StructType()
+        for each in self.children:
+            metadata = {
+                _SOURCE: each.source != each.name and each.source,
+                _IS_BRANCH: self.form == Form.UNION,
+            }
+            struct.add(each.name, each.spark_type(), metadata={k: v for k, v in metadata.items() if v})
+        return struct
 
 
 def landed(kind: Any, name: str = "", source: str = "") -> Column:
     """From Spark's type."""
     if isinstance(kind, types.StructType):
-        children = [landed(f.dataType, f.name, f.metadata.get(SOURCE, f.name)) for f in kind]
-        column = Column(Form.STRUCT, children=children)
+        children = [landed(f.dataType, f.name, f.metadata.get(_SOURCE, f.name)) for f in kind]
+        column = Column(
+            Form.UNION if any(_IS_BRANCH in f.metadata for f in kind) else Form.STRUCT, children=children
+        )
     elif isinstance(kind, types.ArrayType):
         column = Column(Form.LIST, children=[landed(kind.elementType)])
     elif isinstance(kind, types.MapType):
@@ -91,7 +97,9 @@ def column_of(shape: Shape) -> Column:
             if widest := [each for each in fields if all(_holds(each.shape, o.shape) for o in fields)]:
                 shape = widest[0].shape
                 fields = shape.fields
-        column.type_name, column.refine = shape.name, shape.refine
+        column.type_name = shape.name
+        if shape.plain and shape.plain.read and pa.types.is_temporal(shape.kind):
+            column.refine = shape.refine
         is_entry = bool(around) and around[-1].form == Form.MAP
         is_too_much = shape in around or len(around) >= MAX_DEPTH or count >= MAX_COLUMNS
         if shape.form == Form.SCALAR or (shape.form == Form.UNION and not fields):
@@ -114,17 +122,20 @@ def _holds(one: Shape, other: Shape) -> bool:
 
 
 def merge(column: Column, other: Column, *, has_landed: bool = False) -> None:
-    """Adds what `other` has. Where they differ, `column` prevails, unless the other's type is wider."""
+    """Adds what `other` has. Where they differ, `column` prevails, unless a wider type holds both."""
     column.aliases |= other.aliases | {other.source}
-    column.refine = column.refine or other.refine
     if has_landed:
         column.newest, column.records = other.newest, other.records
-        if (column.form, other.form) == (Form.STRUCT, Form.UNION):
-            column.form = Form.UNION
+    _merge_type(column, other, has_landed)
+
+
+def _merge_type(column: Column, other: Column, has_landed: bool) -> None:
+    column.refine = column.refine or other.refine
     if column.form == Form.SCALAR and pa.types.is_null(column.kind):
         column.form, column.kind, column.children = other.form, other.kind, other.children
+        column.type_name = other.type_name
     elif column.form == other.form == Form.SCALAR:
-        column.kind = other.kind if is_wider(column.kind, other.kind) else column.kind
+        column.kind = _holding_both(column.kind, other.kind)
     elif column.form == other.form:
         _merge_children(column, other.children, has_landed)
     elif column.form == Form.UNION and (other.children or not pa.types.is_null(other.kind)):
@@ -132,8 +143,19 @@ def merge(column: Column, other: Column, *, has_landed: bool = False) -> None:
         _merge_children(column, [branch], has_landed)
     elif other.form == Form.UNION:
         for each in other.children:
-            if each.form == Form.SCALAR or each.source == column.type_name:
-                merge(column, Column(each.form, each.kind, each.children))
+            _merge_type(column, each, has_landed)
+
+
+def _holding_both(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """Failing any, the first."""
+    candidates = [kind, other, pa.float64()]
+    if pa.types.is_decimal(kind) and pa.types.is_decimal(other):
+        scale = max(kind.scale, other.scale)
+        precision = scale + max(kind.precision - kind.scale, other.precision - other.scale)
+        candidates += [pa.decimal128(precision, scale)] if precision <= MAX_DIGITS else []
+    return next(
+        (wide for wide in candidates if all(t == wide or is_wider(t, wide) for t in (kind, other))), kind
+    )
 
 
 def _merge_children(column: Column, others: list[Column], has_landed: bool) -> None:
@@ -175,7 +197,7 @@ def name_children(column: Column, reserved: Collection[str] = ()) -> None:
     """A new column has its field's name, with a number after it if that is taken in any letter case."""
     taken = {name.lower() for name in (*reserved, *(each.name for each in column.children))}
     for each in column.children:
-        if not each.name:
+        if each.source and not each.name:
             each.name, number = each.source, 1
             while each.name.lower() in taken:
                 number += 1

@@ -14,7 +14,7 @@ from pyspark_kafkalite.ingest.tasks import Landed, Task
 
 _MODE_VARIABLE = "SPARK_CONNECT_MODE_ENABLED"  # pyspark sets it, and then starts no classic session
 _MAX_SLOTS = 1 << 16
-_FIRST_RETRIES = 4  # about five seconds of them
+_RETRIES = 5  # about six seconds of them
 
 
 def is_remote(spark: SparkSession) -> bool:
@@ -32,15 +32,12 @@ def remote_session(url: str) -> Iterator[SparkSession]:
         ) from None
     was_remote = _MODE_VARIABLE in os.environ
     spark = SparkSession.builder.remote(url).create()
-    policies = spark.client.get_retry_policies()
+    # The client would try a server that is gone for ten minutes, even in order to end after SIGTERM.
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=_RETRIES, max_backoff=2000)])
     try:
-        # The client would try a wrong address for ten minutes.
-        spark.client.set_retry_policies([DefaultPolicy(max_retries=_FIRST_RETRIES, max_backoff=2000)])
-        _ = spark.version
-        spark.client.set_retry_policies(policies)
+        _ = spark.version  # the first call
         yield spark
     finally:
-        spark.client.set_retry_policies([])
         if not was_remote:
             del os.environ[_MODE_VARIABLE]
         spark.stop()

@@ -161,5 +161,5 @@ def _signal_put_off() -> Iterator[None]:
         yield
     finally:
         restore()
-    if held:
-        signal.raise_signal(held[0])
+        if held:
+            signal.raise_signal(held[0])

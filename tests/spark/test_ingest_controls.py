@@ -244,6 +244,7 @@ def test_a_follower_finds_new_topics_and_partitions_keeps_its_lock_and_commits_n
     assert [each.records for each in passes] == [0, 1, 1]
     assert (summary.records, summary.offsets, summary.start_ignored) == (2, {0: 1, 1: 1}, False)
     assert stamps[0] == stamps[1]
+    assert not [path for path in stamps[0] if "staging" in path.parts]
 
 
 def test_a_follower_waits_for_records_to_infer_from_and_keeps_its_start_meanwhile(
@@ -273,8 +274,7 @@ def test_a_follower_ends_once_its_time_has_passed_and_no_transaction_is_open(run
 
         def commit():
             slow.commit_transaction()
-            with slow.transaction():  # it begins once the last one's marker is written
-                slow.send(topic, b"late", partition=0).result()
+            shared_cluster.records(topic, count=21)  # once its marker is written
 
         assert run(follow=True, end=second(60), stop=Passes(commit, pytest.fail)).records == 21
 

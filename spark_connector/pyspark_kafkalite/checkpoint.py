@@ -17,7 +17,7 @@ class Place(NamedTuple):
 
     def is_in(self, topic_id: str) -> bool:
         """A Kafka from before 2.8 has no ids, and gives its topics theirs when it is upgraded."""
-        return self.topic_id in (topic_id, "")
+        return self.topic_id == topic_id or "" in (self.topic_id, topic_id)
 
 
 Places = Mapping[TopicPartition, Place]

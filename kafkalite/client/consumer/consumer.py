@@ -19,7 +19,7 @@ from kafkalite.client.consumer.arguments import (
 )
 from kafkalite.client.consumer.core import Core, exclusive
 from kafkalite.client.consumer.decoding import Step, take_batches, take_records, take_table
-from kafkalite.client.consumer.fetcher import recreated
+from kafkalite.client.consumer.fetcher import is_another_topic, recreated
 from kafkalite.client.consumer.group import Callback, Callbacks, GroupSubscription
 from kafkalite.client.consumer.inbox import CompletedFetch
 from kafkalite.client.consumer.member import GroupMember
@@ -54,7 +54,7 @@ class _Consumer(Core):
         wanted = as_partitions(partitions)
         topics = await self._describe({partition.topic for partition in wanted})
         for name, topic in topics.items():
-            if (topic_ids or {}).get(name, topic.id) != topic.id:
+            if is_another_topic((topic_ids or {}).get(name), topic.id):
                 raise recreated(name)
         for partition in wanted:
             if partition.partition >= (count := len(topics[partition.topic].partitions)):

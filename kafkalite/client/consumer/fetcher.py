@@ -100,7 +100,7 @@ class Fetcher:
                 self._watch.hurry(scan.outage.extend("its topic is not known yet"))
             return None
         scan.topic_id = scan.topic_id or topic.id
-        if scan.topic_id != topic.id:
+        if is_another_topic(scan.topic_id, topic.id):
             self._fail(scan, recreated(name))
         elif scan.seeks_commit:
             return None, 0
@@ -266,6 +266,11 @@ class Fetcher:
         scan.error = error
         self._inbox.completed_fetches.append(CompletedFetch(scan, error=error))
         self._inbox.wakeup.ring()
+
+
+def is_another_topic(known_id: str | None, current_id: str) -> bool:
+    """A Kafka has no ids until it is upgraded to the protocol of 2.8, and its brokers learn them in turn."""
+    return bool(known_id and current_id) and known_id != current_id
 
 
 def recreated(topic: str) -> UnknownTopicError:

@@ -14,7 +14,7 @@ from kafkalite.api.errors import (
     UnknownTopicError,
     error_for,
 )
-from kafkalite.api.ids import TopicPartition, topic_uuid
+from kafkalite.api.ids import INTERNAL_TOPICS, TopicPartition, topic_uuid
 from kafkalite.api.request import Request
 from kafkalite.client.kafka.channel import Q, R
 from kafkalite.client.kafka.fetched import as_fetched
@@ -72,8 +72,13 @@ async def _metadata_once(broker: Broker, names: Iterable[str] | None) -> metadat
         answer.cluster_id or "",
         answer.controller_id,
         tuple(_broker(each.node_id, each.host, each.port, each.rack) for each in answer.brokers),
-        tuple(map(_topic, answer.topics)),
+        tuple(map(_topic, answer.topics if topics else filter(_is_listed, answer.topics))),
     )
+
+
+def _is_listed(topic: cluster.MetadataResponseTopic) -> bool:
+    """Clients know internal topics by name, so one that only Kafka has would pass for a user's."""
+    return not topic.is_internal or topic.name in INTERNAL_TOPICS
 
 
 def _broker(node_id: int, host: str, port: int, rack: str | None = None) -> metadata.BrokerMetadata:
@@ -140,7 +145,7 @@ async def _fetch(broker: Broker, request: data.FetchRequest) -> data.FetchRespon
     if ids and not is_by_id and any(each.records for each in found.values()):
         # Before 3.1 a fetch names its topic, which may have been made again since its id was seen.
         for topic in (await _metadata_once(broker, ids)).topics:
-            if topic.id != ids[topic.name]:
+            if topic.error or topic.id not in (ids[topic.name], ""):
                 raise UnavailableError(f"{broker.address} has no topic {topic.name!r} of the id that is read")
 
     def fetched(partition: TopicPartition) -> data.Fetched:

@@ -27,7 +27,7 @@ class Dialer:
 
     async def dial(self, address: str) -> tuple[Channel, float]:
         """A channel, and the `time.monotonic` up to which it may be used."""
-        untried, refusal = self._mechanisms.copy(), None
+        untried = self._mechanisms.copy()
         while True:
             channel = await Channel(address, self._client_id).open(self._security.tls_context())
             if not self._security.logs_in:
@@ -40,7 +40,7 @@ class Dialer:
                     lifetime_ms = await self._log_in(channel, mechanism)
                     self._mechanisms = [mechanism]
                     return channel, began_s + (_USED_SHARE * lifetime_ms / 1000 or math.inf)
-                raise refusal or _RefusedError(
+                raise _RefusedError(
                     f"{address} does not take {' or '.join(self._mechanisms)}: it has {', '.join(offered)}",
                     ErrorCode.UNSUPPORTED_SASL_MECHANISM,
                 )
@@ -48,7 +48,6 @@ class Dialer:
                 channel.close()
                 if not untried:
                     raise AuthenticationError(str(error), error.code) from None
-                refusal = error if error.code == ErrorCode.SASL_AUTHENTICATION_FAILED else None
             except BaseException:
                 channel.close()
                 raise

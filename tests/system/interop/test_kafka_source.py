@@ -392,12 +392,13 @@ def test_a_stream_goes_on_when_an_upgrade_gives_its_topic_an_id_and_then_knows_i
     topic = create(kafka, fresh_name)
     write(producer_of(kafka), topic, [b"old"] * 2)
     stream = Query(kafka, subscribe=topic, startingOffsets="earliest")
-    assert stream.run() == {(topic, 0): [0, 1]}
+    first_end = stream.plan()
     if kafka.is_oldest:
-        assert stream.checkpoint["topics"][topic]["id"] == ""
+        assert first_end["topics"][topic]["id"] == ""
         kafka.stop(0)
         kafka.config["inter.broker.protocol.version"] = "2.8"
         kafka.start(0)
+    assert stream.run(first_end) == {(topic, 0): [0, 1]}
     write(producer_of(kafka), topic, [b"old"])
     assert stream.run() == {(topic, 0): [2]}
 

@@ -285,6 +285,15 @@ def test_a_topic_with_no_schema_is_refused(orders):
         orders.decode([b"{}"])
 
 
+def test_a_registry_that_has_lost_the_subject_is_refused_and_rejects_nothing(orders):
+    orders.decode([orders.avro(ORDER)({"id": 1, "note": ""})])
+    orders.name += "-lost"
+
+    assert orders.decode([None]) == [{}]
+    with pytest.raises(ConfigError, match="no value names a schema of that registry"):
+        orders.decode([frame(2**31 - 1, b"")])
+
+
 V1 = record(("id", "int"), ("name", "string"), ("old", "int", {"default": 9}), ("at", "long"))
 V2 = record(
     ("id", "long"),

@@ -56,6 +56,8 @@ class Subjects:
             # Their subjects are named in another way, such as after their records.
             records = sample().filter(compute.field("topic").isin(others))
             ids += sorted({id for id, _ in self._writers(records["value"], ids)}, reverse=True)
+            if not ids and any(map(SchemaCodec.is_framed, records["value"].drop_null().to_pylist())):
+                last_value = []  # another registry, or an emptied one, would reject every value
         values = self._decoder(ids, lambda: self._messages(sample()["value"], ids), last_value)
         if not values:
             missing = ", ".join(f"{topic}-value" for topic in others) or "with a message"

@@ -38,21 +38,11 @@ class FileRecords:
     def _typed(self, batch: pa.RecordBatch, decoded: Decoded) -> pa.Table:
         values, reasons = batch["value"], decoded.reasons
         tombstones = values.is_null() if decoded.deletes is None else decoded.deletes
-        tally = RunCounts(
-            rejected=len(reasons) - reasons.null_count,
-            tombstones=tombstones.true_count,
-            unknown_fields=decoded.unknown_counts,
-        )
+        self.tally.add(RunCounts(tombstones=tombstones.true_count, unknown_fields=decoded.unknown_counts))
         rejected = pa.nulls(len(values), pa.binary())
-        if tally.rejected:
+        if reasons.null_count < len(reasons):
             rejected = compute.if_else(reasons.is_valid(), values, None)
-            distinct, counts = reasons.drop_null().value_counts().flatten()
-            examples = batch.select(_EXAMPLE_COLUMNS).take(compute.index_in(distinct, value_set=reasons))
-            for reason, count, record in zip(
-                *(each.to_pylist() for each in (distinct, counts, examples)), strict=True
-            ):
-                tally.reasons[reason], tally.examples[reason] = count, _example(record)
-        self.tally.add(tally)
+            self.tally.add(count_rejections(batch, reasons))
         own = [
             *batch.drop_columns("value").columns,
             rejected,
@@ -79,6 +69,18 @@ class FileRecords:
             "headers": pa.array(headers, records["headers"].type),
         }
         return pa.table({name: changed.get(name, records[name]) for name in records.column_names})
+
+
+def count_rejections(records: pa.RecordBatch | pa.Table, reasons: pa.StringArray) -> RunCounts:
+    """`reasons` has one for each record, which is null if it is not rejected."""
+    tally = RunCounts(rejected=len(reasons) - reasons.null_count)
+    distinct, counts = reasons.drop_null().value_counts().flatten()
+    examples = records.select(_EXAMPLE_COLUMNS).take(compute.index_in(distinct, value_set=reasons))
+    for reason, count, record in zip(
+        *(each.to_pylist() for each in (distinct, counts, examples)), strict=True
+    ):
+        tally.reasons[reason], tally.examples[reason] = count, _example(record)
+    return tally
 
 
 def _example(record: dict[str, Any]) -> str:

@@ -77,7 +77,7 @@ class JsonDecoder:
                 is_expected & (cells.kinds <= Kind.NULL.value), "is NOT NULL, and is null or missing"
             )
         if not types.is_nested(kind) or is_variant(kind):
-            return Sorted(scalars.convert(cells, kind, self._epoch_unit))
+            return Sorted(self._scalars(cells, kind))
         container = Kind.ARRAY if types.is_list(kind) else Kind.OBJECT
         present = cells.expect(container, container, f"is not an {container.name.lower()}")
         tokens = scan(cells.batch.data, *cells.spans(present), container)
@@ -86,6 +86,9 @@ class JsonDecoder:
         columns, unknown = self._fields(cells, present, tokens, kind)
         fields = list(stored_type(kind))
         return Sorted(pa.StructArray.from_arrays(columns, fields=fields, mask=pa.array(~present)), unknown)
+
+    def _scalars(self, cells: Cells, kind: pa.DataType) -> pa.Array:
+        return scalars.convert(cells, kind, self._epoch_unit)
 
     def _collection(self, cells: Cells, present: Vector, tokens: Tokens, kind: pa.DataType) -> Sorted:
         """An array or a map."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from pyspark_kafkalite.ingest.decoding import Decoded, Decoder
+from pyspark_kafkalite.ingest.json.connect import ConnectDecoder
 from pyspark_kafkalite.ingest.json.decoder import JsonDecoder
 from pyspark_kafkalite.ingest.layout import FileLayout
 
@@ -24,6 +25,8 @@ _EVENT = [
     for name in ("op", "after", "before", "source", "transaction", "ts_ms", "ts_us", "ts_ns")
 ]
 _WRAPPED = pa.schema([*_EVENT, ("schema", pa.string()), ("payload", pa.struct(_EVENT))])
+_ROW_PATH = r"(?:payload\.)?(?:before|after)\."  # in a schema of the whole event
+_ENVELOPE = JsonDecoder(_WRAPPED, reject_unknown_fields=False, epoch_unit=None)
 _WRAPPED_NULL = pa.scalar(b'{"schema":null,"payload":null}')  # a tombstone, as older converters write it
 
 
@@ -44,26 +47,46 @@ class ChangeDecoder:
 
     def _from_json(self, values: pa.BinaryArray, keys: pa.BinaryArray) -> Iterator[Decoded]:
         """The schema is that of a row, so the row's text is cut out of the event and then decoded."""
-        envelope = JsonDecoder(_WRAPPED, reject_unknown_fields=False, epoch_unit=None)
-        for events, outer in _parts(envelope.decode(values, keys)):
+        for events, outer in _parts(_ENVELOPE.decode(values, keys)):
             bare, wrapped = events.columns, events.columns[-1].flatten()
             op, after = (compute.coalesce(bare[place], wrapped[place]) for place in (0, 1))
             reasons, deletes = _read_ops(op, after, values[outer], keys[outer])
             reasons = compute.coalesce(events.reasons, reasons)
             rows = compute.if_else(compute.or_(reasons.is_valid(), deletes), None, after.view(pa.binary()))
-            for decoded, part in _parts(self.inner.decode(rows, keys[outer])):
+            for decoded, part in _parts(self._as_described(events, rows, keys[outer], "")):
                 yield _judged(decoded, reasons[part], deletes[part])
 
     def _from_columns(self, values: pa.BinaryArray, keys: pa.BinaryArray) -> Iterator[Decoded]:
         """The schema is that of an event, as a registry's is, so the row is one of the decoded columns."""
         assert self.layout.event
-        for decoded, part in _parts(self.inner.decode(values, keys)):
+        for decoded, part in _parts(self._whole_events(values, keys)):
             whole = pa.StructArray.from_arrays(decoded.columns, self.layout.event.columns)
             op, after = (
                 compute.struct_field(whole, [*self.layout.event.path, name]) for name in ("op", "after")
             )
             reasons, deletes = _read_ops(op, after, values[part], keys[part])
             yield _judged(decoded._replace(columns=after.flatten()), reasons, deletes)
+
+    def _whole_events(self, values: pa.BinaryArray, keys: pa.BinaryArray) -> Iterator[Decoded]:
+        if not isinstance(self.inner, JsonDecoder):
+            yield from self.inner.decode(values, keys)
+            return
+        for events, part in _parts(_ENVELOPE.decode(values, keys)):
+            yield from self._as_described(events, values[part], keys[part], _ROW_PATH)
+
+    def _as_described(
+        self, events: Decoded, values: pa.BinaryArray, keys: pa.BinaryArray, prefix: str
+    ) -> Iterator[Decoded]:
+        """Decodes JSON by the `schema` in each of its `events`, a run of equal schemas at a time."""
+        if not isinstance(self.inner, JsonDecoder):
+            yield from self.inner.decode(values, keys)
+            return
+        # A tombstone has no schema, and must not end a run.
+        schemas = compute.fill_null_forward(events.columns[_WRAPPED.get_field_index("schema")])
+        runs = compute.run_end_encode(schemas)
+        ends = runs.run_ends.to_pylist()
+        for schema, first, end in zip(runs.values.to_pylist(), [0, *ends], ends, strict=False):
+            yield from ConnectDecoder(self.inner, schema, prefix).decode(values[first:end])
 
 
 def _read_ops(

@@ -8,6 +8,7 @@ from pyspark_kafkalite.ingest.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from pyspark_kafkalite.ingest.staging import StagedFile, Staging
+    from pyspark_kafkalite.ingest.tally import RunCounts
 
 
 class IngestError(KafkaliteError):
@@ -27,8 +28,11 @@ class Destination(Protocol):
     def staging(self) -> "Staging":
         """For the tasks of this run."""
 
-    def commit(self, checkpoint: Checkpoint, staged: Sequence["StagedFile"]) -> None:
-        """The files hold just the records from the last checkpoint to this one."""
+    def commit(self, checkpoint: Checkpoint, staged: Sequence["StagedFile"]) -> "RunCounts | None":
+        """The files hold just the records from the last checkpoint to this one.
+
+        An upsert may have to reject some of their rows, and gives its count of those.
+        """
 
     def finish(self) -> int:
         """Tidies up while no task runs, and gives the number of small files that it merged."""

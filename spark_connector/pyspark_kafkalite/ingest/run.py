@@ -127,7 +127,8 @@ class Run:
 
     def _commit(self, checkpoint: Checkpoint, results: list[Landed], losses: list[str]) -> None:
         with _signal_put_off():
-            self.destination.commit(checkpoint, [file for each in results for file in each.files])
+            if late := self.destination.commit(checkpoint, [file for each in results for file in each.files]):
+                results = [*results, Landed([], late, [])]
             for totals in (self._pass, self.totals):
                 totals.add_commit(results, losses)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from pyspark_kafkalite.ingest import placeholders
 from pyspark_kafkalite.ingest.backlog import deleted, refusal
 from pyspark_kafkalite.ingest.changes import ChangeDecoder
 from pyspark_kafkalite.ingest.decoding import Decoder
@@ -72,9 +73,9 @@ class Task:
             ) from None
 
     def _land(self) -> Landed:
-        decoder = (
-            ChangeDecoder(self.decoder, self.layout) if self.decoder and self.layout.upsert else self.decoder
-        )
+        decoder, is_change = self.decoder, False
+        if decoder and self.layout.upsert:
+            decoder, is_change = ChangeDecoder(decoder, self.layout), True
         rows, done = FileRecords(self.layout, decoder), 0
         losses: list[str] = []
         with (
@@ -83,8 +84,10 @@ class Task:
         ):
             for each in self.ranges:
                 for records in self._read(each, losses):
+                    values = records["value"]
                     for table in rows.shape(records):
-                        writer.write(table)
+                        own, values = values[: len(table)], values[len(table) :]
+                        writer.write(placeholders.marked(table, own, self.layout) if is_change else table)
                     reached = done + records["offset"][-1].as_py() + 1 - each.start
                     os.pwrite(progress.fileno(), reached.to_bytes(8), 0)
                 done += each.size

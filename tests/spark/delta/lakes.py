@@ -60,10 +60,11 @@ class Lake:
         }
 
     def leftovers(self):
-        """What is stored though no version of the table has it, but for the three files of state."""
+        """What is stored though no version of the table has it, but for the files of state."""
         names = self.objects() - {"_kafkalite/lock", "_kafkalite/delta"}
         with contextlib.suppress(TableNotFoundError):
-            names -= {f"_kafkalite/checkpoints/{self.table().transaction_version('kafkalite-ingest')}.json"}
+            serial = self.table().transaction_version("kafkalite-ingest")
+            names -= {f"_kafkalite/checkpoints/{serial}.{kind}" for kind in ("json", "deletes")}
             for version in range(self.table().version() + 1):
                 names -= set(self.table(version=version).get_add_actions()["path"].to_pylist())
         return names

@@ -9,7 +9,7 @@ from pyspark.sql.types import StructType
 
 from kafkalite import ConfigError, Producer
 from pyspark_kafkalite.ingest import TooManyRejectedError, backlog
-from pyspark_kafkalite.ingest.delta import rewriting, upsert
+from pyspark_kafkalite.ingest.delta import deletes, rewriting, upsert
 from tests.spark.registry.framed import FramedTopic, record
 
 pytestmark = pytest.mark.usefixtures("empty_topic")
@@ -199,7 +199,41 @@ def test_debeziums_events_in_avro_give_the_columns_of_their_rows(run, send, lake
     land()
     event = events(("id", "int"), ("n", "long"), ("note", ["null", "string"]))
     send(event({"op": "u", "after": {"id": 1, "n": 2**40, "note": "x"}}), key=key({"id": 1}))
+    unchanged = {"id": 1, "n": 2**41, "note": "__debezium_unavailable_value"}
+    send(event({"op": "u", "after": unchanged}), key=key({"id": 1}))
     send(event({"op": "d", "before": {"id": 2, "n": 0}}), key=key({"id": 2}))
     land()
 
-    assert lake.rows("id", "n", "note") == [(1, 2**40, "x"), (3, 0, None)]
+    assert lake.rows("id", "n", "note") == [(1, 2**41, "x"), (3, 0, None)]
+
+
+@pytest.mark.parametrize("lake", ["s3"], indirect=True)
+def test_a_record_that_lands_after_a_later_delete_in_another_partition_stays_deleted(run, send, lake):
+    def land(*events, **options):
+        for op, key, partition, timestamp in events:
+            value = encoded(op=op, after={"n": timestamp} if op == "c" else None)
+            send(value, key=key, partition=partition, timestamp=timestamp)
+        run(upsert=True, envelope="debezium", **{"schema": ROW} | options)
+        return lake.rows("key", "n")
+
+    land(("d", b"a", 1, 20), ("d", b"b", 1, 20), ("d", b"c", 1, 20))
+    wider = {"schema": StructType([*ROW]).add("more", "string")}
+    land(**wider)  # a commit with no rows
+    assert land(("c", b"a", 0, 10), ("c", b"b", 0, 21), ("c", b"c", 1, 5), **wider) == [(b"b", 21), (b"c", 5)]
+    assert land(("c", b"a", 0, 11), ("t", None, 1, 30), **wider) == []
+    assert land(("c", b"d", 1, 29), **wider) == [(b"d", 29)]
+    assert land(("c", b"e", 0, 29), ("c", b"f", 0, 31), **wider) == [(b"d", 29), (b"f", 31)]
+    assert not lake.leftovers()
+
+
+def test_a_delete_is_forgotten_once_it_is_old(run, send, lake, monkeypatch):
+    def remembers():
+        run(upsert=True)
+        return any(name.endswith(".deletes") for name in lake.objects())
+
+    send(None, key=b"a")
+    assert remembers()
+
+    monkeypatch.setattr(deletes, "_RETENTION_S", 0)
+    send(b"1", key=b"b")
+    assert not remembers()

@@ -69,9 +69,14 @@ class Head:
         copy = {"version": version, "checkpoint": self.checkpoint, "files": self.files}
         store.write(f"{_COPIES}/{self.serial}.json", json.dumps(copy).encode())
 
+    @property
+    def deletes_name(self) -> str:
+        """Of the file of recent deletes that goes with an upsert's commit, if there are any."""
+        return f"{_COPIES}/{self.serial}.deletes"
+
     def remove_older_copies(self, store: Store) -> None:
         for name in store.names(_COPIES):
-            serial = name.removesuffix(".json")
+            serial = name.partition(".")[0]
             if serial.isdigit() and int(serial) != self.serial and int(serial) // RUNS <= self.generation:
                 store.delete(f"{_COPIES}/{name}")
 

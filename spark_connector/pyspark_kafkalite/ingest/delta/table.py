@@ -24,7 +24,8 @@ from deltalake.transaction import AddAction, RemoveAction
 from kafkalite import ConfigError
 from pyspark_kafkalite.ingest import schemas
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
-from pyspark_kafkalite.ingest.delta import schema, upsert
+from pyspark_kafkalite.ingest.delta import schema, unchanged, upsert
+from pyspark_kafkalite.ingest.delta.deletes import Deletes
 from pyspark_kafkalite.ingest.delta.head import APP_ID, INFO_KEY, RUNS, Head, commit_name
 from pyspark_kafkalite.ingest.delta.pending import DeltaStaging
 from pyspark_kafkalite.ingest.delta.rewriting import Mask, Rewriter, files_of
@@ -32,7 +33,8 @@ from pyspark_kafkalite.ingest.destination import DestinationBusyError, IngestErr
 from pyspark_kafkalite.ingest.directory import CHECKPOINT, locked, refuse_foreign_files
 from pyspark_kafkalite.ingest.layout import FileLayout
 from pyspark_kafkalite.ingest.staging import NOT_SHARED, STATE, StagedFile, Staging
-from pyspark_kafkalite.ingest.stores import REQUESTS_AT_ONCE, LocalStore, Store, explaining
+from pyspark_kafkalite.ingest.stores import REQUESTS_AT_ONCE, LocalStore, Store, explaining, read
+from pyspark_kafkalite.ingest.tally import RunCounts
 
 COMMITS_PER_COMPACTION = 50  # of a run that goes on, since compaction rewrites the same rows time and again
 _ATTEMPTS = 10  # at a commit, while others who are no ingest keep making versions
@@ -53,13 +55,14 @@ class DeltaDestination:
         self._generation = self._head.generation  # of the last commit that was tried
         self._is_in_doubt = False  # that commit failed in a way that lets it land yet
         self._commits_to_compaction = 0
+        self._rejected = RunCounts()  # by the last commit that was tried
         text = self._head.checkpoint
         self.checkpoint = Checkpoint.decode(text, f"The checkpoint of {store.location}") if text else None
         if self._table:  # a killed run may have left a commit that a power cut could still undo
             store.sync(commit_name(self._table.version()))
         self.sweep()
 
-    def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> None:
+    def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> RunCounts:
         stored = replace(checkpoint, is_widening=False)
         with explaining(self._store):
             self._head = self._commit(checkpoint, stored.encode().decode(), staged)
@@ -67,6 +70,7 @@ class DeltaDestination:
             self._commits_to_compaction -= 1
             self.sweep()
             self._head.remove_older_copies(self._store)
+        return self._rejected
 
     def finish(self) -> int:
         with explaining(self._store):
@@ -109,10 +113,14 @@ class DeltaDestination:
         assert self._table
         table, version = self._table, self._table.version() + 1
         is_retyped, columns = wanted != schema.of(table), table.metadata().partition_columns
-        added, removed = self._changes(table, layout, wanted, staged, is_retyped=is_retyped)
+        stored_deletes = read(self._store, self._head.deletes_name) if layout.upsert else None
+        deletes = Deletes(stored_deletes) if layout.upsert and staged else None
+        added, removed = self._changes(table, layout, wanted, staged, deletes, is_retyped=is_retyped)
         self._generation += 1
         head = Head(self._generation * RUNS + self.staging.run, text, tuple(file.target for file in added))
         head.store_copy(self._store, version)
+        if content := deletes.encode() if deletes else stored_deletes:
+            self._store.write(head.deletes_name, content)
         now_ms = time.time_ns() // 10**6
         actions: list[AddAction | RemoveAction] = [
             AddAction(f.target, f.size_bytes, dict.fromkeys(columns, f.partition), now_ms, True, f.statistics)
@@ -205,11 +213,13 @@ class DeltaDestination:
         layout: FileLayout,
         wanted: Any,
         staged: Sequence[StagedFile],
+        deletes: Deletes | None,
         *,
         is_retyped: bool,
     ) -> tuple[list[StagedFile], list[StagedFile]]:
-        """The files to add, and those to remove."""
-        if not (is_retyped or (layout.upsert and staged)):
+        """The files to add, and those to remove. `deletes` is given if there are rows to upsert."""
+        self._rejected = RunCounts()
+        if not (is_retyped or deletes):
             return list(staged), []
         if "deletionVectors" in (table.protocol().reader_features or []) and len(
             pa.table(table.deletion_vectors())
@@ -222,8 +232,9 @@ class DeltaDestination:
         stored = pa.schema([field for field in schemas.to_arrow(wanted) if field.name not in columns])
         rewriter = Rewriter(self.staging, layout, stored)
         changed: dict[StagedFile, Mask | None] = dict.fromkeys(old if is_retyped else [])
-        if layout.upsert and staged:
-            changed |= upsert.dead_rows(rewriter, old, staged)
+        if deletes:
+            staged = unchanged.completed(rewriter, old, staged, self._rejected)
+            changed |= upsert.dead_rows(rewriter, old, staged, deletes)
         added = [file for file in staged if file not in changed] + rewriter.rewrite(changed)
         return added, [file for file in old if file in changed]
 

@@ -11,6 +11,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy.typing as npt
 import pyarrow as pa
 from pyarrow import compute
 
+from pyspark_kafkalite.ingest.delta.deletes import SCHEMA, Deletes
 from pyspark_kafkalite.ingest.delta.rewriting import Mask, Rewriter
 from pyspark_kafkalite.ingest.staging import StagedFile
 
@@ -28,27 +30,27 @@ _NO_TIME = np.iinfo(np.int64).min
 
 
 def dead_rows(
-    rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile]
+    rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile], deletes: Deletes
 ) -> dict[StagedFile, Mask]:
     """For each file, of the table's and of a commit's, that has any."""
-    files, merge = [*new, *old], _Merge(rewriter)
-    for share in _shares(
-        each for number, file in enumerate(files) for each in merge.entries(file, is_new=number < len(new))
-    ):
+    files, merge = [*new, *old], _Merge(rewriter, deletes)
+    of_files = (merge.entries(file, is_new=number < len(new)) for number, file in enumerate(files))
+    for share in _shares(chain(*of_files, merge.earlier_deletes())):
         merge.settle(share)
-    dead = np.split(np.frombuffer(merge.dead, np.bool_), merge.ends[:-1])
+    dead = np.split(np.frombuffer(merge.dead, np.bool_), merge.ends)[:-1]
     return {file: mask for file, mask in zip(files, dead, strict=True) if mask.any()}
 
 
 class _Merge:
     """Give it the new files first. An entry stands for a row: its key, place in the log and number."""
 
-    def __init__(self, rewriter: Rewriter) -> None:
-        self._rewriter = rewriter
-        self.dead = bytearray()  # for each row of all files in turn
+    def __init__(self, rewriter: Rewriter, deletes: Deletes) -> None:
+        self._rewriter, self._deletes = rewriter, deletes
+        self.dead = bytearray()  # for each row of all files in turn, and then for each earlier delete
         self.ends: list[int] = []  # of each file's rows in there
         self._is_changed = np.zeros(_FILTER_SIZE, np.bool_)  # by hash, so that most old rows need no entry
         self._truncates: dict[tuple[str, int], dict[str, Any]] = {}  # the last of each partition
+        self._earlier_truncates: list[dict[str, Any]] = []
 
     def entries(self, file: StagedFile, *, is_new: bool) -> Iterator[pa.Table]:
         layout = self._rewriter.layout
@@ -56,14 +58,21 @@ class _Merge:
         names += ["tombstone", "rejected_reason"] if len(layout.fields) else ["value"] * is_new
         for rows in self._rewriter.read(file, [layout.name_of(name) for name in names]):
             entries = self._of_rows(rows.rename_columns(names), is_new)
-            hashes = np.fromiter(map(zlib.crc32, entries["key"].to_numpy()), np.uint32, len(entries))
-            entries = entries.append_column("hash", pa.array(hashes))
+            slots = entries["hash"].to_numpy() % _FILTER_SIZE
             if is_new:
-                self._is_changed[hashes % _FILTER_SIZE] = True
+                self._is_changed[slots] = True
                 yield self._last_in_partitions(entries)  # now, so that one busy key cannot swell a share
             else:
-                yield entries if self._truncates else entries.filter(self._is_changed[hashes % _FILTER_SIZE])
+                yield entries if self._truncates else entries.filter(self._is_changed[slots])
         self.ends.append(len(self.dead))
+
+    def earlier_deletes(self) -> Iterator[pa.Table]:
+        """Entries for those of earlier commits, so that a key's older record loses to its delete."""
+        for deletes in self._deletes.earlier():
+            truncates = deletes.filter(deletes["key"].is_null())
+            self._earlier_truncates += truncates.to_pylist()
+            self._deletes.remember(truncates)
+            yield _hashed(self._numbered(deletes, False, np.ones(len(deletes), np.bool_)))
 
     def settle(self, entries: pa.Table) -> None:
         """They are all the entries of their keys."""
@@ -74,6 +83,10 @@ class _Merge:
         partitions, offsets, times, is_new, is_gone = _numbers(
             latest, "partition", "offset", "timestamp", "is_new", "is_delete"
         )
+        self._deletes.remember(latest.filter(is_gone))
+        for truncate in self._earlier_truncates:
+            is_late = is_new & (partitions != truncate["partition"]) & (times < truncate["timestamp"])
+            is_gone = is_gone | (is_late & compute.equal(latest["topic"], truncate["topic"]).to_numpy())
         for (topic, partition), truncate in self._truncates.items():
             is_before = np.where(
                 partitions == partition,
@@ -85,31 +98,35 @@ class _Merge:
 
     def _of_rows(self, rows: pa.Table, is_new: bool) -> pa.Table:
         """Notes the truncates among them."""
-        first, names = len(self.dead), rows.column_names
-        self.dead += bytes(len(rows))
-        is_typed, never = "tombstone" in names, np.zeros(len(rows), np.bool_)
-        entries = pa.table(
-            {
-                **{name: rows[name] for name in ("topic", "key", "partition", "offset")},
-                "timestamp": rows["timestamp"].cast(pa.int64()).fill_null(_NO_TIME),
-                "is_new": ~never if is_new else never,
-                "is_delete": never
-                if not is_new
-                else rows["tombstone"]
-                if is_typed
-                else rows["value"].is_null(),
-                "row": np.arange(first, first + len(rows)),
-            }
-        )
+        is_typed = "tombstone" in rows.column_names
+        is_delete = np.zeros(len(rows), np.bool_)
+        if is_new:
+            is_delete = (rows["tombstone"] if is_typed else rows["value"].is_null()).to_numpy()
+        columns = {
+            **{name: rows[name] for name in ("topic", "key", "partition", "offset")},
+            "timestamp": rows["timestamp"].cast(pa.int64()).fill_null(_NO_TIME),
+            "landed_s": np.full(len(rows), self._deletes.now_s),
+        }
+        entries = self._numbered(pa.table(columns, SCHEMA), is_new, is_delete)
         if is_typed:
             entries = entries.filter(rows["rejected_reason"].is_null())
-            is_truncate = compute.and_(entries["key"].is_null(), entries["is_delete"])
-            for each in entries.filter(is_truncate).to_pylist():
+            truncates = entries.filter(compute.and_(entries["key"].is_null(), entries["is_delete"]))
+            self._deletes.remember(truncates)
+            for each in truncates.to_pylist():
                 place, self.dead[each["row"]] = (each["topic"], each["partition"]), True
                 self._truncates[place] = max(
                     each, self._truncates.get(place, each), key=lambda each: each["offset"]
                 )
-        return entries.drop_null()
+        return _hashed(entries)
+
+    def _numbered(self, entries: pa.Table, is_new: bool, is_delete: Mask) -> pa.Table:
+        first = len(self.dead)
+        self.dead += bytes(len(entries))
+        return (
+            entries.append_column("is_new", pa.array(np.full(len(entries), is_new)))
+            .append_column("is_delete", pa.array(is_delete))
+            .append_column("row", pa.array(np.arange(first, len(self.dead))))
+        )
 
     def _last_in_partitions(self, entries: pa.Table) -> pa.Table:
         # A new row beats an old one whatever its offset, since a log that was cut uses offsets again.
@@ -119,6 +136,13 @@ class _Merge:
     def _keep(self, entries: pa.Table, stays: Mask) -> pa.Table:
         np.frombuffer(self.dead, np.bool_)[entries["row"].to_numpy()[~stays]] = True
         return entries.filter(stays)
+
+
+def _hashed(entries: pa.Table) -> pa.Table:
+    """Those that have a key, with its hash."""
+    entries = entries.drop_null()
+    hashes = np.fromiter(map(zlib.crc32, entries["key"].to_numpy()), np.uint32, len(entries))
+    return entries.append_column("hash", pa.array(hashes))
 
 
 def _numbers(entries: pa.Table, *names: str) -> list[npt.NDArray[Any]]:

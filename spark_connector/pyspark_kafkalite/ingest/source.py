@@ -86,7 +86,7 @@ class Source:
         return source
 
     def check_topics(self, on_no_match: Callable[[KafkaliteError], None] | None = None) -> None:
-        """Call it before a destination is made for a name that is misspelt."""
+        """Refuses a topic that does not exist, so that a misspelt name makes no destination."""
         if not choose_partitions(self.options):
             error = UnknownTopicError("The pattern matches the whole name of no topic")
             if not on_no_match:

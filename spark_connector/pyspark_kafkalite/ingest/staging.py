@@ -116,5 +116,5 @@ class Staging:
 
 
 def _first(partitioning: Partitioning | None) -> str:
-    """It stands for null, since pandas cannot open a directory that has a folder for that."""
+    """The earliest partition, which takes rows with no time, since pandas cannot open a null partition."""
     return partitioning.value_at(datetime.min) if partitioning else ""

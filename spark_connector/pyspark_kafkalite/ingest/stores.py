@@ -74,7 +74,7 @@ class LocalStore:
         sync_path(path.parent, folder=True)
 
     def sync(self, name: str) -> None:
-        """Of a file that deltalake wrote, since it does not sync."""
+        """Makes a file that deltalake wrote durable, since deltalake does not sync."""
         if (path := self.location / name).exists():  # Delta may have cleaned it up
             sync_path(path)
         sync_path(path.parent, folder=True)

@@ -14,7 +14,7 @@ MAX_OPEN_FILES = 400
 
 
 class Writer:
-    """Names in staging are random, so two attempts at one task never share a file."""
+    """Buffers rows, and writes a file for each partition. Two attempts at one task never share a file."""
 
     def __init__(self, staging: Staging, stem: str, layout: FileLayout) -> None:
         self._staging, self._layout = staging, layout
@@ -39,7 +39,7 @@ class Writer:
             self._flush()
 
     def finish(self) -> list[StagedFile]:
-        """They are whole and durable."""
+        """Closes the open files, and gives all that it wrote, whole and durable."""
         self._flush()
         self._close(*self._open)
         return self._files

@@ -65,7 +65,7 @@ class Head:
         return cls(serial, copy["checkpoint"], files)
 
     def store_copy(self, store: Store, version: int) -> None:
-        """Before the commit that is to have this version of the table."""
+        """Stores the checkpoint's copy. Call it before the commit, which is to have this `version`."""
         copy = {"version": version, "checkpoint": self.checkpoint, "files": self.files}
         store.write(f"{_COPIES}/{self.serial}.json", json.dumps(copy).encode())
 

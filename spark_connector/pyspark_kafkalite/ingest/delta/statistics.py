@@ -20,7 +20,7 @@ _EXACT_DIGITS = 15  # of a decimal that is read as a double
 
 
 def of(draft: Draft) -> str:
-    """Of a draft that is closed."""
+    """The statistics of a closed draft, as JSON."""
     footer = parquet.read_metadata(draft.sink)
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     columns = [footer.schema.column(number) for number in range(footer.num_columns)]

@@ -90,7 +90,7 @@ class DeltaDestination:
             return int(merged["numFilesRemoved"])
 
     def sweep(self) -> None:
-        """While no task runs."""
+        """Removes the files that no commit will have. Call it only while no task runs."""
         self.staging.sweep(self._head, self._live, own=not self._is_in_doubt)
 
     def _commit(self, checkpoint: Checkpoint, text: str, staged: Sequence[StagedFile]) -> Head:

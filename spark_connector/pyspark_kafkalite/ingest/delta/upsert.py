@@ -32,7 +32,7 @@ _NO_TIME = np.iinfo(np.int64).min
 def dead_rows(
     rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile], deletes: Deletes
 ) -> dict[StagedFile, Mask]:
-    """For each file, of the table's and of a commit's, that has any."""
+    """A mask of the rows to leave out, for each file that has any. `deletes` is told what to remember."""
     files, merge = [*new, *old], _Merge(rewriter, deletes)
     of_files = (merge.entries(file, is_new=number < len(new)) for number, file in enumerate(files))
     for share in _shares(chain(*of_files, merge.earlier_deletes())):
@@ -42,7 +42,10 @@ def dead_rows(
 
 
 class _Merge:
-    """Give it the new files first. An entry stands for a row: its key, place in the log and number."""
+    """Decides which rows are dead. Give it the new files first.
+
+    An entry stands for a row: it has the row's key, its place in the log, and its number in `dead`.
+    """
 
     def __init__(self, rewriter: Rewriter, deletes: Deletes) -> None:
         self._rewriter, self._deletes = rewriter, deletes
@@ -75,7 +78,7 @@ class _Merge:
             yield _hashed(self._numbered(deletes, False, np.ones(len(deletes), np.bool_)))
 
     def settle(self, entries: pa.Table) -> None:
-        """They are all the entries of their keys."""
+        """Marks all but the latest row of each key as dead. `entries` must have every entry of its keys."""
         entries = self._last_in_partitions(entries)
         latest = self._keep(
             entries, _is_last([_key_ids(entries)], _numbers(entries, "timestamp", "is_new", "partition"))
@@ -97,7 +100,7 @@ class _Merge:
         self._keep(latest, ~is_gone)
 
     def _of_rows(self, rows: pa.Table, is_new: bool) -> pa.Table:
-        """Notes the truncates among them."""
+        """Their entries. A truncate has no key, so it is noted apart."""
         is_typed = "tombstone" in rows.column_names
         is_delete = np.zeros(len(rows), np.bool_)
         if is_new:

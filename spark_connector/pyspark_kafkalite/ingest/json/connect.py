@@ -43,7 +43,10 @@ class _Encoding(NamedTuple):
 
 
 class ConnectDecoder(JsonDecoder):
-    """`plain`, for events that carry this `schema`, or none. `prefix` is a pattern for the path to a row."""
+    """Decodes as `plain` does, but reads a row's columns as the events' `schema`, if any, describes them.
+
+    `prefix` is a pattern for what comes before a column's name in its path.
+    """
 
     def __init__(self, plain: JsonDecoder, schema: str | None, prefix: str) -> None:
         vars(self).update(vars(plain))

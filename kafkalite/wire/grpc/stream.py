@@ -55,8 +55,7 @@ class Stream:
         self._has_ended = False  # nothing more will leave
         self._outbox: deque[EncodedCall] = deque()
         self._idle: asyncio.Future[None] | None = None  # what `send_forever` waits on, while it has nothing
-        self._is_drained = asyncio.Event()
-        self._is_drained.set()
+        self._drained: asyncio.Event | None = None  # only while someone waits for the outbox to empty
 
     def send(self, call_id: int, body: object) -> None:
         call = encode_call(call_id, body)
@@ -66,11 +65,11 @@ class Stream:
         self.unsent_bytes += call.size_bytes
         if (idle := self._idle) and not idle.done():
             idle.set_result(None)
-        if not self._has_ended:
-            self._is_drained.clear()
 
     async def drained(self) -> None:
-        await self._is_drained.wait()
+        if self.unsent_bytes and not self._has_ended:
+            self._drained = self._drained or asyncio.Event()
+            await self._drained.wait()
 
     async def await_room(self) -> bool:
         """Waits while too much is unsent. Tells whether it had to."""
@@ -78,7 +77,7 @@ class Stream:
         while self.unsent_bytes > MAX_UNSENT_BYTES:
             if self._has_ended:
                 raise self._broken(None)
-            await self._is_drained.wait()
+            await self.drained()
             has_waited = True
         return has_waited
 
@@ -97,7 +96,9 @@ class Stream:
         try:
             while True:
                 if not outbox:
-                    self._is_drained.set()
+                    if self._drained:
+                        self._drained.set()
+                        self._drained = None
                     self._idle = loop.create_future()
                     await self._idle
                 calls = [outbox.popleft()]
@@ -114,7 +115,8 @@ class Stream:
             return
         finally:
             self._has_ended = True
-            self._is_drained.set()
+            if self._drained:
+                self._drained.set()
 
     @contextmanager
     def sending(self) -> Iterator[None]:

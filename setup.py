@@ -33,7 +33,9 @@ COMPILED_MODULES = [
     "kafkalite.records.search",
     "kafkalite.records.to_columns",
     "kafkalite.records.to_lines",
-    "kafkalite.wire.grpc.codec",
+    "kafkalite.wire.grpc.codec.fields",
+    "kafkalite.wire.grpc.codec.reader",
+    "kafkalite.wire.grpc.codec.writer",
     "pyspark_kafkalite.ingest.json.scanner",
     "pyspark_kafkalite.ingest.registry.scanner",
 ]

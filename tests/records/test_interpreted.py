@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import kafkalite.records
-import kafkalite.wire.grpc
+import kafkalite.wire.grpc.codec
 
 FROM_SOURCE = """
 import sys
@@ -22,7 +22,7 @@ def test_the_codec_passes_its_tests_without_a_compiler():
     this = Path(__file__)
     arguments = [
         kafkalite.records.__path__[0],
-        kafkalite.wire.grpc.__path__[0],
+        kafkalite.wire.grpc.codec.__path__[0],
         this.parent,
         this.parents[1] / "wire/grpc/test_frames.py",
         f"--ignore={this}",

@@ -10,9 +10,9 @@ from typing import Any
 
 from kafkalite.api.errors import InvalidRequestError, KafkaliteError
 from kafkalite.api.request import MAX_ELEMENTS
-from kafkalite.wire.grpc import codec
-from kafkalite.wire.grpc.codec import EncodedCall, join_frame
-from kafkalite.wire.grpc.layouts import BODIES, body_field
+from kafkalite.wire.grpc.codec.layouts import BODIES, body_field
+from kafkalite.wire.grpc.codec.reader import decode, too_many_bytes, too_many_elements
+from kafkalite.wire.grpc.codec.writer import EncodedCall, encode, join_frame
 
 __all__ = ["EncodedCall", "check_bounds", "encode_call", "join_frame", "split_frame"]
 
@@ -25,7 +25,7 @@ _BY_KIND = {kind: _BY_NUMBER[number] for number, kind in BODIES.items()}
 def encode_call(call_id: int, body: object) -> EncodedCall:
     kind = KafkaliteError if isinstance(body, KafkaliteError) else type(body)
     try:
-        return codec.encode(call_id, _BY_KIND[kind], body)
+        return encode(call_id, _BY_KIND[kind], body)
     except (TypeError, ValueError, OverflowError, struct.error) as error:
         raise InvalidRequestError(
             f"A value in {kind.__name__} has the wrong type or size: {error}"
@@ -34,13 +34,13 @@ def encode_call(call_id: int, body: object) -> EncodedCall:
 
 def check_bounds(call: EncodedCall) -> None:
     if len(call.call) > MAX_CALLS_BYTES:
-        raise codec.too_many_bytes(len(call.call), MAX_CALLS_BYTES)
+        raise too_many_bytes(len(call.call), MAX_CALLS_BYTES)
     if call.elements > MAX_ELEMENTS:
-        raise codec.too_many_elements(MAX_ELEMENTS)
+        raise too_many_elements(MAX_ELEMENTS)
 
 
 def split_frame(frame: bytes, *, is_bounded: bool = False) -> list[tuple[int, Any]]:
     """Each call's id and body. Their records are views of the frame."""
     if is_bounded:
-        return codec.decode(frame, _BY_NUMBER, MAX_CALLS_BYTES, MAX_ELEMENTS)
-    return codec.decode(frame, _BY_NUMBER, sys.maxsize, sys.maxsize)
+        return decode(frame, _BY_NUMBER, MAX_CALLS_BYTES, MAX_ELEMENTS)
+    return decode(frame, _BY_NUMBER, sys.maxsize, sys.maxsize)

@@ -11,8 +11,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from kafkalite import ErrorCode, InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.api.data import FetchPosition, FetchRequest, ProduceBatch, ProduceRequest, ProducerId
 from kafkalite.api.ids import Records, TopicPartition
+from kafkalite.wire.grpc.codec.layouts import BODIES, DESCRIPTORS
 from kafkalite.wire.grpc.frames import encode_call, join_frame, split_frame
-from kafkalite.wire.grpc.layouts import BODIES, DESCRIPTORS
 
 ROOT = Path(__file__).parents[3]
 POOL = descriptor_pool.DescriptorPool()

@@ -22,10 +22,10 @@ from kafkalite.api import (
 )
 from kafkalite.api.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.api.ids import Records
-from kafkalite.wire.grpc.codec import Field, Layout
+from kafkalite.wire.grpc.codec.fields import Field, Layout
 
 # They go into no pool, so users can load stubs generated from the same protos, with any protobuf.
-DESCRIPTORS = FileDescriptorSet.FromString(Path(__file__).with_name("descriptors.binpb").read_bytes())
+DESCRIPTORS = FileDescriptorSet.FromString((Path(__file__).parents[1] / "descriptors.binpb").read_bytes())
 
 _MESSAGES = {message.name: message for file in DESCRIPTORS.file for message in file.message_type}
 _VALUES = {"Error": KafkaliteError} | {

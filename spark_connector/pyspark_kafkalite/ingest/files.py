@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
@@ -18,7 +19,9 @@ _SUMMARY = "_common_metadata"  # Parquet's usual name for it. Spark takes the di
 
 def create(sink: Path | IO[bytes], schema: pa.Schema, layout: FileLayout) -> parquet.ParquetWriter:
     # Raw bytes seldom repeat and no query prunes by them, so hashing and comparing them is wasted.
-    comparable = [field.name for field in schema if field.type != pa.binary()]
+    comparable = [
+        path for field in schema for path, kind in _leaves(field.name, field.type) if kind != pa.binary()
+    ]
     rising = [layout.name_of("offset"), layout.name_of("timestamp")]
     return parquet.ParquetWriter(
         sink,
@@ -28,6 +31,20 @@ def create(sink: Path | IO[bytes], schema: pa.Schema, layout: FileLayout) -> par
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=comparable,
     )
+
+
+def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """The columns that Parquet makes of a field, by its names for them."""
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _leaves(f"{path}.{field.name}", field.type)
+    elif pa.types.is_map(kind):
+        yield from _leaves(f"{path}.key_value.key", kind.key_type)
+        yield from _leaves(f"{path}.key_value.value", kind.item_type)
+    elif pa.types.is_list(kind):
+        yield from _leaves(f"{path}.list.element", kind.value_type)
+    else:
+        yield path, kind
 
 
 def describe(root: Path, layout: FileLayout) -> None:

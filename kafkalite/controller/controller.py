@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from kafkalite.api.admin import CreateTopicRequest
 from kafkalite.api.control import ClusterUpdate, PartitionState, Registration, Term, Topic
 from kafkalite.api.entities import EntityConfig, broker_path
 from kafkalite.api.errors import ErrorCode, KafkaliteError, UnknownTopicError, error_for
@@ -192,7 +193,7 @@ class Controller:
         live, evictions = self._registered, self._evictions
         if await self._evict(evictions):
             return  # the watch that this fires brings the news
-        if live != self.roster.live:
+        if live != self.roster.live or self._missing_internal_topics():
             await self._elect_among(live)
         await self.store.forget_deleted(self.publisher.deleted_everywhere(self.roster.known))
         self.has_caught_up.set()
@@ -215,15 +216,28 @@ class Controller:
         self.roster.on_brokers(live)
         if not self._is_loaded.is_set():
             await self.store.load(self.roster)
-        await self.save_topics([*self.store.topics.values(), *self._new_internal_topics()])
+        internal = await self._new_internal_topics()
+        await self.save_topics([*self.store.topics.values(), *internal])
         self.publisher.on_brokers(live)
         self._is_loaded.set()
 
-    def _new_internal_topics(self) -> list[Topic]:
+    def _missing_internal_topics(self) -> list[CreateTopicRequest]:
         taken = self.store.topics.keys() | self.store.ignored
+        return topics.missing_internal_topics(taken, self.config, self.roster)
+
+    async def _new_internal_topics(self) -> list[Topic]:
+        """None yet if a broker has registered since the live ones were read.
+
+        It would begin outside every ISR. Its watch is about to fire, and they are made then.
+        """
+        if not (missing := self._missing_internal_topics()):
+            return []
+        absent = set(self.roster.known) - self.roster.live.keys()
+        if absent and absent.intersection(znodes.broker_ids(await self.session.children(znodes.BROKER_IDS))):
+            return []
         return [
             topics.create(replace(request, id=self.world.random_id()), self.config, self.roster)
-            for request in topics.missing_internal_topics(taken, self.config, self.roster)
+            for request in missing
         ]
 
     def _reconciled(self, topic: Topic) -> Topic:

@@ -92,7 +92,8 @@ def test_a_cluster_that_cannot_be_used_is_named(run, shared_cluster, free_port):
     address = f"127.0.0.1:{free_port()}"
 
     assert address in run("status", "--servers", address, "--timeout", 1).refusal()
-    assert "Kafka's protocol" in run("topics", "--servers", shared_cluster.bootstrap_servers).refusal()
+    at_kafkas_port = run("topics", "create", "unmade", "--servers", shared_cluster.bootstrap_servers)
+    assert "Kafka's protocol" in at_kafkas_port.refusal()
 
 
 def test_a_reset_says_when_it_creates_the_group_or_takes_another_offset(run, topic):

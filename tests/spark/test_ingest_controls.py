@@ -314,7 +314,10 @@ def test_a_follower_bears_with_a_missing_topic_for_a_while_and_then_fails(
     assert list(map(type, errors)) == [UnknownTopicError]
 
 
-def test_an_interrupt_during_a_commit_lets_it_finish(run, tmp_path, monkeypatch):
+def test_an_interrupt_during_a_commit_lets_it_finish(run, tmp_path, monkeypatch, request):
+    # A shell makes its background jobs ignore SIGINT, and pytest may be one.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     replace, sent = os.replace, []
 
     def interrupted(source, target):

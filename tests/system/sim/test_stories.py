@@ -1,16 +1,19 @@
 """Races too rare for a few seeds to meet, each told as a story. A seed would drift as the code changes."""
 
 import asyncio
+import random
 
 import pytest
 
 from kafkalite.api.admin import DeleteTopicRequest, ElectLeadersRequest
 from kafkalite.api.data import DeleteRecordsRequest, PartitionOffset, ProducerId
+from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.config.topic_config import DAY_MS
 from kafkalite.controller.rules import log_election
 from kafkalite.controller.rules.election import Roster
 from tests.system.sim import clients, sabotage
 from tests.system.sim.faults import Focus
+from tests.system.sim.host import Host
 from tests.system.sim.loop import Violation, require
 from tests.system.sim.shape import Shape
 from tests.system.sim.world import World
@@ -296,3 +299,21 @@ def test_a_follower_in_sync_keeps_its_start_when_a_new_leader_starts_earlier(has
         leader.start()
 
     tell(story, brokers=4, lag_ms=10_000)
+
+
+def test_brokers_that_start_together_all_begin_in_the_internal_topics_isrs(monkeypatch):
+    start = Host.start
+
+    def start_in_a_moment(host):
+        asyncio.get_running_loop().call_later(0.03 * delays.random(), start, host)
+
+    async def story(world):
+        await asyncio.sleep(1)
+        topics = world.hosts[world.checker.controller].broker.metadata_cache.topics
+        versions = [state.version for name in INTERNAL_TOPICS for state in topics[name].partitions]
+        require(not any(versions), "A broker had to join an ISR")
+
+    delays = random.Random(1)
+    monkeypatch.setattr(Host, "start", start_in_a_moment)
+    for seed in range(60):
+        World(seed, focus=Focus(shape=Shape(transactions=True, groups=True))).run(story)

@@ -17,12 +17,14 @@ import functools
 import logging
 import os
 import signal
+import sys
 import threading
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from kafkalite.client.io_thread import ENDING_SIGNALS, before_stopping, io_loop
 
 GRACE_S = 5.0  # for the flush, when the process is told to end or ends in failure
+_UNFLUSHED_STATUS = 120  # Python's own, for output that it could not flush as it exited
 
 _log = logging.getLogger("kafkalite.producer")
 _exit_at_once = os._exit
@@ -42,6 +44,7 @@ class _Process:
     def __init__(self) -> None:
         self.producers: set[Unclosed] = set()
         self.is_signalled = False
+        self.has_failed = False  # a last flush has, so the process must not end with status 0
         self.lock = threading.Lock()
         self.pipes: dict[signal.Signals, int] = {}  # the end that each signal's handler writes to
         self.deaths: set[asyncio.Task[None]] = set()
@@ -81,6 +84,32 @@ def report_loss(message: str) -> None:
         _log.error("%s", message)
 
 
+def fail(message: str) -> None:
+    """Reports a loss as the process ends, and has its exit status show it."""
+    _process.has_failed = True
+    report_loss(message)
+
+
+class _UnflushableStderr:
+    """Standard error, except that Python's last flush of it fails, for which Python exits with status 120.
+
+    An exit handler has no other way to set the status but `os._exit`, which would lose what open files hold.
+    """
+
+    closed = False  # or Python would not flush it
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        self._stream.flush()
+        if sys.is_finalizing():
+            raise OSError("a producer could not be flushed")
+
+
 @functools.cache
 def _wrap_exit() -> None:
     """Once: a forked child inherits the wrapper."""
@@ -110,6 +139,8 @@ def _close_late_producers() -> None:
     """Python does not run an exit handler that another one has registered."""
     for producer in list(_process.producers):
         producer._close_at_exit()
+    if _process.has_failed:
+        sys.stderr = _UnflushableStderr()
 
 
 def _flush_and_exit(status: int) -> NoReturn:
@@ -119,9 +150,9 @@ def _flush_and_exit(status: int) -> NoReturn:
         for flush, limit_s in flushes:
             # A signal's handler may have come here from inside a send, whose lock the I/O thread needs.
             if concurrent.futures.wait([flush], limit_s + GRACE_S).not_done:
-                report_loss("A producer could not be flushed at exit, so its last records may be lost")
+                fail("A producer could not be flushed at exit, so its last records may be lost")
     finally:
-        _exit_at_once(status)
+        _exit_at_once(status or (_UNFLUSHED_STATUS if _process.has_failed else 0))
 
 
 def _on_signal(number: signal.Signals, reader: int) -> None:

@@ -322,7 +322,7 @@ class _Producer(Client):
     def _close_unasked(self, timeout_s: float | None) -> concurrent.futures.Future[None]:
         async def work() -> None:
             if error := await self._finish(timeout_s, callbacks=callbacks):
-                exits.report_loss(f"A producer was still open when its process ended: {error}")
+                exits.fail(f"A producer was still open when its process ended: {error}")
 
         # An event loop may have stopped by now, and then its callbacks cannot run.
         callbacks = isinstance(self, Blocking) and not self._is_in_callback()

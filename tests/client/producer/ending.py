@@ -80,6 +80,13 @@ def exit_handler():
     atexit.register(send)
 
 
+def with_unfinished_output():
+    atexit.register(print, "handled")
+    sys.unflushed = open(os.dup(1), "w")  # noqa: SIM115 - only Python's exit closes it
+    sys.unflushed.write("buffered\n")
+    send()
+
+
 def signalled(name, work="send"):
     globals()[work]()
     os.kill(os.getpid(), getattr(signal, name))

@@ -61,6 +61,16 @@ def test_what_it_could_not_deliver_is_counted_on_stderr(shared_cluster, fresh_na
 
     assert ended.stderr.count("3 records were not delivered") == 1
     assert "has no key" in ended.stderr
+    assert ended.returncode == (0 if way == "pool fork" else 120)  # a pool ignores its workers' statuses
+
+
+def test_a_loss_fails_the_process_only_after_its_handlers_and_files_are_done(shared_cluster, fresh_name):
+    ended = run(
+        Topic(shared_cluster, fresh_name, config={"cleanup.policy": "compact"}), "with_unfinished_output"
+    )
+
+    assert (ended.returncode, sorted(ended.stdout.split())) == (120, ["buffered", "handled"])
+    assert len(ended.stderr.splitlines()) == 1
 
 
 def test_a_signal_ends_the_process_though_its_records_cannot_be_delivered(shared_cluster, fresh_name):

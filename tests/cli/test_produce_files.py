@@ -194,6 +194,24 @@ def test_sparks_old_timestamps_do_not_wrap_round(produce, values):
     assert values() == ['{"until":"9999-12-31T00:00:00.000000"}']
 
 
+def test_old_timestamps_keep_their_nanoseconds_at_any_depth(produce, values):
+    kind, text = pa.timestamp("ns"), '"1970-01-01T00:00:01.000002030"'
+    nested = pa.struct({"list": pa.list_(kind), "map": pa.map_(kind, kind)})
+    at = 1_000_002_030
+    columns = {
+        "id": [1, 2],
+        "a.t": pa.array([at, None], kind),
+        "in": pa.array([{"list": [None, at], "map": [(at, at)]}, None], nested),
+    }
+    options = {"use_deprecated_int96_timestamps": True, "row_group_size": 1}
+    produce(written(parquet.write_table, pa.table(columns), **options), "--format", "parquet")
+
+    assert values() == [
+        f'{{"id":1,"a.t":{text},"in":{{"list":[null,{text}],"map":{{{text}:{text}}}}}}}',
+        '{"id":2,"a.t":null,"in":null}',
+    ]
+
+
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
     st.lists(

@@ -23,17 +23,22 @@ def json_lines(names: Sequence[str], texts: Sequence[pa.Array]) -> bytes:
     return bytes(compute.binary_join(whole, pa.scalar("", _TEXT))[0].as_buffer())
 
 
-def json_text(column: pa.Array) -> pa.Array:
-    """A null stays a null."""
+def json_text(column: pa.Array, in_nanos: pa.Array | None = None) -> pa.Array:
+    """A null stays a null.
+
+    No Arrow type holds both the range and the digits of INT96. So `column` has such timestamps in
+    microseconds, and `in_nanos` is the same column with them in nanoseconds, which may have wrapped round.
+    """
     kind = column.type
+    in_nanos = column if in_nanos is None else in_nanos
     if types.is_dictionary(kind):
-        return json_text(column.dictionary).take(column.indices)
+        return json_text(column.dictionary, in_nanos.dictionary).take(column.indices)
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name == "arrow.uuid":
             return _each(column.storage, lambda value: f'"{uuid.UUID(bytes=value)}"')
-        return json_text(column.storage)
+        return json_text(column.storage, getattr(in_nanos, "storage", in_nanos))
     if types.is_nested(kind):
-        return compute.if_else(column.is_valid(), _nested(column), None)
+        return compute.if_else(column.is_valid(), _nested(column, in_nanos), None)
     if types.is_floating(kind):  # JSON has no such numbers, and these are Spark's words for them
         column = column.cast(pa.float32()) if types.is_float16(kind) else column
         text = compute.replace_substring_regex(column.cast(_TEXT), "^(-?)inf$", r'"\1Infinity"')
@@ -42,6 +47,8 @@ def json_text(column: pa.Array) -> pa.Array:
         return column.cast(_TEXT)
     if types.is_timestamp(kind):
         text = compute.replace_substring(column.cast(pa.timestamp(kind.unit)).cast(_TEXT), " ", "T")
+        if in_nanos.type != kind:
+            text = _joined(text, _last_decimals(column, in_nanos))
         return _joined('"', text, 'Z"' if kind.tz else '"')
     if types.is_duration(kind):
         decimals = _DECIMALS_OF[kind.unit]
@@ -55,17 +62,25 @@ def json_text(column: pa.Array) -> pa.Array:
     return _joined('"', text, '"')
 
 
-def _nested(column: pa.Array) -> pa.Array:
+def _last_decimals(micros: pa.Array, nanos: pa.Array) -> pa.Array:
+    """The three digits after the microseconds, unless they are zeros. The product wraps as `nanos` did."""
+    rest = compute.subtract(nanos.cast(pa.int64()), compute.multiply(micros.cast(pa.int64()), 1000))
+    return compute.replace_substring(compute.utf8_lpad(rest.cast(_TEXT), 3, "0"), "000", "")
+
+
+def _nested(column: pa.Array, in_nanos: pa.Array) -> pa.Array:
     kind = column.type
     if types.is_struct(kind):
-        return _objects([field.name for field in kind], list(map(json_text, column.flatten())))
+        return _objects(
+            [field.name for field in kind], list(map(json_text, column.flatten(), in_nanos.flatten()))
+        )
     if types.is_map(kind):
-        keys = json_text(column.keys)
+        keys = json_text(column.keys, in_nanos.keys)
         keys = compute.if_else(compute.starts_with(keys, '"'), keys, json_text(keys))
-        items, brackets = _joined(keys, ":", json_text(column.items).fill_null("null")), "{}"
+        items, brackets = _joined(keys, ":", json_text(column.items, in_nanos.items).fill_null("null")), "{}"
     else:
-        column = column.cast(pa.large_list(kind.value_type))
-        items, brackets = json_text(column.values).fill_null("null"), "[]"
+        column, in_nanos = (each.cast(pa.large_list(each.type.value_type)) for each in (column, in_nanos))
+        items, brackets = json_text(column.values, in_nanos.values).fill_null("null"), "[]"
     lists = pa.LargeListArray.from_arrays(column.offsets.cast(pa.int64()), items)
     return _joined(brackets[0], compute.binary_join(lists, pa.scalar(",", _TEXT)), brackets[1])
 

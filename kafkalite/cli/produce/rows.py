@@ -52,14 +52,28 @@ class ParquetRows(FileRows):
         with (
             self._on_disk(is_parquet=True) as path,
             pa.OSFile(path) as stored,
-            # Spark's INT96 timestamps would wrap round in nanoseconds, as 9999-12-31 does.
-            parquet.ParquetFile(
-                stored, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
-            ) as file,
+            _parquet_file(stored, int96_unit="us") as file,
+            _parquet_file(stored, int96_unit="ns") as in_nanos,
         ):
             self._row_count = file.metadata.num_rows
+            pairs = zip(file.schema_arrow, in_nanos.schema_arrow, strict=True)
+            with_int96 = [field.name for field, other in pairs if field.type != other.type]
             for number in range(file.num_row_groups):
                 group = file.metadata.row_group(number)
                 fitting = group.num_rows * BLOCK_BYTES // max(1, group.total_byte_size)
-                for batch in file.iter_batches(max(1, min(fitting, _MAX_BATCH_ROWS)), [number]):
-                    yield json_lines(batch.schema.names, list(map(json_text, batch.columns)))
+                row_count = max(1, min(fitting, _MAX_BATCH_ROWS))
+                again = in_nanos.iter_batches(row_count, [number], with_int96)
+                for batch in file.iter_batches(row_count, [number]):
+                    exact = _by_name(next(again)) if with_int96 else {}
+                    names = batch.schema.names
+                    yield json_lines(names, list(map(json_text, batch.columns, map(exact.get, names))))
+
+
+def _parquet_file(stored: pa.NativeFile, *, int96_unit: str) -> parquet.ParquetFile:
+    return parquet.ParquetFile(
+        stored, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+    )
+
+
+def _by_name(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,8 +1,6 @@
 """`kafkalite consume`: writes fetched batches out as lines."""
 
 import contextlib
-import os
-import select
 import sys
 from collections.abc import Callable, Iterable
 
@@ -12,6 +10,7 @@ from kafkalite.cli.commands.arguments import Position
 from kafkalite.cli.framed_records import FramedRecords
 from kafkalite.cli.positions import Offsets, chosen_partitions, offsets_at
 from kafkalite.cli.progress import progress_bar
+from kafkalite.cli.stdout import Stdout
 from kafkalite.cli.terminal import counted, printable, printable_json, report
 from kafkalite.client.consumer import Consumer
 from kafkalite.records.filters import RecordFilter
@@ -32,6 +31,7 @@ class Output:
         as_json: bool,
         limit: int | None,
         wanted: RecordFilter,
+        is_committed: bool,
         framed: FramedRecords | None = None,
     ) -> None:
         self._framed = framed
@@ -40,8 +40,7 @@ class Output:
         self._as_json = as_json
         self._filter = wanted
         self._writer = LineWriter(separator=separator, ending=ending, as_json=as_json, limit=limit)
-        self._hang_up = select.poll()
-        self._hang_up.register(sys.stdout, 0)
+        self.stdout = Stdout(awaits_reader=is_committed)
 
     @property
     def is_full(self) -> bool:
@@ -57,12 +56,12 @@ class Output:
             matches = each_record()
             self._writer.keep_only({record.offset for record in matches})
             if not matches:
-                self.check_is_read()
+                self.stdout.check_is_read()
         try:
             end_offset = self._writer.add(*partition, records, start_offset, end_offset)
         except BaseException:
             if not self.is_terminal:
-                _write_out(self._writer.take())
+                self.stdout.write(self._writer.take())
             raise
         lines: bytes | memoryview = self._writer.take()
         framed = (
@@ -73,7 +72,7 @@ class Output:
         elif framed and not self.is_terminal:
             lines = b"".join(self._line(record, framed) + b"\n" for record in each_record())
         if not self.is_terminal:
-            _write_out(lines)
+            self.stdout.write(lines)
         elif self._as_json:
             print(printable_json(str(lines, "utf-8")), end="")
         else:
@@ -84,18 +83,6 @@ class Output:
     def _line(self, record: Record, framed: FramedRecords | None) -> bytes:
         fields = (record.key, record.value) if self._separator else (record.value,)
         return self._separator.join(framed.shown(each) if framed else each or b"" for each in fields)
-
-    def check_is_read(self) -> None:
-        """Or `consume --follow | head` would outlive head until the next record."""
-        if any(events & (select.POLLERR | select.POLLHUP) for _, events in self._hang_up.poll(0)):
-            raise BrokenPipeError
-
-
-def _write_out(lines: bytes | memoryview) -> None:
-    """Past Python's buffer, which an exit would wait to flush."""
-    left = memoryview(lines)
-    while left:
-        left = left[os.write(sys.stdout.fileno(), left) :]
 
 
 def print_partitions(
@@ -119,7 +106,7 @@ def print_partitions(
 
 
 def print_as_member(consumer: Consumer, topic: str, until: Position | None, output: Output) -> None:
-    """Commits what it has written, and only that."""
+    """Commits what it has written, and only that. In a pipe, the reader must have taken it too."""
     partitions = consumer.partitions_for(topic)
     ends = {} if until is None else offsets_at(consumer, partitions, until)
     starts: Offsets = {}
@@ -180,7 +167,7 @@ def _print(
             if not fetches:
                 if is_at_end():
                     return
-                output.check_is_read()
+                output.stdout.check_is_read()
             elif ends:
                 total = sum(max(0, ends.get(p, 0) - start) for p, start in starts.items())
                 bar.show(f"{fetches[0][0]}: {done:,} of {counted(total, 'offset')}", done, total)

@@ -154,6 +154,21 @@ def test_a_group_goes_on_after_exactly_what_was_printed(run, produce, topic):
     assert run("consume", topic, "-g", topic).out == ""
 
 
+@pytest.mark.parametrize(("wanted", "status", "left"), [(1, 141, PLAIN), (3, 0, "")])
+def test_a_group_commits_nothing_that_a_pipes_reader_left(
+    run, kafkalite, produce, topic, servers, wanted, status, left
+):
+    produce(PLAIN)
+    command = kafkalite("consume", topic, "-g", topic, *servers, stdout=subprocess.PIPE)
+    with command.process.stdout as pipe:  # like head, it reads a block at a time
+        assert [pipe.readline().decode() for _ in range(wanted)] == PLAIN.splitlines(keepends=True)[:wanted]
+        if not left:
+            assert pipe.read() == b""
+
+    assert (command.wait(), command.err) == (status, "")
+    assert run("consume", topic, "-g", topic).out == left
+
+
 def test_consume_hides_an_aborted_transaction_and_dump_shows_it(run, shared_cluster, topic):
     with Producer(shared_cluster.grpc_servers, transactional_id=topic, compression="zstd") as producer:
         producer.begin_transaction()

@@ -302,6 +302,7 @@ def consume(
             as_json=as_json,
             limit=count,
             wanted=wanted,
+            is_committed=bool(group),
             framed=framed,
         )
         if group:

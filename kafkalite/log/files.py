@@ -6,14 +6,11 @@ import mmap
 import os
 import resource
 import shutil
-import threading
 from collections import OrderedDict
 from pathlib import Path
 from typing import IO
 
 from kafkalite.random_id import random_id
-
-_SLOW_UNLINK_BYTES = 8 << 20
 
 
 def is_full(error: OSError) -> bool:
@@ -98,20 +95,6 @@ class Disk:
 
 
 replace_file = Disk().replace_file  # for files that are no part of a log directory
-
-
-def free_later(path: Path) -> int | None:
-    """Hold a large file open, so that unlinking it is quick. Pass the result to `release`."""
-    return os.open(path, os.O_RDONLY) if path.exists() and path.stat().st_size > _SLOW_UNLINK_BYTES else None
-
-
-def release(descriptor: int | None) -> None:
-    """Closes a descriptor in a thread.
-
-    The last close of an unlinked file frees its blocks, which is too slow for the caller's thread.
-    """
-    if descriptor is not None:
-        threading.Thread(target=os.close, args=(descriptor,), name="free-segment", daemon=True).start()
 
 
 class OpenFiles:

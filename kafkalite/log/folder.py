@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kafkalite.api.ids import TopicPartition
-from kafkalite.log.files import OpenFiles, free_later, release
+from kafkalite.log.files import OpenFiles
+from kafkalite.log.removal import freeing_later
 from kafkalite.log.reserve import Reserve
 from kafkalite.log.segment import Segment
 from kafkalite.log.set_aside import SetAside
@@ -145,15 +146,13 @@ class Folder:
         """Make the files be those of `segments`. After a crash it can be run again."""
         for source, target in renames:
             if (self.path / source).exists():
-                replaced = free_later(self.path / target)
-                os.replace(self.path / source, self.path / target)
-                release(replaced)
+                with freeing_later(self.path / target):
+                    os.replace(self.path / source, self.path / target)
         wanted = {segment.base_offset: segment for segment in segments}
         for base_offset, kind, path in self.listing():
             if base_offset not in wanted or kind == "suspect":
-                removed = free_later(path)
-                os.unlink(path)
-                release(removed)
+                with freeing_later(path):
+                    os.unlink(path)
             elif kind == "markers":
                 wanted[base_offset].markers.fit_file()
         last = segments[-1]

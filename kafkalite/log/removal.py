@@ -1,4 +1,4 @@
-"""Removes a folder of large files without delaying a failover.
+"""Removes large files without delaying a failover.
 
 Unlinking a gigabyte is one system call of a tenth of a second or more, which no signal interrupts. A broker
 that is killed meanwhile keeps its sockets open until the call returns, so nobody can tell that it has died.
@@ -10,6 +10,8 @@ import os
 import shutil
 import signal
 import sys
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 SLICE_BYTES = 8 << 20
@@ -18,16 +20,43 @@ SLICE_BYTES = 8 << 20
 def remove_tree(folder: Path) -> None:
     """Frees each large segment a slice at a time, and then unlinks everything."""
     for segment in folder.rglob("*.log"):
-        with contextlib.suppress(OSError):  # then the unlink frees it whole
-            _shrink(segment)
+        if (descriptor := _open_if_large(segment)) is not None:
+            _shrink_and_close(descriptor, own_links=1)
     shutil.rmtree(folder)
 
 
-def _shrink(path: Path) -> None:
+@contextlib.contextmanager
+def freeing_later(path: Path) -> Iterator[None]:
+    """Holds a large file open, so that the block unlinks or replaces it quickly, and then releases it."""
+    descriptor = _open_if_large(path)
+    try:
+        yield
+    finally:
+        if descriptor is not None:
+            release(descriptor)
+
+
+def release(descriptor: int) -> None:
+    """Closes an unlinked file in a thread, which frees it a slice at a time if nobody else has it."""
+    threading.Thread(target=_shrink_and_close, args=(descriptor, 0), name="free-segment", daemon=True).start()
+
+
+def _open_if_large(path: Path) -> int | None:
+    with contextlib.suppress(OSError):  # then the unlink frees it whole
+        if path.lstat().st_size > SLICE_BYTES:
+            return os.open(path, os.O_RDONLY)
+    return None
+
+
+def _shrink_and_close(descriptor: int, own_links: int) -> None:
     """Leaves it whole for whoever else has it: a reply that is being sent, or a backup's hard link."""
-    status = path.lstat()
-    if sys.platform == "linux" and status.st_size > SLICE_BYTES and status.st_nlink == 1:
-        with path.open("r+b", buffering=0) as file:
+    with contextlib.suppress(OSError), open(descriptor, "rb", buffering=0) as given:
+        status = os.fstat(descriptor)
+        if sys.platform != "linux" or status.st_nlink != own_links:
+            return
+        # It is opened afresh, since a lease would take duplicates of the descriptor for its own.
+        with open(f"/proc/self/fd/{descriptor}", "r+b", buffering=0) as file:
+            given.close()
             # The kernel refuses this lease if the file is open elsewhere. Its usual signal would be fatal.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)

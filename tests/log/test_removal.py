@@ -1,14 +1,20 @@
-"""Removing a deleted partition's files."""
+"""Removing large files."""
 
 import os
 import shutil
 import sys
+import threading
 
 import pytest
 
-from kafkalite.log.removal import SLICE_BYTES, remove_tree
+from kafkalite.log.removal import SLICE_BYTES, release, remove_tree
+from tests.support.waiting import eventually
 
 SIZE = 3 * SLICE_BYTES + 1
+
+
+def nothing_is_being_freed():
+    return all(thread.name != "free-segment" for thread in threading.enumerate())
 
 
 @pytest.fixture
@@ -36,6 +42,15 @@ def test_a_segment_that_is_being_read_stays_whole_for_its_reader(segment):
         assert not segment.parent.exists()
 
 
+def test_a_reply_that_ends_leaves_the_segment_whole_for_another_with_the_same_descriptor(segment):
+    with segment.open("r+b") as other:
+        segment.unlink()
+        release(os.dup(other.fileno()))
+        eventually(nothing_is_being_freed)
+
+        assert os.fstat(other.fileno()).st_size == SIZE
+
+
 @pytest.mark.parametrize("kind", ["hard", "symbolic"])
 def test_a_linked_copy_stays_whole(segment, tmp_path, kind):
     copy = segment.rename(tmp_path / "copy.log")
@@ -44,3 +59,23 @@ def test_a_linked_copy_stays_whole(segment, tmp_path, kind):
 
     assert copy.stat().st_size == SIZE
     assert not segment.parent.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open elsewhere")
+@pytest.mark.parametrize("other_holder", [None, "reader", "link"])
+def test_retention_frees_in_slices_what_nobody_else_has(new_disk, tmp_path, other_holder):
+    disk = new_disk()
+    disk.fill(1)
+    disk.log.roll()
+    path = disk.files()[0]
+    os.truncate(path, SIZE)
+    watcher = os.open(path, os.O_RDONLY if other_holder == "reader" else os.O_PATH)
+    if other_holder == "link":
+        os.link(path, tmp_path / "backup")
+
+    disk.log.advance_start(1)
+    eventually(nothing_is_being_freed)
+
+    assert not path.exists()
+    assert os.fstat(watcher).st_size == (SIZE if other_holder else SLICE_BYTES)
+    os.close(watcher)

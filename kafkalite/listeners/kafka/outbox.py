@@ -5,8 +5,8 @@ import socket
 from collections import deque
 from typing import Any
 
-from kafkalite.log.files import release
 from kafkalite.log.log import LogSlice
+from kafkalite.log.removal import release
 from kafkalite.wire.kafka.codec.writer import Buffers
 
 # Below this, a read that shares one write with its neighbours costs less CPU than a sendfile of its own.

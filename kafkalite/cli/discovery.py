@@ -8,10 +8,12 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kafkalite.api.errors import ConfigError
-from kafkalite.cluster.control.client import Endpoint
+
+if TYPE_CHECKING:
+    from kafkalite.cluster.control.client import Endpoint
 
 _PREFIX = "kafkalite-up-"
 _ADVICE = "Give --servers, or set KAFKALITE_SERVERS"
@@ -21,7 +23,7 @@ class Up(NamedTuple):
     servers: str
     folder: Path  # that only its user can enter
     schema_registry_url: str = ""
-    control: Endpoint | None = None
+    control: "Endpoint | None" = None
 
 
 @contextlib.contextmanager
@@ -83,6 +85,8 @@ def _running() -> list[Up]:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
                 except BlockingIOError:
+                    from kafkalite.cluster.control.client import Endpoint  # only now, since it loads HTTP
+
                     control = folder / "control"
                     endpoint = Endpoint(*control.read_text().split()) if control.exists() else None
                     found.append(Up(servers, folder, registry_url, endpoint))

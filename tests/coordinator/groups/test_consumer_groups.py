@@ -230,3 +230,11 @@ def test_a_costly_pattern_is_matched_over_several_heartbeats(rig):
         steps += 1
         assert steps < 40
     assert (steps > 1, len(a.reads)) == (True, 10)
+
+
+def test_a_commit_counts_for_a_topic_made_again_only_once_that_is_assigned(rig):
+    settle(a := Consumer(rig, "a"))
+    rig.create_topic("orders", 4)
+    assert (a.commit(0).codes, rig.offsets()) == ([ErrorCode.STALE_MEMBER_EPOCH], {})
+    settle(a)
+    assert a.commit(0).codes == [None]

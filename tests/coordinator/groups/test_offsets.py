@@ -134,3 +134,16 @@ def test_offsets_in_use_expire_only_when_the_group_has_long_been_empty():
     rig.wait(1000)
     rig.fail_over()
     assert (rig.offsets(), rig.describe().state) == ({}, "Dead")
+
+
+@pytest.mark.parametrize("meanwhile", [lambda rig: None, Rig.fail_over])
+def test_a_members_commit_counts_for_a_topic_made_again_only_once_that_is_assigned(meanwhile):
+    rig = Rig()
+    [member] = rig.stable(None)
+    rig.create_topic("orders")
+    meanwhile(rig)
+    assert rig.commit(member, {ORDERS: 9, PAYMENTS: 2}).codes == [ErrorCode.ILLEGAL_GENERATION, None]
+    assert (rig.offsets(), rig.describe().state) == ({PAYMENTS: 2}, "PreparingRebalance")
+
+    rig.sync(member := claim(rig.join(member.member_id).value))
+    assert rig.commit(member, {ORDERS: 1}).codes == [None]

@@ -1,10 +1,12 @@
 """One group's life: its states, the phases of a rebalance, and its timers."""
 
+from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import ClassVar
 
 from kafkalite.api.consumer_protocol import PROTOCOL_TYPE
+from kafkalite.api.control import Topic
 from kafkalite.api.errors import ErrorCode, KafkaliteError, error_for
 from kafkalite.api.groups import (
     CLASSIC,
@@ -99,6 +101,7 @@ class Group(AnyGroup):
         self.syncs: dict[str, Caller] = {}
         self.unsynced: set[str] = set()  # members that have not asked for this generation's assignment
         self.is_assigned = False  # the leader's assignment for this generation has come
+        self.topic_ids: dict[str, str] = {}  # of the subscribed topics, when they were last assigned
         self._delay_left_ms: int | None = None  # while a first rebalance waits for more members
         self._size_at_delay = 0
 
@@ -109,7 +112,7 @@ class Group(AnyGroup):
     def restore(self, stored: StoredGroup) -> None:
         self.state_since_ms, self.generation = stored.state_since_ms, stored.generation
         self.protocol_type, self.protocol = stored.protocol_type, stored.protocol or ""
-        self.members.leader_id = stored.leader_id
+        self.members.leader_id, self.topic_ids = stored.leader_id, stored.topic_ids
         for each in stored.members:
             self.members.add(Member.restored(each, self.protocol))
         if stored.members:  # with no leader, it has just come from the consumer protocol
@@ -138,7 +141,8 @@ class Group(AnyGroup):
         members = tuple([member.stored(self.protocol) for member in self.members.by_id.values()])
         generation = (self.generation, self.protocol or None, self.members.leader_id)
         return GroupRecord(
-            self.id, StoredGroup(self.protocol_type, *generation, self.state_since_ms, members)
+            self.id,
+            StoredGroup(self.protocol_type, *generation, self.state_since_ms, members, self.topic_ids),
         )
 
     def record_if_it_fits(self) -> GroupRecord | None:
@@ -168,6 +172,10 @@ class Group(AnyGroup):
         """The topics that its members read, or None if any topic may be in use."""
         is_known = self.state is State.EMPTY or self.protocol_type == PROTOCOL_TYPE
         return self.members.subscribed_topics() if is_known else None
+
+    def was_assigned_before(self, topic: Topic) -> bool:
+        """Whether its members were given an earlier topic of this name."""
+        return self.topic_ids.get(topic.name, topic.id) != topic.id
 
     def joined(self, member_id: str, *, skip_assignment: bool = False) -> Joined:
         leader_id, everyone = self.members.leader_id or "", self.members.by_id.values()
@@ -278,6 +286,7 @@ class Group(AnyGroup):
                 self.drop(member)
         if not members.by_id:
             self.generation, self.protocol = self.generation + 1, ""
+            self.topic_ids = {}
             self.move_to(State.EMPTY)
             self.set_timer(Timer.PHASE, "", None)
             self.turn.store([self.record()])
@@ -296,9 +305,11 @@ class Group(AnyGroup):
             self.begin_session(member)
             self.release(self.joins, member.id, self.joined(member.id))
 
-    def assign(self, assignments: dict[str, bytes]) -> None:
+    def assign(self, assignments: dict[str, bytes], topics: Mapping[str, Topic]) -> None:
         """Nobody learns an assignment before it is stored, so no later coordinator can contradict it."""
         self.is_assigned = True
+        names = sorted(self.subscribed_topics() or ())
+        self.topic_ids = {name: topics[name].id for name in names if name in topics}
         for member in self.members.by_id.values():
             member.assignment = assignments.get(member.id, b"")
         on_stored = partial(self._on_assignment_stored, self.generation)

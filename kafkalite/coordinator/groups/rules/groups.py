@@ -32,6 +32,7 @@ from kafkalite.coordinator.groups.rules.records import (
     decode,
     fits,
 )
+from kafkalite.coordinator.groups.rules.remade_topics import refuse_if_remade
 from kafkalite.coordinator.runtime.rules.effects import (
     Caller,
     CoordinatorRecord,
@@ -161,7 +162,7 @@ class Groups(TurnTaker):
     def _sync(self, request: model.SyncGroupRequest, caller: Caller) -> None:
         group = self._group_of(request.group_id, request.member.member_id)
         if isinstance(group, Group):
-            membership.sync(group, request, caller)
+            membership.sync(group, request, caller, self._topics)
         else:
             classic_members.sync(group, request, caller)
 
@@ -217,6 +218,9 @@ class Groups(TurnTaker):
         records, outcomes, now_ms = [], [], self._turn.now.wall_ms
         for each, missing in zip(request.offsets, unknown, strict=True):
             error = missing or refusal or (self._too_long(each.metadata) if each.metadata else None)
+            if error is None and each.topic_id is None and request.member:
+                group, topic = self.groups[request.group_id], self._topics[each.partition.topic]
+                error = refuse_if_remade(group, request, topic, each.partition.partition)
             outcomes.append(PartitionOutcome(each.partition, error))
             if error is None:
                 topic_id = self._topics[each.partition.topic].id

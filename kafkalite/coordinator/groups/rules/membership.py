@@ -1,8 +1,10 @@
 """What a member's requests do to its group. A refusal is raised."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from kafkalite.api.control import Topic
 from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError, error_for
 from kafkalite.api.groups import (
     HeartbeatRequest,
@@ -61,7 +63,7 @@ def join(group: Group, request: JoinGroupRequest, caller: Caller, id_suffix: str
     group.rebalance()
 
 
-def sync(group: Group, request: SyncGroupRequest, caller: Caller) -> None:
+def sync(group: Group, request: SyncGroupRequest, caller: Caller, topics: Mapping[str, Topic]) -> None:
     member = current_member(group, request.member)
     if request.protocol_type not in (None, group.protocol_type) or request.protocol not in (
         None,
@@ -84,7 +86,7 @@ def sync(group: Group, request: SyncGroupRequest, caller: Caller) -> None:
     group.syncs[member.id] = caller
     # A leader that retries may have assigned anew. The first is on its way to the log, and stands.
     if member.id == group.members.leader_id and not group.is_assigned:
-        group.assign(request.assignments)
+        group.assign(request.assignments, topics)
 
 
 def heartbeat(group: Group, request: HeartbeatRequest, caller: Caller) -> None:

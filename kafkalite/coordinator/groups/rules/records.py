@@ -1,5 +1,6 @@
 """The records of __consumer_offsets, in the formats that Kafka's tools read."""
 
+import json
 import struct
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from kafkalite.coordinator.runtime.rules.fields import INT32, INT64, Fields, tex
 
 MAX_TEXT_BYTES = 32767
 TOPIC_ID_HEADER = "topic.id"  # value version 3 has no field for it
+_TOPIC_IDS_HEADER = "topic.ids"
 
 _OFFSET_KEY, _GROUP_KEY, _VALUE = b"\0\1", b"\0\2", b"\0\3"  # the versions that they begin with
 _POSITION = struct.Struct(">qi")
@@ -71,6 +73,7 @@ class StoredGroup(NamedTuple):
     leader_id: str | None
     state_since_ms: int
     members: tuple[StoredMember, ...]
+    topic_ids: dict[str, str]
 
 
 class GroupRecord(NamedTuple):
@@ -88,7 +91,8 @@ class GroupRecord(NamedTuple):
             parts += INT32.pack(member.rebalance_timeout_ms), INT32.pack(member.session_timeout_ms)
             for payload in (member.subscription, member.assignment):
                 parts += INT32.pack(len(payload)), payload
-        return key, b"".join(parts), ()
+        headers = [(_TOPIC_IDS_HEADER, json.dumps(group.topic_ids).encode())] if group.topic_ids else []
+        return key, b"".join(parts), headers
 
 
 def decode(key: bytes, value: bytes | None, headers: Headers) -> OffsetRecord | GroupRecord | ConsumerRecord:
@@ -97,7 +101,7 @@ def decode(key: bytes, value: bytes | None, headers: Headers) -> OffsetRecord | 
     named = Fields(key, _OFFSET_KEY, _GROUP_KEY)
     group_id, fields = named.text(), None if value is None else Fields(value, _VALUE)
     if key.startswith(_GROUP_KEY):
-        return GroupRecord(group_id, None if fields is None else _group(fields))
+        return GroupRecord(group_id, None if fields is None else _group(fields, headers))
     partition = TopicPartition(named.text(), named.number(INT32))
     return OffsetRecord(group_id, partition, None if fields is None else _offset(fields, headers))
 
@@ -112,7 +116,7 @@ def _offset(fields: Fields, headers: Headers) -> StoredOffset:
     return StoredOffset(offset, None if epoch == -1 else epoch, fields.text(), fields.number(INT64), topic_id)
 
 
-def _group(fields: Fields) -> StoredGroup:
+def _group(fields: Fields, headers: Headers) -> StoredGroup:
     return StoredGroup(
         protocol_type=fields.text(),
         generation=fields.number(INT32),
@@ -120,6 +124,7 @@ def _group(fields: Fields) -> StoredGroup:
         leader_id=fields.nullable_text(),
         state_since_ms=fields.number(INT64),
         members=tuple(_member(fields) for _ in range(fields.number(INT32))),
+        topic_ids=json.loads(bytes(dict(headers).get(_TOPIC_IDS_HEADER) or b"{}")),
     )
 
 

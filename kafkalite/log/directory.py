@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,9 @@ def read_meta(directory: Path) -> dict[str, Any] | None:
     return meta
 
 
-def stored_topic_ids(directory: Path) -> dict[TopicPartition, str]:
+def stored_topic_ids(directory: Path, skipped: Iterable[TopicPartition] = ()) -> dict[TopicPartition, str]:
     """The topic id of each partition that has files, or had them and lost them."""
-    names = sorted({*os.listdir(directory), *os.listdir(directory / CLAIMS)})
+    names = sorted({*os.listdir(directory), *os.listdir(directory / CLAIMS)}.difference(map(str, skipped)))
     return {
         TopicPartition(found[1], int(found[2])): topic_id
         for name in names
@@ -199,8 +200,9 @@ class LogDirectory:
             self.life, self.directory_id = before
             raise
 
-    def stored(self) -> dict[TopicPartition, str]:
-        return stored_topic_ids(self.path)
+    def stored(self, skipped: Iterable[TopicPartition] = ()) -> dict[TopicPartition, str]:
+        """It reads a file for each partition that is not skipped."""
+        return stored_topic_ids(self.path, skipped)
 
     def _folder(self, partition: TopicPartition, topic_id: str) -> Folder:
         return Folder(self.path, partition, topic_id, self._shared)

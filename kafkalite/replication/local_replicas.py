@@ -344,7 +344,8 @@ class LocalReplicas:
         """Removes the logs that the controller says are deleted or moved. One of an unknown topic stays."""
         self.set_aside.on_topics_deleted(update.deleted_topic_ids)
         self.undeleted_topic_ids.difference_update(update.deleted_topic_ids)
-        for id, topic_id in self._directory.stored().items():
+        # An open replica's topic exists. If the replica has moved, `_apply_state` is about to see to it.
+        for id, topic_id in self._directory.stored(skipped=self.partitions).items():
             topic = self._cache.topics.get(id.topic)
             is_moved = (
                 topic is not None
@@ -352,7 +353,7 @@ class LocalReplicas:
                 and id.partition < len(topic.partitions)
                 and self._config.broker_id not in topic.partitions[id.partition].replicas
             )
-            if is_moved and id not in self.partitions:  # else `_apply_state` is about to see to it
+            if is_moved:
                 self._delete(id, _MOVED)
             elif topic_id in update.deleted_topic_ids:
                 self._delete_of_topic(id, topic_id)

@@ -91,6 +91,7 @@ def test_the_files_of_an_earlier_topic_of_the_same_name_are_set_aside(new_disk):
     disk.fill(3)
     old = disk.bytes()
     assert disk.directory.stored() == {ORDERS: TOPIC_ID}
+    assert disk.directory.stored(skipped=[ORDERS]) == {}
 
     log = disk.directory.open_log(ORDERS, "B" * 22, disk.config)
 

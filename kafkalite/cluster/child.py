@@ -126,6 +126,15 @@ class BrokerControls:
     async def ask(self, request: Request[R]) -> R:
         return await self._broker.handle(FROM_SELF, request)
 
+    async def ask_all(self, requests: Sequence[Request[R]]) -> list[R | KafkaliteError]:
+        async def outcome(request: Request[R]) -> R | KafkaliteError:
+            try:
+                return await self.ask(request)
+            except KafkaliteError as error:
+                return error
+
+        return await asyncio.gather(*map(outcome, requests))
+
     def force_rebalance(self, group_id: str) -> None:
         self._broker.groups.force_rebalance(group_id)
 

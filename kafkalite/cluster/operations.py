@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -195,12 +195,16 @@ class Operations:
                 _abort_transactions(broker)
             for broker in self.brokers:
                 _delete_groups(broker)
-            for topic in self._ask_controller(MetadataRequest(all_topics=True)).topics:
-                if topic.name not in kept:
-                    self._ask_controller(admin.DeleteTopicRequest(topic.id))
-            self._ask_controller(acls.DeleteAclsRequest((acls.AclFilter(),)))
-            for each in self._ask_controller(quotas.DescribeQuotasRequest()).quotas:
-                self._ask_controller(quotas.AlterQuotaRequest(replace(each, limits={}), quotas.LIMITS))
+            controller = self.broker(self.controller(_GLANCE_S))
+            topics = controller.ask(MetadataRequest(all_topics=True)).topics
+            deletions = [admin.DeleteTopicRequest(each.id) for each in topics if each.name not in kept]
+            _answers(controller.ask_all(deletions))
+            controller.ask(acls.DeleteAclsRequest((acls.AclFilter(),)))
+            liftings = [
+                quotas.AlterQuotaRequest(replace(each, limits={}), quotas.LIMITS)
+                for each in controller.ask(quotas.DescribeQuotasRequest()).quotas
+            ]
+            _answers(controller.ask_all(liftings))
             # Or the controller would move these coordinators later, unasked.
             self._ask_controller(admin.ElectLeadersRequest(all_partitions=True))
 
@@ -298,6 +302,16 @@ def _raise_any(outcomes: admin.PartitionOutcomes) -> None:
             raise outcome.error
 
 
+def _answers(outcomes: Iterable[R | KafkaliteError]) -> list[R]:
+    """Raises the first that is an error."""
+    answers = []
+    for outcome in outcomes:
+        if isinstance(outcome, KafkaliteError):
+            raise outcome
+        answers.append(outcome)
+    return answers
+
+
 def _abort_transactions(broker: LocalBroker) -> None:
     listed = broker.ask(transactions.ListTransactionsRequest())
     if listed.error:
@@ -313,14 +327,21 @@ def _delete_groups(broker: LocalBroker) -> None:
     listed = broker.ask(groups.ListGroupsRequest())
     if listed.error:
         raise listed.error
-    for id in [each.group_id for each in listed.groups]:
-        for member in broker.ask(groups.DescribeGroupRequest(id)).members:
+    ids = [each.group_id for each in listed.groups]
+    described = _answers(broker.ask_all([groups.DescribeGroupRequest(id) for id in ids]))
+    for id, group in zip(ids, described, strict=True):
+        for member in group.members:
             with contextlib.suppress(RebalanceError):  # it has just left
                 broker.ask(groups.LeaveGroupRequest(id, member.member_id, member.instance_id))
-        try:
-            broker.ask(groups.DeleteGroupRequest(id))
-        except KafkaliteError as error:
-            if error.code == ErrorCode.NON_EMPTY_GROUP:
-                raise UnavailableError(f"a consumer keeps joining group {id!r}") from None
-            if error.code != ErrorCode.GROUP_ID_NOT_FOUND:
-                raise
+        if group.members:  # at once, before they join again
+            _delete_empty_groups(broker, [id])
+    _delete_empty_groups(broker, [id for id, group in zip(ids, described, strict=True) if not group.members])
+
+
+def _delete_empty_groups(broker: LocalBroker, ids: list[str]) -> None:
+    for id, outcome in zip(ids, broker.ask_all([groups.DeleteGroupRequest(id) for id in ids]), strict=True):
+        if isinstance(outcome, KafkaliteError):
+            if outcome.code == ErrorCode.NON_EMPTY_GROUP:
+                raise UnavailableError(f"a consumer keeps joining group {id!r}")
+            if outcome.code != ErrorCode.GROUP_ID_NOT_FOUND:
+                raise outcome

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ R = TypeVar("R")
 
 START_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 60
+_REQUESTS_AT_ONCE = 50
 
 
 class Process(ABC):
@@ -233,6 +234,14 @@ class LocalBroker(Process):
     def ask(self, request: Request[R]) -> R:
         answer: R = self.call("ask", request)
         return answer
+
+    def ask_all(self, requests: Sequence[Request[R]]) -> list[R | KafkaliteError]:
+        """Each one's answer or error. They overlap, and so share their messages to the other brokers."""
+        return [
+            outcome
+            for start in range(0, len(requests), _REQUESTS_AT_ONCE)
+            for outcome in self.call("ask_all", requests[start : start + _REQUESTS_AT_ONCE])
+        ]
 
     def tell(self, method: str, *arguments: object) -> None:
         """Calls a method in the broker without needing its answer. A paused one runs it when it resumes."""

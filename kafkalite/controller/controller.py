@@ -162,8 +162,9 @@ class Controller:
             for topic in map(self.topic, list(by_topic))
         )
 
-    async def reconcile(self) -> None:
-        await self.save_topics(list(self.store.topics.values()))
+    async def reconcile(self, name: str | None = None) -> None:
+        """That topic, or all."""
+        await self.save_topics(list(self.store.topics.values()) if name is None else [self.topic(name)])
         self._is_due.set()  # for the elections that need more than ZooKeeper knows
 
     def _reconfigure(self, _: object) -> None:

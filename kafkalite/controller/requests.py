@@ -78,7 +78,7 @@ async def alter_topic_config(controller: Controller, request: AlterTopicConfigRe
     topic = configs.alter_topic(controller.topic(request.topic), request, controller.config.topic_defaults)
     if not request.validate_only:
         await controller.save_topics([topic])
-        await controller.reconcile()
+        await controller.reconcile(topic.name)
     return Done()
 
 

@@ -156,6 +156,38 @@ def test_ends_in_turn_land_late_records_once_and_a_wrong_clock_holds_back_only_u
     assert places_in(tmp_path) == sorted([*span(0, 10), *((0, offset) for offset in range(10, 14))])
 
 
+def test_a_record_stamped_years_ahead_holds_back_no_end_and_moves_no_start(
+    run, send, topic, tmp_path, shared_admin
+):
+    shared_admin.create_topic(lax := f"{topic}-lax", 1, config={"message.timestamp.after.max.ms": 2**63 - 1})
+    wrong = int(time.time()) + 10**8
+    for seconds in (wrong, 11, 12, wrong, 14, wrong):
+        send(lax, timestamp=1000 * seconds)
+
+    ends = [run(lax, to=tmp_path / "ends", end=second(end)).offsets[0] for end in (11, 12, 13, 15)]
+
+    assert ends == [0, 2, 3, 5]
+    assert run(lax, to=tmp_path / "start", start=second(12)).records == 4
+
+
+@pytest.mark.parametrize("end", [None, 5])
+def test_a_patterns_deleted_topic_is_reported_once_and_refused_if_it_is_known_to_have_had_more(
+    run, topic, shared_admin, end
+):
+    pattern = re.compile(f"{topic}.*")
+    shared_admin.create_topic(f"{topic}-stays")
+    run(pattern, end=end)
+    shared_admin.delete_topic(topic)
+
+    if end:
+        with pytest.raises(DataLossError, match=f"{topic} was deleted with offsets unlanded"):
+            run(pattern)
+    [loss] = run(pattern, accept_loss=bool(end)).losses
+
+    assert f"{topic} was deleted" in loss
+    assert run(pattern).losses == []
+
+
 def test_a_start_that_retention_has_removed_is_a_loss(run, topic, shared_admin):
     shared_admin.delete_records({(topic, 0): 4})
 

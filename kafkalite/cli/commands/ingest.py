@@ -121,6 +121,11 @@ def _choice(*words: str) -> "click.Choice[str]":
     type=_choice("debezium"),
     help="With --upsert: values are Debezium's change events, and the table has the rows in them.",
 )
+@click.option(
+    "--string-decimals",
+    is_flag=True,
+    help='With --envelope: Debezium has decimal.handling.mode=string, so "1234" is never base 64.',
+)
 @click.option("--compact", is_flag=True, help="Merge a Delta table's small files after landing.")
 @click.option(
     "--schema",

@@ -71,6 +71,7 @@ def ingest(
     partition_by_date: bool = False,
     upsert: bool = False,
     envelope: str | None = None,
+    string_decimals: bool = False,
     compact: bool = False,
     endpoint: str | None = None,
     storage_options: Mapping[str, str] | None = None,
@@ -109,6 +110,8 @@ def ingest(
     )
     if max_rejected_percent is not None and not values.is_typed:
         raise ConfigError("A limit on rejections needs a schema")
+    if string_decimals and not envelope:
+        raise ConfigError("--string-decimals is for change events: add --envelope debezium")
     limit = RejectionLimit(max_rejected_percent)
     target = Target.parse(
         to,
@@ -135,6 +138,7 @@ def ingest(
             source=source,
             values=values,
             limit=limit,
+            string_decimals=string_decimals,
             waits_for_schema=follow and (schema == INFER or schema_registry is not None),
             target=target,
             destination=destination,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from pyarrow import compute
+import numpy as np
 
 from kafkalite import ConfigError, TopicPartition
 from pyspark_kafkalite.option_values import is_count
@@ -24,6 +24,8 @@ Bound: TypeAlias = str | int | datetime | dict[TopicPartition, int]
 
 # 20300131, or seconds or less since 1970. Taken for an offset, such an end would let everything land.
 _LIKE_A_TIME = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])|\d{10,}")
+# A record stamped this long after both the present and a bound has a wrong time, and so marks no place.
+_MAX_AHEAD_MS = 24 * 3600 * 1000
 
 
 class End(NamedTuple):
@@ -74,10 +76,11 @@ def start_offsets(start: Bound, logs: list[OffsetRange], options: ReadOptions) -
             if (wanted := offsets[log.partition]) > log.end:
                 raise ConfigError(f"{log.partition} ends at offset {log.end}, so it cannot start at {wanted}")
         return offsets
-    found = _first_offsets_at(start, logs, options)
-    if None in found.values() and not has_passed(start, time.time()):
+    found = _places_at(start, logs, logs, options)
+    pairs = list(zip(logs, found, strict=True))
+    if any(place == End(log.end, False) for log, place in pairs) and not has_passed(start, time.time()):
         raise ConfigError(f"The start, {start.isoformat()}, is in the future: run when it has come")
-    return {log.partition: _end_at(found[log.partition], log).offset for log in logs}
+    return {log.partition: place.offset for log, place in pairs}
 
 
 def find_ends(
@@ -95,13 +98,7 @@ def find_ends(
                 "2030-01-31T09:00Z"
             )
         return [_end_at(_offset_in(log, end, "end"), log) for log in logs]
-    found = _first_offsets_at(end, logs, options)
-    for each in rest:
-        # The brokers know only the first such record. If one from a wrong clock has landed, they would
-        # name it for every end from then on.
-        if (first := found[each.partition]) is not None and first < each.start:
-            found[each.partition] = _search(each, end, options)
-    return [_end_at(found[log.partition], log) for log in logs]
+    return _places_at(end, rest, logs, options)
 
 
 def has_passed(end: Bound, at_s: float) -> bool:
@@ -138,18 +135,36 @@ def _milliseconds(moment: datetime) -> int:
     return max(0, round(moment.timestamp() * 1000))
 
 
-def _first_offsets_at(
-    moment: datetime, logs: list[OffsetRange], options: ReadOptions
-) -> dict[TopicPartition, int | None]:
+def _places_at(
+    moment: datetime, rest: list[OffsetRange], logs: list[OffsetRange], options: ReadOptions
+) -> list[End]:
+    """The brokers know only a log's first record at or after `moment`, which may be from a wrong clock."""
     with consumer_of(options, [log.topic_id for log in logs]) as consumer:
-        return consumer.offsets_for_times({log.partition: _milliseconds(moment) for log in logs})
+        found = consumer.offsets_for_times({log.partition: _milliseconds(moment) for log in logs})
+    return [
+        _end_at(first, log)
+        if (first := found[log.partition]) is None or first >= each.end
+        else _search(replace(each, start=max(first, each.start)), _milliseconds(moment), options)
+        for each, log in zip(rest, logs, strict=True)
+    ]
 
 
-def _search(rest: OffsetRange, moment: datetime, options: ReadOptions) -> int | None:
-    """Reads as far as the first record at or after `moment`."""
+def _search(rest: OffsetRange, moment_ms: int, options: ReadOptions) -> End:
+    """Reads as far as the first record at or after the moment whose time can be true.
+
+    Records with a wrong time count as before the moment only if a record that is before it follows them.
+    """
+    horizon_ms = max(moment_ms, round(time.time() * 1000)) + _MAX_AHEAD_MS
+    place = None  # the record after the last one that is before the moment, once it has been read
     # What is lost meanwhile is for the tasks to report.
     for records in read_range(replace(options, fail_on_data_loss=False), rest):
-        is_late = compute.greater_equal(records["timestamp"].cast("int64"), _milliseconds(moment))
-        if late := records["offset"].filter(is_late):
-            return int(late[0].as_py())
-    return None
+        times_ms = records["timestamp"].cast("int64").fill_null(-1).to_numpy()
+        late = np.flatnonzero((times_ms >= moment_ms) & (times_ms <= horizon_ms))
+        early = np.flatnonzero(times_ms[: late[0] if len(late) else None] < moment_ms)
+        if len(early) or place is None:
+            after = int(early[-1]) + 1 if len(early) else 0
+            place = records["offset"][after].as_py() if after < len(records) else None
+        if len(late):
+            assert place is not None
+            return End(place, True)
+    return End(rest.end if place is None else place, False)

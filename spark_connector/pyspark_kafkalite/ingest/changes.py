@@ -34,6 +34,7 @@ _WRAPPED_NULL = pa.scalar(b'{"schema":null,"payload":null}')  # a tombstone, as 
 class ChangeDecoder:
     inner: Decoder  # by the checkpoint's schema
     layout: FileLayout
+    string_decimals: bool  # the user says that no decimal is in base 64
 
     def decode(self, values: pa.BinaryArray, keys: pa.BinaryArray) -> Iterator[Decoded]:
         if not self.layout.envelope:
@@ -86,7 +87,8 @@ class ChangeDecoder:
         runs = compute.run_end_encode(schemas)
         ends = runs.run_ends.to_pylist()
         for schema, first, end in zip(runs.values.to_pylist(), [0, *ends], ends, strict=False):
-            yield from ConnectDecoder(self.inner, schema, prefix).decode(values[first:end])
+            decoder = ConnectDecoder(self.inner, schema, prefix, string_decimals=self.string_decimals)
+            yield from decoder.decode(values[first:end])
 
 
 def _read_ops(

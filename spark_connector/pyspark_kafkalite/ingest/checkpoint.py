@@ -23,6 +23,8 @@ class Checkpoint:
     # A topic stays here when it is deleted or no longer asked for, so that it never lands twice.
     topic_ids: dict[str, str] = field(default_factory=dict)  # by name. Empty where Kafka gives none
     positions: dict[TopicPartition, Position] = field(default_factory=dict)  # of each partition of those
+    behind: list[str] = field(default_factory=list)  # topics that were seen to have more than has landed
+    deleted: list[str] = field(default_factory=list)  # topics whose deletion has been reported
     schema: dict[str, Any] | None  # in Spark's JSON form
     schema_text: str | None  # the DDL that gave it, so that the same text needs no Spark to be understood
     partition_by_date: bool

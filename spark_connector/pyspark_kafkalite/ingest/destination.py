@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from kafkalite import KafkaliteError
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
+from pyspark_kafkalite.ingest.decoding import Decoder
 
 if TYPE_CHECKING:
     from pyspark_kafkalite.ingest.staging import StagedFile, Staging
@@ -28,10 +29,13 @@ class Destination(Protocol):
     def staging(self) -> "Staging":
         """For the tasks of this run."""
 
-    def commit(self, checkpoint: Checkpoint, staged: Sequence["StagedFile"]) -> "RunCounts | None":
+    def commit(
+        self, checkpoint: Checkpoint, staged: Sequence["StagedFile"], decoder: Decoder | None = None
+    ) -> "RunCounts | None":
         """The files hold just the records from the last checkpoint to this one.
 
-        An upsert may have to reject some of their rows, and gives its count of those.
+        An upsert compares keys by the `decoder` that made them. It may have to reject some of their rows,
+        and gives its count of those.
         """
 
     def finish(self) -> int:

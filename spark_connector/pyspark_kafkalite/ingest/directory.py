@@ -15,6 +15,7 @@ from pathlib import Path
 from kafkalite import ConfigError, replace_file, sync_path
 from pyspark_kafkalite.ingest import files
 from pyspark_kafkalite.ingest.checkpoint import START_AFRESH, Checkpoint
+from pyspark_kafkalite.ingest.decoding import Decoder
 from pyspark_kafkalite.ingest.destination import DestinationBusyError, IngestError
 from pyspark_kafkalite.ingest.layout import FileLayout
 from pyspark_kafkalite.ingest.staging import NOT_SHARED, STATE, StagedFile, Staging
@@ -33,7 +34,9 @@ class ParquetDirectory:
         self._runs = self.staging.folder.parent
         self.checkpoint = Checkpoint.read(self._path) if self._path.exists() else None
 
-    def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> None:
+    def commit(
+        self, checkpoint: Checkpoint, staged: Sequence[StagedFile], decoder: Decoder | None = None
+    ) -> None:
         for file in staged:
             path = self.staging.folder / file.name
             if not path.exists() or path.stat().st_size != file.size_bytes:

@@ -31,6 +31,7 @@ class Run:
     source: Source
     values: ValueFormat
     limit: RejectionLimit
+    string_decimals: bool
     waits_for_schema: bool  # that is to come from topics which may still be empty
     target: Target
     destination: Destination
@@ -57,6 +58,8 @@ class Run:
             pattern=self.source.pattern,
             topic_ids=survey.topic_ids,
             positions=survey.starts,
+            behind=survey.behind(survey.starts),
+            deleted=survey.deleted,
             schema=None,
             schema_text=None,
             partition_by_date=False,
@@ -105,6 +108,7 @@ class Run:
             layout=FileLayout.of(checkpoint),
             decoder=decoder,
             accept_loss=self.source.accept_loss,
+            string_decimals=self.string_decimals,
         )
         tasks = [replace(common, ranges=share) for share in deal(survey.ranges, slots)]
         done, total, losses = 0, sum(each.size for each in survey.ranges), survey.losses
@@ -120,14 +124,18 @@ class Run:
             self.limit.check([each.tally for each in results])
             ranges = [each for task in tasks[first : first + step] for each in task.ranges]
             checkpoint = checkpoint.at({each.partition: each.position_at(each.end) for each in ranges})
-            self._commit(checkpoint, results, losses)
+            checkpoint = replace(checkpoint, behind=survey.behind(checkpoint.positions))
+            self._commit(checkpoint, results, losses, decoder)
             checkpoint, losses = replace(checkpoint, is_widening=False), []
             done += sum(each.size for each in ranges)
             report(0)
 
-    def _commit(self, checkpoint: Checkpoint, results: list[Landed], losses: list[str]) -> None:
+    def _commit(
+        self, checkpoint: Checkpoint, results: list[Landed], losses: list[str], decoder: Decoder | None = None
+    ) -> None:
+        files = [file for each in results for file in each.files]
         with _signal_put_off():
-            if late := self.destination.commit(checkpoint, [file for each in results for file in each.files]):
+            if late := self.destination.commit(checkpoint, files, decoder):
                 results = [*results, Landed([], late, [])]
             for totals in (self._pass, self.totals):
                 totals.add_commit(results, losses)

@@ -41,6 +41,11 @@ class Survey:
     offsets_past_end: int
     is_last: bool  # once these ranges have landed, nothing before the end is left
     used_start: bool
+    deleted: list[str]  # the checkpoint's topics that are known to be gone
+
+    def behind(self, positions: Mapping[TopicPartition, Position]) -> list[str]:
+        """The topics that have offsets from these positions on."""
+        return sorted({log.partition.topic for log in self.logs if positions[log.partition].offset < log.end})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,6 +113,8 @@ class Source:
 
         backlog = whats_new(logs, known, self.options)
         losses = [f"{_remade(name)}, and whatever had not landed is gone" for name in remade] + backlog.losses
+        certain, possible, deleted = self._deletions(last, ids) if last else ([], [], [])
+        losses += certain
         if losses and not self.accept_loss:
             raise refusal(losses)
         ranges, is_last = self._up_to_end(backlog, logs, held, began_s)
@@ -117,11 +124,12 @@ class Source:
             starts=known | backlog.starts,
             logs=logs,
             ranges=ranges,
-            losses=losses,
+            losses=losses + possible,
             held_back=held,
             offsets_past_end=sum(each.size for each in backlog.ranges) - sum(each.size for each in ranges),
             is_last=is_last,
             used_start=bool(fresh),
+            deleted=deleted,
         )
 
     def _check_against(self, last: Checkpoint, cluster_id: str, ids: dict[str, str]) -> list[str]:
@@ -142,6 +150,23 @@ class Source:
         if remade and remade == held == self.names:
             raise ConfigError(f"{_remade(remade[0])}, so its offsets name other records. {START_AFRESH}")
         return remade
+
+    def _deletions(self, last: Checkpoint, ids: dict[str, str]) -> tuple[list[str], list[str], list[str]]:
+        """Of the pattern's topics that have just gone: the certain losses, and the possible ones.
+
+        Then all topics that are gone. No broker can tell what a topic held when it was deleted.
+        """
+        missing = sorted(last.topic_ids.keys() - ids.keys())
+        gone = [name for name in missing if _matches(self.pattern, name) and name not in last.deleted]
+        certain = [
+            f"The topic {name} was deleted with offsets unlanded" for name in gone if name in last.behind
+        ]
+        possible = [
+            f"The topic {name} was deleted, and any records written to it since it was last read are gone"
+            for name in gone
+            if name not in last.behind
+        ]
+        return certain, possible, [name for name in missing if name in gone or name in last.deleted]
 
     def _is_owed(self, last: Checkpoint | None, topic: str) -> bool:
         """Whether an earlier run has taken the topic on, or would have if it had been there."""

@@ -42,6 +42,7 @@ class Task:
     layout: FileLayout
     decoder: Decoder | None
     accept_loss: bool
+    string_decimals: bool = False
     # Two tasks may begin at the same offset: of two topics, or of a log that was cut.
     token: str = field(init=False, default_factory=lambda: uuid.uuid4().hex[:12])
 
@@ -75,7 +76,7 @@ class Task:
     def _land(self) -> Landed:
         decoder, is_change = self.decoder, False
         if decoder and self.layout.upsert:
-            decoder, is_change = ChangeDecoder(decoder, self.layout), True
+            decoder, is_change = ChangeDecoder(decoder, self.layout, self.string_decimals), True
         rows, done = FileRecords(self.layout, decoder), 0
         losses: list[str] = []
         with (

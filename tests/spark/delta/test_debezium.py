@@ -200,3 +200,17 @@ def test_without_its_schema_an_event_has_dates_in_days_and_what_is_in_doubt_is_r
         "The field at is so near 19",
         "The field price is not a n",
     ]
+
+
+@pytest.mark.parametrize("string_decimals", [False, True])
+def test_a_bare_string_that_is_also_base_64_is_a_number_only_if_the_user_says_so(
+    land, send, lake, string_decimals
+):
+    for n, price in enumerate(["123", "12.5", 1234, "1234", "1e+2"]):
+        send(event({"price": price}), key=b"%d" % n)
+
+    summary = land(StructType().add("price", types.DecimalType(9, 2)), string_decimals=string_decimals)
+
+    in_doubt = [1234, 100] if string_decimals else [None, None]
+    assert [price for _, price in lake.rows("key", "price")] == [123, 12.5, 1234, *in_doubt]
+    assert ["base 64" in each.reason for each in summary.rejections] == [True] * (not string_decimals)

@@ -237,3 +237,39 @@ def test_a_delete_is_forgotten_once_it_is_old(run, send, lake, monkeypatch):
     monkeypatch.setattr(deletes, "_RETENTION_S", 0)
     send(b"1", key=b"b")
     assert not remembers()
+
+
+def test_a_key_is_the_same_whichever_version_of_its_schema_wrote_it(run, send, lake, topic, shared_cluster):
+    subjects = FramedTopic(shared_cluster.schema_registry_url, topic)
+    value = subjects.avro(record(("n", "int"), ("note", "string")))
+    others = [("tags", {"type": "array", "items": "string"}), ("is_test", "boolean")]
+
+    def key_of(*fields):
+        encode = subjects.avro(record(*fields, *others, name="Key"), subject=f"{topic}-key")
+        return lambda id, shop="main": encode({"id": id, "shop": shop, "tags": ["a"], "is_test": False})
+
+    def land():
+        run(upsert=True, schema_registry=shared_cluster.schema_registry_url)
+        return lake.rows("n", "note")
+
+    old = key_of(("id", "int"))
+    for id in (1, 2, 3):
+        send(value({"n": id, "note": "old"}), key=old(id), timestamp=10)
+    send(None, key=old(4), timestamp=10)
+    land()
+    new = key_of(("shop", "string", {"default": "main"}), ("id", "long"))
+    send(value({"n": 5, "note": "__debezium_unavailable_value"}), key=new(1))
+    send(None, key=new(2))
+    send(value({"n": 6, "note": "another shop"}), key=new(3, "other"))
+    send(value({"n": 7, "note": "before its delete"}), key=new(4), partition=1, timestamp=5)
+
+    assert land() == [(3, "old"), (5, "old"), (6, "another shop")]
+
+
+def test_a_debezium_key_is_the_same_whichever_schema_it_carries(run, send, lake):
+    for n, (kind, id) in enumerate([("int32", 1), ("int32", 2), ("int64", 1)]):
+        send(encoded(op="c", after={"n": n}), key=encoded(schema={"type": kind}, payload={"id": id}))
+
+    run(upsert=True, envelope="debezium", schema=ROW)
+
+    assert lake.rows("n") == [(1,), (2,)]

@@ -24,9 +24,11 @@ from deltalake.transaction import AddAction, RemoveAction
 from kafkalite import ConfigError
 from pyspark_kafkalite.ingest import schemas
 from pyspark_kafkalite.ingest.checkpoint import Checkpoint
+from pyspark_kafkalite.ingest.decoding import Decoder
 from pyspark_kafkalite.ingest.delta import schema, unchanged, upsert
 from pyspark_kafkalite.ingest.delta.deletes import Deletes
 from pyspark_kafkalite.ingest.delta.head import APP_ID, INFO_KEY, RUNS, Head, commit_name
+from pyspark_kafkalite.ingest.delta.keys import KeyIdentities
 from pyspark_kafkalite.ingest.delta.pending import DeltaStaging
 from pyspark_kafkalite.ingest.delta.rewriting import Mask, Rewriter, files_of
 from pyspark_kafkalite.ingest.destination import DestinationBusyError, IngestError
@@ -62,10 +64,12 @@ class DeltaDestination:
             store.sync(commit_name(self._table.version()))
         self.sweep()
 
-    def commit(self, checkpoint: Checkpoint, staged: Sequence[StagedFile]) -> RunCounts:
+    def commit(
+        self, checkpoint: Checkpoint, staged: Sequence[StagedFile], decoder: Decoder | None = None
+    ) -> RunCounts:
         stored = replace(checkpoint, is_widening=False)
         with explaining(self._store):
-            self._head = self._commit(checkpoint, stored.encode().decode(), staged)
+            self._head = self._commit(checkpoint, stored.encode().decode(), staged, decoder)
             self.checkpoint, self._is_in_doubt = stored, False
             self._commits_to_compaction -= 1
             self.sweep()
@@ -93,21 +97,29 @@ class DeltaDestination:
         """Removes the files that no commit will have. Call it only while no task runs."""
         self.staging.sweep(self._head, self._live, own=not self._is_in_doubt)
 
-    def _commit(self, checkpoint: Checkpoint, text: str, staged: Sequence[StagedFile]) -> Head:
+    def _commit(
+        self, checkpoint: Checkpoint, text: str, staged: Sequence[StagedFile], decoder: Decoder | None
+    ) -> Head:
         layout = FileLayout.of(checkpoint)
+        identities = KeyIdentities(layout, decoder)
         self._check_head()
         self._check_whole(staged)
         for _ in range(_ATTEMPTS):
             wanted = None
             with suppress(CommitFailedError):  # another's version came first
                 wanted = self._prepare(layout, is_widening=checkpoint.is_widening)
-            if wanted and (head := self._try_commit(layout, wanted, text, staged)):
+            if wanted and (head := self._try_commit(layout, wanted, text, staged, identities)):
                 return head
             self._check_head()
         raise DestinationBusyError(f"Others keep changing {self._store.location}. Run again")
 
     def _try_commit(
-        self, layout: FileLayout, wanted: Any, text: str, staged: Sequence[StagedFile]
+        self,
+        layout: FileLayout,
+        wanted: Any,
+        text: str,
+        staged: Sequence[StagedFile],
+        identities: KeyIdentities,
     ) -> Head | None:
         """None if another writer has made the version."""
         assert self._table
@@ -115,7 +127,9 @@ class DeltaDestination:
         is_retyped, columns = wanted != schema.of(table), table.metadata().partition_columns
         stored_deletes = read(self._store, self._head.deletes_name) if layout.upsert else None
         deletes = Deletes(stored_deletes) if layout.upsert and staged else None
-        added, removed = self._changes(table, layout, wanted, staged, deletes, is_retyped=is_retyped)
+        added, removed = self._changes(
+            table, layout, wanted, staged, deletes, identities, is_retyped=is_retyped
+        )
         self._generation += 1
         head = Head(self._generation * RUNS + self.staging.run, text, tuple(file.target for file in added))
         head.store_copy(self._store, version)
@@ -214,6 +228,7 @@ class DeltaDestination:
         wanted: Any,
         staged: Sequence[StagedFile],
         deletes: Deletes | None,
+        identities: KeyIdentities,
         *,
         is_retyped: bool,
     ) -> tuple[list[StagedFile], list[StagedFile]]:
@@ -233,8 +248,8 @@ class DeltaDestination:
         rewriter = Rewriter(self.staging, layout, stored)
         changed: dict[StagedFile, Mask | None] = dict.fromkeys(old if is_retyped else [])
         if deletes:
-            staged = unchanged.completed(rewriter, old, staged, self._rejected)
-            changed |= upsert.dead_rows(rewriter, old, staged, deletes)
+            staged = unchanged.completed(rewriter, old, staged, self._rejected, identities)
+            changed |= upsert.dead_rows(rewriter, old, staged, deletes, identities)
         added = [file for file in staged if file not in changed] + rewriter.rewrite(changed)
         return added, [file for file in old if file in changed]
 

@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from pyspark_kafkalite.ingest.delta.keys import KeyIdentities
 from pyspark_kafkalite.ingest.delta.rewriting import Rewriter
 from pyspark_kafkalite.ingest.placeholders import carried_over, holds_placeholder, is_placeholder
 from pyspark_kafkalite.ingest.rows import count_rejections
@@ -44,13 +45,17 @@ class _Version(NamedTuple):
 
 
 def completed(
-    rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile], tally: RunCounts
+    rewriter: Rewriter,
+    old: Sequence[StagedFile],
+    new: Sequence[StagedFile],
+    tally: RunCounts,
+    identities: KeyIdentities,
 ) -> list[StagedFile]:
     """The new files, with no placeholder left in them. Adds the rows that it rejects to `tally`."""
     if not len(rewriter.layout.fields):
         return list(new)
     with tempfile.TemporaryFile() as spool:
-        completion = _Completion(replace(rewriter, schema=rewriter.layout.schema), spool, tally)
+        completion = _Completion(replace(rewriter, schema=rewriter.layout.schema), spool, tally, identities)
         if not (partial := [file for file in new if completion.note_partial_rows(file)]):
             return list(new)
         completion.plan(old, new)
@@ -67,10 +72,13 @@ class _Completion:
     Values wait in the spool. Memory holds a `_Version` for each row of each key that has a partial row.
     """
 
-    def __init__(self, rewriter: Rewriter, spool: IO[bytes], tally: RunCounts) -> None:
+    def __init__(
+        self, rewriter: Rewriter, spool: IO[bytes], tally: RunCounts, identities: KeyIdentities
+    ) -> None:
+        self._identities = identities
         self._rewriter, self._layout, self._spool, self._tally = rewriter, rewriter.layout, spool, tally
         self._unknown_fields = self._layout.name_of("unknown_fields")
-        self._keys: set[bytes] = set()  # of the partial rows
+        self._keys: set[bytes] = set()  # the identities of the partial rows' keys
         self._columns: set[str] = set()  # that any of them lacks
         # By file and row: where a partial row's values are, or why it is rejected.
         # None if a later row of its partition replaces it, so that it need not be filled.
@@ -84,7 +92,7 @@ class _Completion:
         names = [*self._layout.fields.names, self._unknown_fields]
         for rows in self._rewriter.read(file, [*marks, *names]):
             rows = rows.filter(_is_marked(rows))
-            self._keys.update(rows[marks[2]].to_pylist())
+            self._keys.update(self._identities.of(rows[marks[2]]).to_pylist())
             self._columns.update(name for name in names if compute.any(self._lacks(rows, name)).as_py())
         return True
 
@@ -115,9 +123,12 @@ class _Completion:
         own, columns, first = [self._layout.name_of(name) for name in _OWN], sorted(self._columns), 0
         # Keys first, so that the large columns are read only from files that have one of them.
         batches = self._rewriter.read(file, own[1:2])
-        if not any(compute.any(compute.is_in(rows[0], keys)).as_py() for rows in batches):
+        if not any(
+            compute.any(compute.is_in(self._identities.of(rows[0]), keys)).as_py() for rows in batches
+        ):
             return
         for batch in self._rewriter.read(file, own + columns):
+            batch = batch.set_column(1, own[1], self._identities.of(batch[1]))
             places = np.flatnonzero(compute.is_in(batch[1], keys))
             rows = batch.take(places)
             rows = rows.set_column(4, own[4], rows[4].cast(pa.int64()).fill_null(0))

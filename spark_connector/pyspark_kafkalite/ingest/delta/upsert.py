@@ -1,6 +1,6 @@
 """Finds the rows that an upsert leaves out: all but the latest of each key, and those that were deleted.
 
-A key is the record's bytes within its topic, as in Kafka's compaction. Within a partition the later offset
+Keys are compared by their identities, within their topic. Within a partition the later offset
 wins. A key that has moved between partitions has a last record in each, and of those the later timestamp
 wins. Rejected records and those with no key take no part, and so stay.
 
@@ -20,6 +20,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from pyspark_kafkalite.ingest.delta.deletes import SCHEMA, Deletes
+from pyspark_kafkalite.ingest.delta.keys import KeyIdentities
 from pyspark_kafkalite.ingest.delta.rewriting import Mask, Rewriter
 from pyspark_kafkalite.ingest.staging import StagedFile
 
@@ -30,10 +31,14 @@ _NO_TIME = np.iinfo(np.int64).min
 
 
 def dead_rows(
-    rewriter: Rewriter, old: Sequence[StagedFile], new: Sequence[StagedFile], deletes: Deletes
+    rewriter: Rewriter,
+    old: Sequence[StagedFile],
+    new: Sequence[StagedFile],
+    deletes: Deletes,
+    identities: KeyIdentities,
 ) -> dict[StagedFile, Mask]:
     """A mask of the rows to leave out, for each file that has any. `deletes` is told what to remember."""
-    files, merge = [*new, *old], _Merge(rewriter, deletes)
+    files, merge = [*new, *old], _Merge(rewriter, deletes, identities)
     of_files = (merge.entries(file, is_new=number < len(new)) for number, file in enumerate(files))
     for share in _shares(chain(*of_files, merge.earlier_deletes())):
         merge.settle(share)
@@ -47,8 +52,8 @@ class _Merge:
     An entry stands for a row: it has the row's key, its place in the log, and its number in `dead`.
     """
 
-    def __init__(self, rewriter: Rewriter, deletes: Deletes) -> None:
-        self._rewriter, self._deletes = rewriter, deletes
+    def __init__(self, rewriter: Rewriter, deletes: Deletes, identities: KeyIdentities) -> None:
+        self._rewriter, self._deletes, self._identities = rewriter, deletes, identities
         self.dead = bytearray()  # for each row of all files in turn, and then for each earlier delete
         self.ends: list[int] = []  # of each file's rows in there
         self._is_changed = np.zeros(_FILTER_SIZE, np.bool_)  # by hash, so that most old rows need no entry
@@ -75,7 +80,7 @@ class _Merge:
             truncates = deletes.filter(deletes["key"].is_null())
             self._earlier_truncates += truncates.to_pylist()
             self._deletes.remember(truncates)
-            yield _hashed(self._numbered(deletes, False, np.ones(len(deletes), np.bool_)))
+            yield self._hashed(self._numbered(deletes, False, np.ones(len(deletes), np.bool_)))
 
     def settle(self, entries: pa.Table) -> None:
         """Marks all but the latest row of each key as dead. `entries` must have every entry of its keys."""
@@ -120,7 +125,19 @@ class _Merge:
                 self._truncates[place] = max(
                     each, self._truncates.get(place, each), key=lambda each: each["offset"]
                 )
-        return _hashed(entries)
+        return self._hashed(entries)
+
+    def _hashed(self, entries: pa.Table) -> pa.Table:
+        """Those that have a key, with its identity and that one's hash. Only a delete still needs its key."""
+        entries = entries.drop_null()
+        identities = self._identities.of(entries["key"])
+        hashes = np.fromiter(map(zlib.crc32, identities.to_numpy()), np.uint32, len(entries))
+        return (
+            entries.drop_columns("key")
+            .append_column("key", compute.if_else(entries["is_delete"], entries["key"], None))
+            .append_column("identity", identities)
+            .append_column("hash", pa.array(hashes))
+        )
 
     def _numbered(self, entries: pa.Table, is_new: bool, is_delete: Mask) -> pa.Table:
         first = len(self.dead)
@@ -141,20 +158,14 @@ class _Merge:
         return entries.filter(stays)
 
 
-def _hashed(entries: pa.Table) -> pa.Table:
-    """Those that have a key, with its hash."""
-    entries = entries.drop_null()
-    hashes = np.fromiter(map(zlib.crc32, entries["key"].to_numpy()), np.uint32, len(entries))
-    return entries.append_column("hash", pa.array(hashes))
-
-
 def _numbers(entries: pa.Table, *names: str) -> list[npt.NDArray[Any]]:
     return [entries[name].to_numpy() for name in names]
 
 
 def _key_ids(entries: pa.Table) -> npt.NDArray[np.int64]:
     topics, keys = (
-        entries[name].combine_chunks().dictionary_encode().indices.to_numpy() for name in ("topic", "key")
+        entries[name].combine_chunks().dictionary_encode().indices.to_numpy()
+        for name in ("topic", "identity")
     )
     return np.asarray(topics.astype(np.int64) << 32 | keys)
 

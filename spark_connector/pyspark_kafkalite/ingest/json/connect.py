@@ -32,6 +32,11 @@ _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _NEAR_1970_US = 90 * DAY_US  # any time up to the year 2200, if its unit is taken for the next finer one
 _WRONG_UNIT = "is so near 1970 that its unit is probably not --epoch-unit: send events with their schema"
+_NUMBER_OR_BASE64 = r'^"([0-9eE+]{4})+"$'
+_IN_DOUBT = (
+    "may be a number or a decimal in base 64: send events with their schema, or set "
+    "decimal.handling.mode=string and give --string-decimals (string_decimals=True)"
+)
 
 
 class _Encoding(NamedTuple):
@@ -48,9 +53,10 @@ class ConnectDecoder(JsonDecoder):
     `prefix` is a pattern for what comes before a column's name in its path.
     """
 
-    def __init__(self, plain: JsonDecoder, schema: str | None, prefix: str) -> None:
+    def __init__(self, plain: JsonDecoder, schema: str | None, prefix: str, *, string_decimals: bool) -> None:
         vars(self).update(vars(plain))
         self._encodings = _encodings_in(schema)
+        self._may_hide_base64 = schema is None and not string_decimals
         self._column_path = re.compile(f"{prefix}(.*)", re.DOTALL)
 
     def _scalars(self, cells: Cells, kind: pa.DataType) -> pa.Array:
@@ -60,6 +66,9 @@ class ConnectDecoder(JsonDecoder):
         is_numeric = types.is_decimal(kind) or types.is_floating(kind) or types.is_integer(kind)
         if encoding.is_decimal and is_numeric:
             return _respelled(cells, kind, partial(_decimal_text, scale=encoding.scale))
+        if is_numeric and self._may_hide_base64 and (quoted := cells.are(Kind.STRING)).any():
+            is_both = compute.match_substring_regex(cells.texts(quoted), _NUMBER_OR_BASE64)
+            cells.reject(is_both.fill_null(False).to_numpy(zero_copy_only=False), _IN_DOUBT)
         if not types.is_temporal(kind):
             return super()._scalars(cells, kind)
         unit = encoding.unit or ("days" if types.is_date(kind) else self._epoch_unit)

@@ -11,9 +11,11 @@ from dataclasses import replace
 from aiohttp import BasicAuth, web
 
 from kafkalite import aio
+from kafkalite.access.guess_brake import GuessBrake
 from kafkalite.api.errors import AuthenticationError, ConfigError, TimedOutError
 from kafkalite.api.request import ANONYMOUS
 from kafkalite.registry.errors import Code, RegistryError
+from kafkalite.registry.permissions import is_recent
 from kafkalite.wire.certificates import certificate_principal
 from kafkalite.wire.grpc.security import Security
 
@@ -32,7 +34,9 @@ class Guard:
             security, username=None, password=None, password_file=None, token=None, token_file=None
         )
         self._is_local_only = is_local_only
-        self._accepted: dict[str, tuple[bytes, float]] = {}  # by user: a password's digest, and until when
+        # By user: a password's digest, when the cluster last took it, and when to ask again.
+        self._accepted: dict[str, tuple[bytes, float, float]] = {}
+        self._brake = GuessBrake()  # the cluster's does not see guesses that are compared with those digests
         self._tokens: dict[bytes, tuple[str, float]] = {}  # by a token's digest: its user, and until when
         self._checks = asyncio.Semaphore(_MAX_CHECKS)
 
@@ -65,22 +69,29 @@ class Guard:
             raise refused from None
         if not (user := str(user)):
             raise refused
+        async with self._brake.checking(user, request.remote or "", request.get_extra_info("peername")):
+            if not await self._is_right(user, password, security):
+                raise refused
+        return user
+
+    async def _is_right(self, user: str, password: str, security: Security) -> bool:
         digest = hashlib.sha256(password.encode()).digest()
-        known, until = self._accepted.get(user, (b"", 0))
+        known, taken_s, until = self._accepted.get(user, (b"", 0, 0))
         if known == digest and time.monotonic() < until:
-            return user
+            return True
         try:
             if not await self._principal_of(security):
                 if known == digest:
                     self._accepted.pop(user, None)
-                raise refused
+                return False
             if not self._accepted:
                 await self._check_refuses(replace(security, password=secrets.token_hex()))
+            taken_s = time.monotonic()
         except TimedOutError:
-            if known != digest:  # otherwise its last word stands, so that look-ups outlast an outage
+            if known != digest or not is_recent(taken_s):
                 raise
-        self._accepted[user] = digest, time.monotonic() + _TRUSTED_S
-        return user
+        self._accepted[user] = digest, taken_s, time.monotonic() + _TRUSTED_S
+        return True
 
     async def _bearer(self, token: str) -> str | None:
         """The token's user, if the cluster takes it."""

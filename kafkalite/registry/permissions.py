@@ -1,6 +1,7 @@
 """What a caller may do, by the cluster's ACLs: those of a subject's topic, or the cluster's for the rest."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 from typing import Literal
@@ -19,26 +20,35 @@ Operation = Literal["DESCRIBE", "WRITE", "DELETE", "DESCRIBE_CONFIGS", "ALTER_CO
 _TIMEOUT_S = 5
 _RECHECK_S = 5  # ACLs are turned on by a restart of the brokers
 _MAX_REMEMBERED = 100_000
+_OUTAGE_GRACE_S = 300
+
+
+def is_recent(said_s: float) -> bool:
+    """Whether what the cluster said then still stands while it is silent.
+
+    Look-ups should outlast a restart. But the cluster may only be out of reach, and have revoked the right.
+    """
+    return time.monotonic() - said_s < _OUTAGE_GRACE_S
 
 
 class Permissions:
-    """The cluster is asked each time. While it does not answer, what it last allowed stays allowed."""
+    """The cluster is asked each time. While it does not answer, what it recently allowed stays allowed."""
 
     def __init__(self, servers: str | list[str], security: Security) -> None:
         self._servers = servers
         self._security = security
         self._admin: aio.Admin | None = None
-        self._is_unguarded = False  # the cluster has said that it has no authorizer
+        self._unguarded_s: float | None = None  # when the cluster said that it has no authorizer
         self._check: asyncio.Task[None] | None = None  # of that
         self._checked_at = 0.0
-        self._allowed: set[tuple[str, ...]] = set()
+        self._allowed: dict[tuple[str, ...], float] = {}  # with when the cluster said so
         self._silent_until = 0.0  # so that each request does not wait out an outage anew
 
     async def allowed(self, caller: "Caller", operation: Operation, kind: str, names: set[str]) -> set[str]:
         if await self._has_no_acls():
             return names
         keys = {name: (caller.principal, caller.host, operation, kind, name) for name in names}
-        was_allowed = self._allowed.issuperset(keys.values())
+        was_allowed = all(is_recent(self._allowed.get(key, -math.inf)) for key in keys.values())
         if was_allowed and time.monotonic() < self._silent_until:
             return names
         try:
@@ -52,8 +62,9 @@ class Permissions:
             raise
         if len(self._allowed) > _MAX_REMEMBERED:
             self._allowed.clear()
-        self._allowed.difference_update(keys.values())
-        self._allowed.update(keys[name] for name in found)
+        for key in keys.values():
+            self._allowed.pop(key, None)
+        self._allowed.update((keys[name], time.monotonic()) for name in found)
         return set(found)
 
     async def close(self) -> None:
@@ -68,16 +79,17 @@ class Permissions:
             self._check = asyncio.create_task(self._ask_for_acls())
         if not self._checked_at:
             await asyncio.shield(self._check)
-        return self._is_unguarded
+        is_secured = self._security.logs_in or self._security.certificate_file
+        return self._unguarded_s is not None and (not is_secured or is_recent(self._unguarded_s))
 
     async def _ask_for_acls(self) -> None:
         try:
             await self._connected().list_acls(AclFilter(resource_type="CLUSTER", operation="ALL"))
-            self._is_unguarded = False
+            self._unguarded_s = None
         except TimedOutError:
             pass  # its last word stands
         except KafkaliteError as error:  # any other is met again, and reported, by the next question
-            self._is_unguarded = error.code == ErrorCode.SECURITY_DISABLED
+            self._unguarded_s = time.monotonic() if error.code == ErrorCode.SECURITY_DISABLED else None
         self._checked_at = time.monotonic()
 
     def _connected(self) -> aio.Admin:

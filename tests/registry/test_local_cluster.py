@@ -19,10 +19,12 @@ from kafkalite import (
     Security,
     UnavailableError,
 )
-from kafkalite.registry import Reference, Schema
+from kafkalite.registry import Reference, Schema, guard, permissions
 from kafkalite.registry.server import RegistryServer
 from tests.registry.shapes import order, refused
 from tests.support.guarded import AUTHORIZER, GUARDED, shop_may
+
+OPEN_ACLS = AUTHORIZER | {"allow.everyone.if.no.acl.found": True}
 
 
 def service(action, cluster, number):
@@ -208,3 +210,25 @@ def test_it_refuses_to_be_less_guarded_than_its_cluster(one_broker):
         RegistryServer(one_broker.grpc_servers, host="0.0.0.0")
     with pytest.raises(ConfigError, match="give it a key store"):
         RegistryServer(one_broker.grpc_servers, security=Security(tls=True))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"security": "SASL_PLAINTEXT"}, {"security": "MTLS", "config": OPEN_ACLS}]
+)
+def test_the_clusters_verdict_outlasts_only_a_short_outage(start_cluster, monkeypatch, settings):
+    cluster = start_cluster(brokers=1, **settings)
+    key_store = str(cluster.data_dir / "security" / "broker.pem") if cluster.security.uses_tls else None
+    monkeypatch.setattr(guard, "_TRUSTED_S", 0)
+    monkeypatch.setattr(permissions, "_TIMEOUT_S", 1)
+    with RegistryServer(cluster.grpc_servers, security=cluster.security, key_store=key_store) as server:
+        client = RegistryClient(server.url, cluster.security)
+        id = client.register("a", order())
+        assert client.schema(id) == order()
+        cluster.broker(0).kill()
+        monkeypatch.setattr(guard, "_TIMEOUT_S", 0.05)
+        assert RegistryClient(server.url, cluster.security).schema(id) == order()
+
+        monkeypatch.setattr(permissions, "_OUTAGE_GRACE_S", 0)
+        with refused(50002):
+            RegistryClient(server.url, cluster.security, timeout=1.5 if key_store else 0.5).schema(id)
+        cluster.broker(0).start()

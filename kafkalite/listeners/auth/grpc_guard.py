@@ -5,6 +5,8 @@ import base64
 import hmac
 import logging
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import grpc
@@ -16,6 +18,7 @@ from kafkalite.api.users import Reauthenticated
 from kafkalite.broker.broker import Broker
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.gateway.entry import HEALTH_PREFIX
+from kafkalite.listeners.auth.identity import host_of
 from kafkalite.listeners.auth.logins import EXPIRED, Login, Logins, Session, refusing_slowly
 from kafkalite.listeners.auth.users import cause_for_log
 from kafkalite.wire.certificates import certificate_principal
@@ -85,7 +88,7 @@ class Guard(grpc.aio.ServerInterceptor):
             return Reauthenticated(None)
         try:
             async with refusing_slowly():
-                session.renew(await self._log_in(self._logins, _Authorization.of(authorization)))
+                session.renew(await self._log_in(self._logins, _Authorization.of(authorization), call.peer()))
         except AuthenticationError as error:
             session.end(str(error))
             raise
@@ -99,25 +102,32 @@ class Guard(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         if method == f"{HEALTH_PREFIX}Check" and not authorization.scheme:
             return _for_the_whole_server(await continuation(handler_call_details))
-        try:
-            async with refusing_slowly():
-                if is_for_peers or not self._logins:
-                    raise AuthenticationError(
-                        "Only brokers may call this service, with the secret of inter.broker.secret.file",
-                        ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
-                    )
-                login = await self._log_in(self._logins, authorization)
-        except KafkaliteError as error:
-            return _refusing(error)
-        if (handler := await continuation(handler_call_details)) is None:
-            return None
-        kind = "stream_stream" if handler.stream_stream else "unary_unary"
-        return handler._replace(**{kind: self._in_session(self._logins, login, getattr(handler, kind))})
+        if is_for_peers or not self._logins:
+            return grpc.stream_stream_rpc_method_handler(_refuse_as_no_broker)
+        return self._behind_login(self._logins, authorization, await continuation(handler_call_details))
+
+    def _behind_login(self, logins: Logins, authorization: _Authorization, handler: Any) -> Any:
+        """Only a handler is told who calls. It takes a stream, so that the login comes before any read."""
+
+        async def serve(requests: Any, context: Any) -> Any:
+            async with _refusing(context):
+                login = await self._log_in(logins, authorization, context.peer())
+            if handler is None:
+                await context.abort(grpc.StatusCode.UNIMPLEMENTED, "Method not found!")
+            if handler.stream_stream:
+                return await self._in_session(logins, login, handler.stream_stream)(requests, context)
+            if (request := await context.read()) is grpc.aio.EOF:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The call has no request")
+            return await self._in_session(logins, login, handler.unary_unary)(request, context)
+
+        if handler and handler.unary_unary:
+            return grpc.stream_unary_rpc_method_handler(serve)
+        return grpc.stream_stream_rpc_method_handler(serve)
 
     def _is_brokers(self, authorization: _Authorization) -> bool:
         return authorization.scheme == "bearer" and hmac.compare_digest(authorization.decoded(), self._secret)
 
-    async def _log_in(self, logins: Logins, authorization: _Authorization) -> Login:
+    async def _log_in(self, logins: Logins, authorization: _Authorization, peer: str) -> Login:
         if authorization.scheme == "bearer":
             return await logins.by_token(authorization.proof)
         name, colon, password = authorization.decoded().partition(b":")
@@ -128,7 +138,7 @@ class Guard(grpc.aio.ServerInterceptor):
             )
         if not self._ready.is_set():  # stored credentials come from the controller, and replace the file's
             raise UnavailableError("This broker has yet to hear from a controller")
-        return await logins.by_password(name.decode(errors="replace"), password)
+        return await logins.by_password(name.decode(errors="replace"), password, host_of(peer), peer)
 
     def _in_session(self, logins: Logins, login: Login, serve: Any) -> Any:
         async def serve_while_logged_in(request: Any, context: Any) -> Any:
@@ -173,14 +183,24 @@ def _for_the_whole_server(check: Any) -> Any:
     return grpc.stream_unary_rpc_method_handler(answer)
 
 
-def _refusing(error: KafkaliteError) -> Any:
-    is_forbidden = error.code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
-    status = grpc.StatusCode.PERMISSION_DENIED if is_forbidden else grpc.StatusCode.UNAUTHENTICATED
-
-    async def refuse(_: object, context: Any) -> None:
-        if isinstance(error, UnavailableError):
-            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+@asynccontextmanager
+async def _refusing(context: Any) -> AsyncIterator[None]:
+    """Ends the call with the status that fits an error."""
+    try:
+        async with refusing_slowly():
+            yield
+    except UnavailableError as error:
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+    except KafkaliteError as error:
         logger.warning("Refusing a call from %s: %s", context.peer(), cause_for_log(error))
+        is_forbidden = error.code == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
+        status = grpc.StatusCode.PERMISSION_DENIED if is_forbidden else grpc.StatusCode.UNAUTHENTICATED
         await context.abort(status, str(error))
 
-    return grpc.stream_stream_rpc_method_handler(refuse)
+
+async def _refuse_as_no_broker(_: object, context: Any) -> None:
+    async with _refusing(context):
+        raise AuthenticationError(
+            "Only brokers may call this service, with the secret of inter.broker.secret.file",
+            ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+        )

@@ -28,9 +28,9 @@ def caller_of(call: Any, principal: str, *, is_broker: bool) -> GrpcCaller:
             )
         return GrpcCaller(*read_claim(metadata))
     client_id = unquote(metadata.get(CLIENT_ID_KEY, ""))[:MAX_CLIENT_ID_CHARACTERS]
-    return GrpcCaller(Identity(principal, _host(call.peer()), client_id))
+    return GrpcCaller(Identity(principal, host_of(call.peer()), client_id))
 
 
-def _host(peer: str) -> str:
+def host_of(peer: str) -> str:
     """From gRPC's "ipv4:127.0.0.1:4321" or "ipv6:%5B::1%5D:4321"."""
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from kafkalite.access.guess_brake import GuessBrake
 from kafkalite.api.errors import AuthenticationError, KafkaliteError
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.config.listener_config import OAUTHBEARER
@@ -74,6 +75,7 @@ class Logins:
 
     def __init__(self, config: BrokerConfig, entities: EntityConfigs, tasks: Tasks) -> None:
         self.users = Users(config.sasl_users_file, entities)
+        self.brake = GuessBrake()
         self.sessions: set[Session] = set()
         self._max_lifetime_s = config.connections_max_reauth_ms / 1000 or math.inf
         self._takes_passwords = config.takes_passwords
@@ -86,10 +88,13 @@ class Logins:
         entities.watch(USERS, lambda _: self._end_removed())
         tasks.start(self._watch_file())
 
-    async def by_password(self, user: str, password: bytes) -> Login:
+    async def by_password(
+        self, user: str, password: bytes, host: str, connection: str | None = None
+    ) -> Login:
         if not self._takes_passwords:
             raise AuthenticationError("Authentication failed: this cluster takes tokens, and no passwords")
-        return self.admit(user, await self.users.check(user, password))
+        async with self.brake.checking(user, host, connection):
+            return self.admit(user, await self.users.check(user, password))
 
     async def by_token(self, token: str) -> Login:
         if self._tokens is None:

@@ -7,10 +7,9 @@ from dataclasses import astuple
 import scramp
 from scramp.core import Nonce
 
-from kafkalite.api.errors import AuthenticationError, UnavailableError
+from kafkalite.api.errors import AuthenticationError
 from kafkalite.api.users import MIN_ITERATIONS
 from kafkalite.config.listener_config import OAUTHBEARER
-from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.auth.logins import Login, Logins
 from kafkalite.listeners.auth.users import Source, derive_credential
 
@@ -20,15 +19,15 @@ _BEARER_PAIR = re.compile(r"\x01auth=(?i:bearer) +([^\x01]+)")
 
 
 class Plain:
-    def __init__(self, logins: Logins) -> None:
+    def __init__(self, logins: Logins, host: str) -> None:
         self.login: Login | None = None
-        self._logins = logins
+        self._logins, self._host = logins, host
 
     async def step(self, token: bytes) -> bytes:
         if len(parts := token.split(b"\0")) != 3:
             raise AuthenticationError("Authentication failed: a PLAIN token has three parts")
         acting_as, name, password = parts
-        login = await self._logins.by_password(name.decode(errors="replace"), password)
+        login = await self._logins.by_password(name.decode(errors="replace"), password, self._host)
         self.login = _as_itself(login, acting_as.decode(errors="replace"))
         return b""
 
@@ -42,10 +41,7 @@ class OAuthBearer:
         message = _BEARER_MESSAGE.fullmatch(token.decode(errors="replace"))
         if not message or not (pair := _BEARER_PAIR.search(message[2])):
             raise AuthenticationError("Authentication failed: the OAUTHBEARER message is not valid")
-        try:
-            login = await self._logins.by_token(pair[1])
-        except UnavailableError as error:  # Java gives up on any error in the reply, but retries after none
-            raise ReplyLost(str(error)) from None
+        login = await self._logins.by_token(pair[1])
         self.login = _as_itself(login, _unescaped(message[1] or ""))
         return b""
 
@@ -53,9 +49,9 @@ class OAuthBearer:
 class Scram:
     """A user that does not exist gets a salt and takes as long as one that does, and fails at the end."""
 
-    def __init__(self, name: str, logins: Logins, salt_key: bytes) -> None:
+    def __init__(self, name: str, logins: Logins, salt_key: bytes, host: str) -> None:
         self.login: Login | None = None
-        self._name, self._logins, self._salt_key = name, logins, salt_key
+        self._name, self._logins, self._salt_key, self._host = name, logins, salt_key, host
         self._user: str | None = None  # only a claim
         self._server = scramp.ScramMechanism(name).make_server(lambda _: astuple(self._credential))
 
@@ -63,7 +59,8 @@ class Scram:
         try:
             if self._user is None:
                 return (await self._first(token.decode())).encode()
-            return self._final(self._user, token.decode()).encode()
+            async with self._logins.brake.checking(self._user, self._host):
+                return self._final(self._user, token.decode()).encode()
         except (scramp.ScramException, ValueError):
             if self._user is None:
                 raise AuthenticationError("Authentication failed: the SCRAM message is not valid") from None
@@ -102,10 +99,10 @@ class Scram:
 Mechanism = Plain | OAuthBearer | Scram
 
 
-def start_mechanism(name: str, logins: Logins, salt_key: bytes) -> Mechanism:
+def start_mechanism(name: str, logins: Logins, salt_key: bytes, host: str) -> Mechanism:
     if name == "PLAIN":
-        return Plain(logins)
-    return OAuthBearer(logins) if name == OAUTHBEARER else Scram(name, logins, salt_key)
+        return Plain(logins, host)
+    return OAuthBearer(logins) if name == OAUTHBEARER else Scram(name, logins, salt_key, host)
 
 
 def _as_itself(login: Login, acting_as: str) -> Login:

@@ -250,10 +250,10 @@ def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
         at = rng.randrange(len(message) + 1)
         return message[:at] + rng.choice(scraps) + message[at + rng.choice((0, 1, 4, 99)) :]
 
-    async def attempt(logins, damages_first):
+    async def attempt(logins, damages_first, host):
         client, server = (
             scramp.ScramClient(["SCRAM-SHA-256"], "alice", "pw"),
-            Scram("SCRAM-SHA-256", logins, b"k"),
+            Scram("SCRAM-SHA-256", logins, b"k", host),
         )
         first = client.get_client_first().encode()
         if damages_first:
@@ -264,7 +264,7 @@ def test_no_damaged_scram_message_raises_anything_but_a_refusal(tmp_path):
     async def refusals():
         logins = Logins(config, EntityConfigs(), Tasks())
         outcomes = await asyncio.gather(
-            *(attempt(logins, number % 2) for number in range(150)), return_exceptions=True
+            *(attempt(logins, number % 2, str(number)) for number in range(150)), return_exceptions=True
         )
         return {type(each) for each in outcomes if isinstance(each, Exception)}
 

@@ -3,9 +3,10 @@
 import logging
 import time
 
-from kafkalite.api.errors import AuthenticationError, ErrorCode, KafkaliteError
+from kafkalite.api.errors import AuthenticationError, ErrorCode, KafkaliteError, UnavailableError
 from kafkalite.api.request import ListenerRequest, RequestContext
 from kafkalite.broker.broker import Broker
+from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.auth.logins import EXPIRED, Login, Logins, Session, refusing_slowly
 from kafkalite.listeners.auth.sasl import Mechanism, start_mechanism
 from kafkalite.listeners.auth.users import cause_for_log
@@ -58,7 +59,8 @@ class SaslExchange:
             refusal = wire.SaslHandshakeResponse(error_code=error.code, mechanisms=offered)
             raise Refused(error, api.write_response(version, id, refusal)) from None
         salt_key = broker_secret(self._broker.config.inter_broker_secret_file).encode()
-        self.mechanism_name, self._mechanism = name, start_mechanism(name, self._logins, salt_key)
+        self.mechanism_name = name
+        self._mechanism = start_mechanism(name, self._logins, salt_key, self._caller.host)
         return api.write_response(version, id, wire.SaslHandshakeResponse(mechanisms=offered))
 
     async def authenticate(self, header: RequestHeader, body: memoryview) -> Buffers:
@@ -77,7 +79,10 @@ class SaslExchange:
     async def step(self, token: bytes) -> bytes:
         """From a token of the client's to the broker's."""
         async with refusing_slowly():
-            reply = await self._mechanism.step(token)
+            try:
+                reply = await self._mechanism.step(token)
+            except UnavailableError as error:  # Java gives up on any error in a reply, but retries after none
+                raise ReplyLost(str(error)) from None
             if login := self._mechanism.login:
                 if self._session:
                     self._session.renew(login)

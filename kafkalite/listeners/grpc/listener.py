@@ -17,7 +17,7 @@ from kafkalite.broker.broker import Broker
 from kafkalite.config.broker_config import INT32
 from kafkalite.gateway.entry import Gateway
 from kafkalite.listeners.auth.identity import GrpcCaller, caller_of
-from kafkalite.listeners.capacity import describe_full, max_connections
+from kafkalite.listeners.grpc.places import Places
 from kafkalite.listeners.grpc.stream_server import DroppedError, StreamServer
 from kafkalite.wire.grpc.stream import (
     CLIENT_EXCHANGE,
@@ -57,19 +57,19 @@ class GrpcListener:
         config, options = broker.config, dict(_SERVER_OPTIONS)
         self._guard = None
         self._tasks = Tasks()
-        self._clients: set[Stream] = set()
-        broker.connections[endpoint.listener] = self._clients
-        self._max_clients = limit = max_connections(config)  # gRPC's own limit cannot be raised later
+        self._places = Places(broker, endpoint.listener, self.gateway)
+        broker.connections[endpoint.listener] = self._places.streams
+        limit = self._places.limit
         # Sockets have room to spare: for other brokers, and so that a client can be told why it is refused.
         options["grpc.max_allowed_incoming_connections"] = min(limit + max(32, limit // 8), INT32)
         if config.inter_broker_secret_file:  # which every listener that authenticates needs
             from kafkalite.listeners.auth.grpc_guard import Guard
 
             self._guard = Guard(broker, endpoint, self._tasks)
-        if endpoint.uses_tls or endpoint.uses_sasl:
-            options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
-        if endpoint.uses_sasl:  # it is calls that authenticate, so a connection with none is a stranger's
-            options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
+        # Only a call takes a place, or authenticates, so a socket with none must not stay.
+        options["grpc.server_handshake_timeout_ms"] = config.connection_authentication_timeout_ms
+        options["grpc.max_connection_idle_ms"] = config.connection_authentication_timeout_ms
+        if endpoint.uses_sasl:
             options["grpc.max_metadata_size"] = 24 << 10  # room for as long a token as a Kafka listener takes
         self._server = grpc.aio.server(
             options=list(options.items()), interceptors=[self._guard] if self._guard else []
@@ -89,7 +89,7 @@ class GrpcListener:
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, {method: handler})]
             )
-        self._server.add_generic_rpc_handlers([self.gateway])
+        self._server.add_generic_rpc_handlers([self._places])
         if self._endpoint.uses_tls:
             from kafkalite.listeners.auth.grpc_guard import server_credentials
 
@@ -141,11 +141,8 @@ class GrpcListener:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
             stream = Stream(context, context.peer(), takes_requests=is_client)
             if is_client:
-                if len(self._clients) >= min(self._max_clients, max_connections(self._broker.config)):
-                    cause = describe_full(self._broker.config, self._endpoint.listener)
-                    logger.warning("Refusing a call from %s: %s", stream.peer, cause)
-                    await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, cause)
-                self._clients.add(stream)
+                await self._places.refuse_if_full(context)
+                self._places.streams.add(stream)
             lifetime_ms = self._guard.lifetime_ms(context) if self._guard else None
             principal = caller.identity.principal
             stream.send(0, dataclasses.replace(hello, principal=principal, session_lifetime_ms=lifetime_ms))
@@ -165,7 +162,7 @@ class GrpcListener:
                     raise
             finally:
                 self._conversations.discard(conversation)
-                self._clients.discard(stream)
+                self._places.streams.discard(stream)
 
         return serve
 

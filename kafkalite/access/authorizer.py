@@ -12,8 +12,10 @@ from kafkalite.api.entities import EntityPath
 from kafkalite.api.errors import AuthorizationError, ErrorCode, error_for
 from kafkalite.api.request import BROKER_PRINCIPAL, Identity
 from kafkalite.api.request_spec import CLUSTER_NAME, AclOperation, ResourceType
+from kafkalite.api.users import AlterUsersRequest
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.metadata.rules.entity_configs import EntityConfigs
+from kafkalite.metadata.rules.scram_credentials import credentials_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Authorizer:
     def __init__(self, config: BrokerConfig, entities: EntityConfigs, steady_ms: Callable[[], int]) -> None:
         self.is_on = self._is_configured = bool(config.authorizer_class_name)
         self._is_turned_off = config.properties.get("authorizer.class.name") == ""
+        self._has_logins = any(each.uses_sasl for each in config.listeners)
+        self._users_admin = f"User:{config.sasl_users_admin}"
         self._entities = entities
         self._steady_ms = steady_ms
         self._policy = Policy(
@@ -87,6 +91,29 @@ class Authorizer:
                 ErrorCode.SECURITY_DISABLED,
                 "This cluster has no ACLs, since authorizer.class.name is not set",
             )
+
+    def check_may_alter_users(self, who: Identity, request: AlterUsersRequest) -> None:
+        """Without ACLs everyone has all the data, but must not take over or lock out another's login.
+
+        A user may replace its own stored password, but not store a first one: that would outlast its token,
+        or its line in the users file.
+        """
+        if (
+            self.is_on
+            or not self._has_logins
+            or who.principal in (self._users_admin, *self._policy.super_users)
+        ):
+            return
+        for user in {change.user for change in request.changes}:
+            if who.principal != f"User:{user}" or not credentials_of(self._entities, user):
+                error = self.denial(
+                    who, AclOperation.ALTER, ResourceType.CLUSTER, CLUSTER_NAME, "AlterUserScramCredentials"
+                )
+                raise AuthorizationError(
+                    f"{error}: with no authorizer, only the user that sasl.users.admin names "
+                    "may add users or change others' passwords",
+                    error.code,
+                )
 
     async def describe(self, request: DescribeAclsRequest) -> Acls:
         self.check_is_on()

@@ -97,6 +97,17 @@ def _changing_acls(request: type, api: str, work: controller.Work) -> Row:
     return replace(row, handler=handler)
 
 
+def _changing_users(request: type, api: str, work: controller.Work) -> Row:
+    """Guarded even where there is no authorizer."""
+    row = _for_controller(request, api, work, Need(Op.ALTER, CLUSTER))
+
+    def handler(broker: Subsystems, context: RequestContext, request: Any) -> Awaitable[Any]:
+        broker.authorizer.check_may_alter_users(context.identity, request)
+        return row.handler(broker, context, request)
+
+    return replace(row, handler=handler)
+
+
 def _from_peers(request: type, api: str, handler: Handler) -> Row:
     return Row(request, api, handler, (_AS_BROKER,), _PEERS)
 
@@ -260,8 +271,7 @@ _ACCESS = (
 _USERS = (
     Row(users.DescribeUsersRequest, "DescribeUserScramCredentials",
         lambda b, c, r: b.metadata_requests.users(r), (Need(Op.DESCRIBE, CLUSTER),)),
-    _for_controller(users.AlterUsersRequest, "AlterUserScramCredentials", user_requests.alter_users,
-        Need(Op.ALTER, CLUSTER)),
+    _changing_users(users.AlterUsersRequest, "AlterUserScramCredentials", user_requests.alter_users),
     # A listener that holds a login for the stream gives its own handler.
     Row(users.ReauthenticateRequest, "SaslAuthenticate", _no_session, (), (Origin.CLIENT,)),
 )

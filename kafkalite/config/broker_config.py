@@ -156,6 +156,9 @@ class BrokerConfig:
         "Those that the Kafka listeners offer. `OAUTHBEARER` turns [tokens](security.md#tokens) on.",
     )
     sasl_users_file: str = setting("", str, "A file with a line `name=password` for each user.")
+    sasl_users_admin: str = setting(
+        "admin", str, "With no authorizer, the user who may [change others' passwords](security.md#users)."
+    )
     sasl_oauthbearer_jwks_endpoint_url: str = setting(
         "", parse_key_set_url, "The `https:` or `file:` URL of the public keys that sign tokens."
     )
@@ -183,7 +186,9 @@ class BrokerConfig:
         "[derives one](security.md#zookeeper).",
     )
     connection_authentication_timeout_ms: int = setting(
-        10_000, integer(1, INT32), "How long a connection may take over its TLS and SASL handshakes."
+        10_000,
+        integer(1, INT32),
+        "How long a connection may take over its handshakes, or a gRPC one have no call.",
     )
     authorizer_class_name: str = setting(
         "",

@@ -55,6 +55,7 @@ def test_a_broker_with_passwords_closes_the_open_zookeeper_that_it_finds_and_kee
             "zookeeper.connect": cluster.zookeeper,
             "listeners": f"GRPC_SASL_PLAINTEXT://{old.grpc_address}",
             "sasl.users.file": tmp_path / "users",
+            "sasl.users.admin": "a",
             "inter.broker.secret.file": tmp_path / "broker.secret",
         }
         (file := tmp_path / "server.properties").write_text(

@@ -15,7 +15,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from kafkalite import Admin, AuthenticationError, ErrorCode, InvalidRequestError
+from kafkalite import Admin, AuthenticationError, AuthorizationError, ErrorCode, InvalidRequestError
 from kafkalite.api.users import CredentialChange, SaltedPassword
 from kafkalite.config.listener_config import PASSWORD_MECHANISMS
 from kafkalite.metadata.rules.scram_credentials import ScramCredential, altered
@@ -122,6 +122,19 @@ def test_a_stored_password_replaces_that_of_the_file_until_the_cluster_is_emptie
         with pytest.raises(InvalidRequestError, match="no stored credential"):
             admin.delete_user("alice")
     assert principal(oauth, "alice", USERS["alice"]) == "User:alice"
+
+
+def test_with_no_authorizer_a_user_changes_only_its_own_stored_password(oauth, fresh_name):
+    with admin_of(oauth) as admin, admin_of(oauth, username="b,o=b", password=USERS["b,o=b"]) as other:
+        admin.set_password(fresh_name, "first")
+        for user in (fresh_name, "alice", "newcomer", "b,o=b"):
+            with pytest.raises(AuthorizationError, match=r"sasl\.users\.admin"):
+                other.set_password(user, "taken")
+        with pytest.raises(AuthorizationError):
+            other.delete_user(fresh_name)
+    with admin_of(oauth, username=fresh_name, password="first") as owner:
+        owner.set_password(fresh_name, "second")
+    assert principal(oauth, fresh_name, "second") == f"User:{fresh_name}"
 
 
 @pytest.mark.parametrize("source", ["stored", "file"])

@@ -21,7 +21,11 @@ JACKSON = "com.fasterxml.jackson.core:jackson-databind:2.21.7"  # Java reads its
 @pytest.fixture(scope="module")
 def secured():
     mechanisms = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"
-    config = {"ssl.client.auth": "required", "sasl.enabled.mechanisms": mechanisms}
+    config = {
+        "ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": mechanisms,
+        "sasl.users.admin": "b,o=b",
+    }
     with Cluster(1, security="SASL_SSL", users=USERS, config=config) as cluster:
         yield cluster
 

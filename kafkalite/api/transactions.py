@@ -208,6 +208,14 @@ class WriteMarkersRequest(Request[PartitionOutcomes]):
 
 
 @dataclass(frozen=True, slots=True)
+class LiveTransactionsRequest(Request[ListedTransactions]):
+    """From a leader to a coordinator: the transactions of this producer that it has yet to end."""
+
+    state_partition: int  # of __transaction_state
+    producer_id: int
+
+
+@dataclass(frozen=True, slots=True)
 class ForceMarkersRequest(Request[PartitionOutcomes]):
     """From an operator to a leader, for a transaction that hangs there. Only Kafka's protocol has it."""
 

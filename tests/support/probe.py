@@ -222,3 +222,14 @@ class Load:
             holders = [broker for id in each.replicas if (broker := self.cluster.broker(id)).is_running]
             partition = TopicPartition(self.topic, each.partition)
             eventually(lambda p=partition, h=holders: len({stored_bytes(broker, p) for broker in h}) == 1)
+
+
+def hang_transaction(broker, producer_id):
+    """Gives a lone broker's empty log b"before", and then a transaction that no coordinator knows."""
+    assert begin_write(broker, b"before").result().error is None
+    broker.stop()
+    [segment] = (broker.log_dir / str(T0)).glob("*.log")
+    batch = batch_of(b"stuck", producer=(producer_id, 0, 0, True))
+    batch[:8], batch[12:16] = (1).to_bytes(8), bytes(4)  # the offset and the leader epoch
+    segment.write_bytes(segment.read_bytes() + batch)
+    broker.start()

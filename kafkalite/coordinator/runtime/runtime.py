@@ -47,7 +47,9 @@ class Runtime(Generic[M]):
         return self._cache.describe_broker(state.leader)
 
     def shard(self, id: str) -> Shard[M]:
-        index = self._state(id).index
+        return self.shard_at(self._state(id).index)
+
+    def shard_at(self, index: int) -> Shard[M]:
         if index not in self.shards:
             raise not_coordinator(self._topic, index)
         return self.shards[index]

@@ -7,7 +7,7 @@ from typing import Any
 
 from kafkalite.api import transactions as model
 from kafkalite.api.data import InitProducerIdRequest, ProducerId
-from kafkalite.api.errors import FencedError, UnavailableError
+from kafkalite.api.errors import ErrorCode, FencedError, TimedOutError, UnavailableError, error_for
 from kafkalite.api.ids import TRANSACTIONS_TOPIC, TopicPartition
 from kafkalite.api.metadata import BrokerMetadata
 from kafkalite.api.request import Done, Request
@@ -19,6 +19,8 @@ from kafkalite.coordinator.transactions.rules.transactions import Init, Join, La
 from kafkalite.metadata.metadata_cache import MetadataCache
 from kafkalite.replication.local_replicas import LocalReplicas
 from kafkalite.wire.grpc.retry import retry
+
+_FIND_TIMEOUT_S = 10
 
 
 class TransactionCoordinator:
@@ -79,6 +81,28 @@ class TransactionCoordinator:
     async def list_transactions(self, request: model.ListTransactionsRequest) -> model.ListedTransactions:
         parts, error = await self._runtime.ask_each(request)
         return model.ListedTransactions(tuple(each for part in parts for each in part.transactions), error)
+
+    def list_live(self, request: model.LiveTransactionsRequest) -> Awaitable[model.ListedTransactions]:
+        return self._runtime.shard_at(request.state_partition).ask(request)
+
+    async def find_live(self, producer_id: int) -> list[model.DescribedTransaction]:
+        """Asks every coordinator, since a producer id does not say which has it. All must answer."""
+
+        async def attempt() -> list[model.DescribedTransaction]:
+            topic = self._cache.topics.get(TRANSACTIONS_TOPIC)
+            live: list[model.DescribedTransaction] = []
+            for state in topic.partitions if topic else ():
+                if state.leader is None:
+                    raise UnavailableError(f"{TRANSACTIONS_TOPIC}-{state.index} has no leader")
+                request = model.LiveTransactionsRequest(state.index, producer_id)
+                live += (await self._ask_broker(state.leader, request)).transactions
+            return live
+
+        try:
+            doing = f"asking the coordinators whether producer {producer_id} has a live transaction"
+            return await retry(attempt, _FIND_TIMEOUT_S, doing, self._world.backoff_s)
+        except TimedOutError as error:
+            raise error_for(ErrorCode.COORDINATOR_NOT_AVAILABLE, str(error)) from None
 
     async def _send_markers(self, markers: Markers) -> None:
         unmarked = set(markers.partitions)

@@ -16,8 +16,10 @@ from kafkalite.api.errors import ErrorCode, InvalidRequestError, KafkaliteError,
 from kafkalite.api.ids import TRANSACTIONS_TOPIC, TopicPartition, check_topic_name
 from kafkalite.api.request import Request
 from kafkalite.api.transactions import (
+    ActiveProducer,
     ActiveProducers,
     ConfirmTransactionRequest,
+    DescribedTransaction,
     DescribeProducersRequest,
     ForceMarkersRequest,
     MarkerTarget,
@@ -103,9 +105,18 @@ class Participant:
         ids = [target.partition for target in request.targets]
         return PartitionOutcomes(tuple(map(PartitionOutcome, ids, [result.error for result in results])))
 
-    async def force_markers(self, request: ForceMarkersRequest) -> PartitionOutcomes:
+    async def force_markers(
+        self, request: ForceMarkersRequest, find_live: Callable[[int], Awaitable[list[DescribedTransaction]]]
+    ) -> PartitionOutcomes:
+        """Only for a transaction that hangs. One partition's marker would split a live one."""
+        producer_id = request.producer.id
+        before = {id: self._last_seen(id, producer_id) for id in request.partitions}
+        owners = {
+            id: each.transactional_id for each in await find_live(producer_id) for id in each.partitions
+        }
         results = await settled(
-            [self._force_marker(request, id) for id in request.partitions], _MARKER_TIMEOUT_MS
+            [self._force_marker(request, id, owners.get(id), before[id]) for id in request.partitions],
+            _MARKER_TIMEOUT_MS,
         )
         return PartitionOutcomes(
             tuple(map(PartitionOutcome, request.partitions, [each.error for each in results]))
@@ -134,7 +145,19 @@ class Participant:
             del self._last_markers[next(iter(self._last_markers))]
         return written
 
-    def _force_marker(self, request: ForceMarkersRequest, id: TopicPartition) -> asyncio.Future[Appended]:
+    def _last_seen(self, id: TopicPartition, producer_id: int) -> ActiveProducer | None:
+        partition = self._replicas.partitions.get(id)
+        producers = partition.log.producers.describe() if partition and partition.leader else ()
+        return next((each for each in producers if each.producer.id == producer_id), None)
+
+    def _force_marker(
+        self,
+        request: ForceMarkersRequest,
+        id: TopicPartition,
+        owner: str | None,
+        before: ActiveProducer | None,
+    ) -> asyncio.Future[Appended]:
+        """`owner` is the id of the live transaction, if any. `before` is from before that was asked."""
         producer = request.producer
         try:
             if min(producer.id, producer.epoch) < 0 or id.topic == TRANSACTIONS_TOPIC:
@@ -145,6 +168,15 @@ class Participant:
                 raise error_for(
                     ErrorCode.INVALID_PRODUCER_EPOCH, "The marker must raise the producer's epoch"
                 )
+            if owner is not None:
+                message = (
+                    f"Producer {producer.id} is in the live transaction of {owner!r}, so nobody may end it "
+                    f"in {id} alone: start a producer with that id, or wait for its timeout"
+                )
+                logger.warning("%s", message)  # Kafka's reply has no room for it
+                raise error_for(ErrorCode.INVALID_TXN_STATE, message)
+            if self._last_seen(id, producer.id) != before:
+                raise error_for(ErrorCode.INVALID_TXN_STATE, f"Producer {producer.id} is writing to {id}")
             written = self._append_marker(partition, request)
         except KafkaliteError as error:
             return refused(error)

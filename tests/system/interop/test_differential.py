@@ -37,6 +37,7 @@ DEPARTURES = {
         "Produce: transaction: plain batch inside: *.log_start_offset",
     ],
     "Waiting for markers": ["InitProducerId: during a transaction: *"],
+    "Forced markers": ["WriteTxnMarkers: live: *.error_code"],
     "Epoch after a timeout": ["InitProducerId: running producer: timed out: producer_epoch"],
     "Nothing to authorize": [
         "Produce: transaction: no id: *.error_code",

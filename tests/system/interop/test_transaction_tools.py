@@ -12,6 +12,7 @@ from tests.apache.jars import KAFKA, require_maven
 from tests.coordinator.groups.test_coordinator_formats import dump
 from tests.listeners.kafka.client import Client, batch
 from tests.listeners.kafka.transacting import Holder
+from tests.support.probe import hang_transaction
 from tests.support.waiting import eventually
 from tests.system.interop.clients import DRIVERS, GSON
 from tests.system.interop.drivers.process import DriverProcess
@@ -104,14 +105,14 @@ def test_the_transactions_tool_lists_describes_and_finds_nothing_hanging(broker)
 def test_the_transactions_tool_aborts_what_holds_back_the_stable_offset(start_cluster):
     cluster = start_cluster(brokers=1)
     cluster.create_topic("t", 1)
+    hang_transaction(cluster.broker(0), 77)
     with (
         Client(cluster.bootstrap_servers) as client,
         contextlib.closing(DriverProcess(java_source(DRIVERS / "Tools.java", *KAFKA, GSON))) as tools,
     ):
-        client.ask("Produce", 12, **Holder.start(client, "stuck", 900_000).writing("t", b"stuck"))
         client.produce("t", batch(b"behind it"))
         line = (
-            f"--bootstrap-server {cluster.bootstrap_servers} abort --topic t --partition 0 --start-offset 0"
+            f"--bootstrap-server {cluster.bootstrap_servers} abort --topic t --partition 0 --start-offset 1"
         )
         assert tools.run(tool="TransactionsCommand", arguments=line.split(), stdin="") == [0, ""]
-    assert [each.value for each in read_when_stable(cluster, "t")] == [b"behind it"]
+    assert [each.value for each in read_when_stable(cluster, "t")] == [b"before", b"behind it"]

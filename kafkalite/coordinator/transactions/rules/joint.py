@@ -182,6 +182,14 @@ class JointTransactions:
     def describe_all(self) -> list[model.DescribedTransaction]:
         return list(filter(None, map(self.describe, self._entries)))
 
+    def branches_of(self, producer_id: int) -> list[tuple[str, Stored]]:
+        """Each with its transactional id."""
+        return [
+            (name, entry.branches[producer_id].stored)
+            for name, entry in self._entries.items()
+            if producer_id in entry.branches
+        ]
+
     def _commit(self, joint: JointTransaction, chosen: set[ProducerId]) -> None:
         entry = self._entries[joint.transactional_id]
         for other in [each for each in entry.open if _order(each) <= _order(joint)]:

@@ -268,6 +268,15 @@ class TransactionalIds(TurnTaker):
         plain = [steps.describe(name, entry.stored) for name, entry in self._entries.items()]
         self._turn.answer(caller, model.ListedTransactions((*self._joint.describe_all(), *plain)))
 
+    def _list_live(self, request: model.LiveTransactionsRequest, caller: Caller) -> None:
+        plain = [(name, entry.stored) for name, entry in self._entries.items()]
+        live = tuple(
+            steps.describe(name, stored)
+            for name, stored in plain + self._joint.branches_of(request.producer_id)
+            if stored.producer.id == request.producer_id and stored.partitions
+        )
+        self._turn.answer_once_stored(caller, model.ListedTransactions(live))
+
     def _decide(self, name: str, stored: Stored) -> _Entry:
         entry = self._entries.get(name)
         if entry is None or entry.stored is not stored:
@@ -372,4 +381,5 @@ _HANDLERS: dict[type, Callable[[TransactionalIds, Any, Caller], None]] = {
     model.EndTransactionRequest: TransactionalIds._end,
     model.DescribeTransactionRequest: TransactionalIds._describe,
     model.ListTransactionsRequest: TransactionalIds._list,
+    model.LiveTransactionsRequest: TransactionalIds._list_live,
 }

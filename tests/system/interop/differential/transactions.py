@@ -177,6 +177,10 @@ def write_txn_markers(s):
     holder = begun(s, topic)
     if s.version >= 2:
         s.note("epoch not raised", **holder.marking(topic, transaction_version=2))
+    elsewhere = s.topic()
+    s.note("live", **begun(s, elsewhere).marking(elsewhere))
+    assert not s.ask("EndTxn", 4, **holder.ending(False)).error_code
+    settle(s, holder)
     s.note("abort", **holder.marking(topic, coordinator_epoch=3))
     s.note("then the producers", "DescribeProducers", topics=[{"name": topic, "partition_indexes": [0]}])
     s.note("then the stable offset", "ListOffsets", **listing(topic, -1), isolation_level=1)

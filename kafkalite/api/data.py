@@ -9,6 +9,9 @@ from kafkalite.api.request import Request
 
 ACKS_ALL: Final = -1
 
+# Far above the producer ids that brokers hand out. The gateway's may begin an epoch at any sequence.
+FIRST_GATEWAY_PRODUCER_ID: Final = 2**62
+
 # What ListOffsets takes in place of a timestamp, as Kafka numbers them.
 LATEST: Final = -1
 EARLIEST: Final = -2
@@ -27,7 +30,6 @@ class Appended:
     log_append_time_ms: int | None = None
     log_start_offset: int | None = None
     error: KafkaliteError | None = None
-    is_repeat: bool = False  # the leader had a batch of these numbers already, and stored nothing
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,19 +3,16 @@
 import functools
 from collections.abc import Mapping
 
-from kafkalite.api.data import ACKS_ALL, FetchPosition, FetchRequest, ProduceBatch
+from kafkalite.api.data import ACKS_ALL, ProduceBatch
 from kafkalite.api.errors import (
     ErrorCode,
-    OffsetOutOfRangeError,
     UnavailableError,
     UnknownTopicError,
-    error_for,
 )
 from kafkalite.api.ids import Records, TopicPartition
 from kafkalite.api.metadata import TopicMetadata
 from kafkalite.client.producer.routing import PRODUCE_LANE, is_retriable, produce_request
 from kafkalite.client.router import Router
-from kafkalite.records.reader import read_records
 from kafkalite.wire.grpc.retry import retry
 from kafkalite.wire.grpc.security import Security
 
@@ -75,26 +72,7 @@ class BatchProducer:
         for batch, outcome in zip(batches, response.batches, strict=True):
             if outcome.error is None:
                 assert outcome.offset is not None
-                if outcome.is_repeat:
-                    await self._check_is_stored(leader, batch, outcome.offset)
                 offsets[batch.partition.partition] = outcome.offset
         if errors:
             error = min(errors, key=is_retriable)
             raise UnavailableError(str(error), error.code) if is_retriable(error) else error
-
-    async def _check_is_stored(self, leader: int, batch: ProduceBatch, offset: int) -> None:
-        """A leader knows a retry by its numbers alone, which a publisher that restarts may use again."""
-        request = FetchRequest((FetchPosition(batch.partition, offset, 1),), 0, 1)
-        [fetched] = (await self._router.ask(leader, request, lane=PRODUCE_LANE)).partitions
-        if isinstance(fetched.error, OffsetOutOfRangeError):  # retention has left nothing to compare
-            return
-        if fetched.error or (fetched.next_offset or 0) <= offset:
-            raise UnavailableError(f"{batch.partition} cannot be read yet, to check a retry")
-        sent = read_records(batch.records, *batch.partition, 0)
-        for stored in read_records(fetched.records, *batch.partition, offset, offset + len(sent)):
-            twin = sent[stored.offset - offset]  # compaction may have removed others
-            if (twin.key, twin.value, twin.headers) != (stored.key, stored.value, stored.headers):
-                raise error_for(
-                    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
-                    f"{batch.partition} has another record at offset {stored.offset}",
-                )

@@ -36,6 +36,7 @@ _Created = message("CreateTokenResponse")
 _Published = message("PublishResponse")
 
 _MAX_HELD_BYTES = 64 << 20
+_FIRST_SEQUENCES = 2**31 - 2**20  # leaves room for a request's records, so that no sequence wraps
 
 _Placed = tuple[list[int], dict[int, list[BatchBuilder]]]
 
@@ -64,8 +65,9 @@ class Publishing:
         token = _checked_token(request)
         with self._holding(request.ByteSize()), self._producer(token, request.sequence) as producer:
             topic, (partitions, batches) = await self._place(clients.producer, request, token)
+            first_sequence = zlib.crc32(request.SerializeToString()) % _FIRST_SEQUENCES if token else 0
             try:
-                offsets = await self._store(clients.producer, topic, batches, producer)
+                offsets = await self._store(clients.producer, topic, batches, producer, first_sequence)
             except KafkaliteError as error:
                 raise _explained(error, request.sequence) from None
         response = _Published(
@@ -113,6 +115,7 @@ class Publishing:
         topic: TopicMetadata,
         batches: dict[int, list[BatchBuilder]],
         producer: ProducerId,
+        first_sequence: int,
     ) -> dict[int, Iterator[int]]:
         """Gives each partition's offsets. A batch waits for the one before it, which keeps them in order."""
         offsets: dict[int, list[int]] = {partition: [] for partition in batches}
@@ -120,7 +123,7 @@ class Publishing:
             due = {p: builders[number] for p, builders in batches.items() if number < len(builders)}
             encoded = {partition: builder.finish(crc=False) for partition, builder in due.items()}
             for partition, batch in encoded.items():
-                stamp_producer(batch, producer.id, producer.epoch, len(offsets[partition]))
+                stamp_producer(batch, producer.id, producer.epoch, first_sequence + len(offsets[partition]))
             for partition, first in (await client.store(topic, encoded)).items():
                 offsets[partition] += range(first, first + due[partition].count)
         return {partition: iter(each) for partition, each in offsets.items()}

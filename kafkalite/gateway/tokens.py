@@ -1,9 +1,12 @@
 """A caller's token and sequence, as the producer id and epoch by which any leader knows a retry.
 
 Kafka numbers a producer's records in each partition, which a caller knows nothing of. So each request is
-an epoch of its own, and its records count from 0. A partition remembers only a producer's newest epoch,
-so a token stands for `WINDOW` producers, which take requests in turn. No broker keeps anything for a
-token: what makes a retry safe is in the partitions' replicated logs.
+an epoch of its own. A partition remembers only a producer's newest epoch, so a token stands for `WINDOW`
+producers, which take requests in turn. No broker keeps anything for a token: what makes a retry safe is in
+the partitions' replicated logs.
+
+A request's records count from its checksum. So other records under the same number are out of sequence,
+which a leader can tell even after retention or compaction has removed the first.
 """
 
 import hashlib
@@ -11,20 +14,19 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from kafkalite.api.data import ProducerId
+from kafkalite.api.data import FIRST_GATEWAY_PRODUCER_ID, ProducerId
 from kafkalite.api.errors import InvalidRequestError
 from kafkalite.random_id import random_id
 
 WINDOW = 16
 _EPOCHS = 2**15 - 1
-_FIRST_ID = 2**62  # far above the ids that brokers hand out, which count from 0
 
 
 def producer_for(name: str, turn: int) -> ProducerId:
     """The same for the same arguments, on any broker. Each turn fences those before it."""
     lap, epoch = divmod(turn, _EPOCHS)
     digest = hashlib.blake2b(f"{name}/{lap}".encode(), digest_size=8).digest()
-    return ProducerId(_FIRST_ID + int.from_bytes(digest) % _FIRST_ID, epoch)
+    return ProducerId(FIRST_GATEWAY_PRODUCER_ID + int.from_bytes(digest) % FIRST_GATEWAY_PRODUCER_ID, epoch)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from kafkalite.api.data import ProducerId
+from kafkalite.api.data import FIRST_GATEWAY_PRODUCER_ID, ProducerId
 from kafkalite.api.errors import ErrorCode, error_for
 from kafkalite.api.transactions import ActiveProducer
 from kafkalite.log.markers import Ending
@@ -94,6 +94,8 @@ class Producers:
                 f"but has had a transaction open since offset {self._open[header.producer_id]}",
             )
         if header.base_sequence == expected or header.producer_id not in self:
+            return None
+        if not batches and header.producer_id >= FIRST_GATEWAY_PRODUCER_ID:
             return None
         raise error_for(
             ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,

@@ -198,7 +198,6 @@ class Partition:
             offset,
             timestamp_ms if header.attributes & LOG_APPEND_TIME else None,
             log.start_offset,
-            is_repeat=bool(earlier),
         )
         if acks != ACKS_ALL and log.flushed_offset < log.due_offset:
             flushed: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()

@@ -167,9 +167,11 @@ def test_a_request_at_the_limits_is_taken_even_if_its_values_look_like_records(c
     assert len(caller.publish(topic, [record] * 50_000).offsets) == 50_000
 
 
-def test_a_retry_is_answered_after_its_records_were_deleted(shared_cluster, caller, topic):
+def test_a_retry_is_told_from_another_request_after_its_records_were_deleted(shared_cluster, caller, topic):
     token = caller.token(topic)
     first = [caller.publish(topic, numbered(2), token=token, sequence=n) for n in (1, 2)]
     with Admin(shared_cluster.grpc_servers) as admin:
         admin.delete_records({(topic, 0): 3})
     assert [caller.publish(topic, numbered(2), token=token, sequence=n) for n in (1, 2)] == first
+    with refused("FAILED_PRECONDITION", "other records"):
+        caller.publish(topic, [{"value": b"other"}] * 2, token=token, sequence=1)

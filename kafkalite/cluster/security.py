@@ -181,6 +181,8 @@ class Secrets:
             if users is None:
                 users = {_DEFAULT_USER: self._kept("default.password", secrets.token_hex(16))}
             self._add_users(users)
+            if _DEFAULT_USER not in users and "sasl.users.admin" not in properties:
+                self.properties["sasl.users.admin"] = next(iter(users))
         for name in self.properties.keys() & properties.keys() - {"ssl.client.auth"}:
             raise ConfigError(f"A local cluster with security chooses {name} itself")
 

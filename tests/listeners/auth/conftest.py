@@ -4,12 +4,10 @@ from kafkalite import Cluster
 from tests.conftest import print_logs
 from tests.listeners.auth.parts import USERS
 
-ALICE_MANAGES = {"sasl.users.admin": "alice"}
-
 
 @pytest.fixture(scope="session")
 def _secured():
-    with Cluster(3, security="SASL_SSL", users=USERS, config=ALICE_MANAGES) as cluster:
+    with Cluster(3, security="SASL_SSL", users=USERS) as cluster:
         yield cluster
 
 
@@ -23,7 +21,7 @@ def secured(_secured):
 @pytest.fixture(scope="session")
 def _oauth():
     config = {"sasl.enabled.mechanisms": "OAUTHBEARER,PLAIN", "connection.authentication.timeout.ms": 2000}
-    with Cluster(1, security="SASL_PLAINTEXT", users=USERS, config=config | ALICE_MANAGES) as cluster:
+    with Cluster(1, security="SASL_PLAINTEXT", users=USERS, config=config) as cluster:
         yield cluster
 
 

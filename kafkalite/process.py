@@ -10,7 +10,8 @@ import time
 
 _OPEN_FILES = 10_240  # the most that macOS grants everywhere
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_IDLE_CHECK_S = 0.25
+_IDLE_CHECK_S = 0.2
+_IDLE_CHECKS = 3  # in a row, so that a pause between two bursts does not cost the second its memory
 
 _libc = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_libc, "malloc_trim")
@@ -37,10 +38,12 @@ def prepare_process() -> None:
 async def return_memory_when_idle() -> None:
     """Freed frames are kept for reuse under load, and given back to the system when it ends."""
     trimmed_at_s = checked_at_s = time.process_time()
+    idle_checks = 0
     while _IS_GLIBC:
         await asyncio.sleep(_IDLE_CHECK_S)
         used_s = time.process_time()
-        if used_s - checked_at_s < _IDLE_CHECK_S / 20 and used_s - trimmed_at_s > _IDLE_CHECK_S / 2:
+        idle_checks = idle_checks + 1 if used_s - checked_at_s < _IDLE_CHECK_S / 20 else 0
+        if idle_checks >= _IDLE_CHECKS and used_s - trimmed_at_s > _IDLE_CHECK_S / 2:
             _libc.malloc_trim(0)
             trimmed_at_s = used_s
         checked_at_s = used_s

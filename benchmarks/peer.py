@@ -52,7 +52,7 @@ SETUP_CONFIG = {
     },
 }
 METADATA_SECONDS = 10
-SMALL_HEAP = "48M"  # with 32M a node runs out of memory as it starts
+SMALL_HEAP = "64M"  # with 32M a node runs out of memory as it starts, and with 48M it may stall under load
 
 
 class Peer(Deployment):

@@ -1,4 +1,4 @@
-"""What passes on the one stream through which a follower pulls all its partitions from a leader.
+"""What passes between a follower and a leader, for all the partitions that the one pulls from the other.
 
 A follower names a partition once, and picks a slot for it that it never uses again. The slot then stands
 for that partition under that leader epoch, so a reply that outlives either is for a slot that is gone.
@@ -24,6 +24,7 @@ class Follow:
 class ReplicaHello:
     broker_id: int
     broker_epoch: int
+    stream_number: int  # no two of the follower's streams have the same one in a broker epoch
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from kafkalite.replication.replica_sender import ReplicaSender
 from kafkalite.replication.rules.leader import Leader
 from kafkalite.replication.syncer import Syncer
 from kafkalite.wire.grpc.connection import peer_security
+from kafkalite.wire.grpc.stream import Stream
 from kafkalite.world.counters import Counters
 from kafkalite.world.tasks import Tasks
 from kafkalite.world.trusted_clock import TrustedClock
@@ -76,6 +78,7 @@ class LocalReplicas:
         self._fetchers: dict[
             int, tuple[ReplicaFetcher, asyncio.Task[None]]
         ] = {}  # by the leader's broker epoch
+        self._stream_numbers = itertools.count()
         self._following: dict[Partition, tuple[ReplicaFetcher, int]] = {}  # and the leader epoch
         self._around = ReplicaCallbacks(
             world,
@@ -111,6 +114,10 @@ class LocalReplicas:
         raise error_for(
             ErrorCode.NOT_LEADER_OR_FOLLOWER, f"Broker {self._config.broker_id} does not lead {id}"
         )
+
+    def move_fetches(self, named: ReplicaHello, stream: Stream) -> bool:
+        """Tells whether a fetcher still has the named stream, and so sends on this one from now on."""
+        return any(fetcher.move_fetches(named, stream) for fetcher, _ in self._fetchers.values())
 
     def drop_roles(self) -> None:
         self.broker_epoch = None
@@ -306,8 +313,10 @@ class LocalReplicas:
         assert self.broker_epoch is not None
         leader = self._cache.brokers[leader_id]
         if leader.epoch not in self._fetchers:
-            me = ReplicaHello(self._config.broker_id, self.broker_epoch)
-            fetcher = ReplicaFetcher(me, leader, self.world, self._faults, peer_security(self._config))
+            me = functools.partial(ReplicaHello, self._config.broker_id, self.broker_epoch)
+            fetcher = ReplicaFetcher(
+                map(me, self._stream_numbers), leader, self.world, self._faults, peer_security(self._config)
+            )
             self._fetchers[leader.epoch] = (fetcher, self._tasks.start(fetcher.run()))
         fetcher, _ = self._fetchers[leader.epoch]
         if self._following.get(partition) != (fetcher, partition.state.leader_epoch):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kafkalite.api.control import Registration
@@ -28,11 +29,11 @@ _LARGE_REPLY_BYTES = 256 << 10
 
 
 class ReplicaFetcher:
-    """Copies every partition that this broker follows from one leader, over one stream."""
+    """Copies every partition that this broker follows from one leader."""
 
     def __init__(
         self,
-        me: ReplicaHello,
+        hellos: Iterator[ReplicaHello],
         leader: Registration,
         world: World,
         faults: Faults,
@@ -40,10 +41,11 @@ class ReplicaFetcher:
     ) -> None:
         self._security = security
         self.leader = leader
-        self._me = me
+        self._hellos = hellos
+        self._me = next(hellos)  # names the present stream, or the next
         self._world = world
         self._faults = faults
-        self._stream: Stream | None = None
+        self._stream: Stream | None = None  # for fetches
         self._slot_numbers = itertools.count()
         self._slots: dict[int, Partition] = {}
         self._following: dict[Partition, tuple[int, PartitionListener]] = {}
@@ -79,6 +81,14 @@ class ReplicaFetcher:
         self._unfollow.append(slot)
         self._fetch_soon()
 
+    def move_fetches(self, named: ReplicaHello, stream: Stream) -> bool:
+        """The hello that it repeats tells the leader where the old stream's fetches end."""
+        if self._stream is None or named != self._me:
+            return False
+        self._stream.send(0, self._me)
+        self._stream = stream
+        return True
+
     async def run(self) -> None:
         while True:
             await retry(self._pull, None, "following", self._world.backoff_s)
@@ -107,7 +117,7 @@ class ReplicaFetcher:
                 logger.error("Broker %d sent records that are not valid: %s", self.leader.id, error)
                 raise UnavailableError(str(error)) from error
             finally:
-                self._stream = None
+                self._stream, self._me = None, next(self._hellos)
 
     def _on_reply(self, reply: ReplicaReply) -> None:
         size_bytes, is_syncing = 0, False

@@ -11,19 +11,20 @@ import grpc
 
 from kafkalite.api.errors import InvalidRequestError, KafkaliteError, UnavailableError
 from kafkalite.api.metadata import Endpoint, Hello
-from kafkalite.api.replication import ReplicaFetch, ReplicaHello
 from kafkalite.api.request import ANONYMOUS, BROKER_PRINCIPAL, FROM_PEER, RequestContext
 from kafkalite.broker.broker import Broker
 from kafkalite.config.broker_config import INT32
 from kafkalite.gateway.entry import Gateway
 from kafkalite.listeners.auth.identity import GrpcCaller, caller_of
 from kafkalite.listeners.grpc.places import Places
+from kafkalite.listeners.grpc.replication_streams import serve_replicate, serve_report
 from kafkalite.listeners.grpc.stream_server import DroppedError, StreamServer
 from kafkalite.wire.grpc.stream import (
     CLIENT_EXCHANGE,
     OPTIONS,
     PEER_CONTROL,
     PEER_REPLICATE,
+    PEER_REPORT,
     Stream,
 )
 from kafkalite.world.tasks import Tasks
@@ -80,7 +81,8 @@ class GrpcListener:
         methods: dict[str, _Converse] = {CLIENT_EXCHANGE: self._answer_client}
         if self._endpoint.listener == broker.config.inter_broker_listener_name:
             methods[PEER_CONTROL] = self._answer_peer
-            methods[PEER_REPLICATE] = self._serve_follower
+            methods[PEER_REPLICATE] = lambda stream, _: serve_replicate(broker, stream)
+            methods[PEER_REPORT] = lambda stream, _: serve_report(broker, stream)
         for path, converse in methods.items():
             _, service, method = path.split("/")
             handler: Any = grpc.stream_stream_rpc_method_handler(
@@ -123,9 +125,6 @@ class GrpcListener:
     def _answer_peer(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
         return StreamServer(self._broker, stream, FROM_PEER).run()
 
-    def _serve_follower(self, stream: Stream, _: GrpcCaller) -> Awaitable[None]:
-        return _send_to_follower(self._broker, stream)
-
     def _serving(self, converse: _Converse, is_client: bool) -> Any:
         hello = Hello(
             self._broker.config.broker_id, self._broker.lifecycle.incarnation, self._endpoint.listener
@@ -165,18 +164,3 @@ class GrpcListener:
                 self._places.streams.discard(stream)
 
         return serve
-
-
-async def _send_to_follower(broker: Broker, stream: Stream) -> None:
-    (_, follower), *calls = await stream.receive() or [(0, None)]
-    if not isinstance(follower, ReplicaHello):
-        raise InvalidRequestError("A follower must begin with a ReplicaHello")
-    with broker.sending_to(follower, functools.partial(stream.send, 0)) as sender:
-        while True:
-            for _, fetch in calls:
-                if not isinstance(fetch, ReplicaFetch):
-                    raise InvalidRequestError("A follower must go on with ReplicaFetches")
-                if broker.faults.armed:
-                    await broker.faults.passing("ReplicaFetch", follower.broker_id)
-                sender.on_fetch(fetch)
-            calls = await stream.receive()

@@ -15,6 +15,7 @@ from kafkalite.wire.grpc.frames import EncodedCall, check_bounds, encode_call, j
 CLIENT_EXCHANGE = "/kafkalite.v1.Client/Exchange"
 PEER_CONTROL = "/kafkalite.v1.Peer/Control"
 PEER_REPLICATE = "/kafkalite.v1.Peer/Replicate"
+PEER_REPORT = "/kafkalite.v1.Peer/Report"
 
 MAX_FRAME_BYTES = 2 * MAX_BATCH_BYTES
 MAX_UNSENT_BYTES = 16 << 20

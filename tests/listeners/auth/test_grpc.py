@@ -21,7 +21,7 @@ from kafkalite.api.ids import INTERNAL_TOPICS
 from kafkalite.client.io_thread import io_loop
 from kafkalite.wire.grpc.connection import Connection
 from kafkalite.wire.grpc.security import BrokerSecurity
-from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE, PEER_CONTROL, PEER_REPLICATE
+from kafkalite.wire.grpc.stream import CLIENT_EXCHANGE, PEER_CONTROL, PEER_REPLICATE, PEER_REPORT
 from tests.listeners.auth.parts import USERS, logs_of, strangers_files
 from tests.support.waiting import eventually
 
@@ -115,7 +115,7 @@ def test_each_mismatch_is_named(secured, mutual, sasl_only, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["secured", "mutual"])
-@pytest.mark.parametrize("method", [PEER_CONTROL, PEER_REPLICATE])
+@pytest.mark.parametrize("method", [PEER_CONTROL, PEER_REPLICATE, PEER_REPORT])
 def test_a_user_cannot_call_the_brokers_services(request, kind, method):
     cluster = request.getfixturevalue(kind)
     mine = cluster.security

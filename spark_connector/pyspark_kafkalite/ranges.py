@@ -10,7 +10,7 @@ from pyspark_kafkalite.epochs import Position, position_at
 logger = logging.getLogger("pyspark_kafkalite")
 
 MAX_TASKS = 100_000
-_DEFAULT_TASK_OFFSETS = 2_000_000  # fewer would spend more on starting tasks, and more would idle cores
+_DEFAULT_TASK_OFFSETS = 1_000_000
 
 
 class DataLossError(OffsetOutOfRangeError):

@@ -14,8 +14,11 @@ SKEWED_CLOCK = """
 import os, pathlib, time
 
 def time_ns(real=time.time_ns):
-    days = pathlib.Path(__file__).with_name(str(os.getpid()))
-    return real() + (int(days.readlink().name) * 86_400 * 10**9 if days.is_symlink() else 0)
+    try:
+        days = int(pathlib.Path(__file__).with_name(str(os.getpid())).readlink().name)
+    except FileNotFoundError:
+        days = 0
+    return real() + days * 86_400 * 10**9
 
 time.time_ns = time_ns
 """

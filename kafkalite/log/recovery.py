@@ -109,6 +109,11 @@ class Recovery:
             after = state.segments[0].base_offset - 1 if state.segments else -1
             state.segments = []
             first = min((base for base in self._sizes if base > after), default=0)
+            if ever_stored and self.trusted and first > self.watermark.start_offset:
+                # Nothing shows that the earlier records were deleted on purpose. If this log led,
+                # its followers would delete them too.
+                first = self.watermark.start_offset
+                state.segments.append(self.folder.segment(first))
             state.epochs.rewind(first)
             state.forget_producers(first)
             state.start_offset = max(state.start_offset, first, self.watermark.start_offset)

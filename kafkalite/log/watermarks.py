@@ -21,7 +21,7 @@ _TIME_STEP_MS = 30_000  # an idle broker rewrites the file only this often
 class Watermark(NamedTuple):
     offset: int = 0
     epoch: int | None = None  # of the record before it. No CRC covers a batch's epoch, so this vouches for it
-    start_offset: int = 0  # of the log then, so that deleted records stay deleted if its checkpoint is lost
+    start_offset: int = 0  # of the log then. If its checkpoint is lost, this tells deleted records from lost
 
 
 class SavedWatermarks:

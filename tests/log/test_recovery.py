@@ -223,6 +223,36 @@ def test_deleted_records_stay_deleted_when_the_checkpoint_is_lost(new_disk):
     assert (log.start_offset, log.end_offset, log.damage) == (7, 10, None)
 
 
+@pytest.mark.parametrize("start_offset", [0, 7])
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: flip(path, 80)])
+def test_a_first_segment_that_is_lost_with_the_checkpoint_is_damage(new_disk, harm, start_offset):
+    disk = new_disk(segment_bytes=5 * BATCH_BYTES)
+    disk.fill(20)
+    disk.log.advance_start(start_offset)
+    disk.save_watermark(20)
+    disk.stop()
+    first, *rest = disk.files()
+    survivors = b"".join(path.read_bytes() for path in rest)
+    first.unlink()
+    harm(disk.folder / "log.checkpoint")
+
+    assert "the file is missing" in disk.open().damage
+    assert disk.restart().damage and disk.log.start_offset == start_offset
+    disk.log.cut_damage()
+    assert (disk.restart().damage, disk.append(), disk.set_aside()) == (None, start_offset, survivors)
+
+
+def test_segments_that_retention_deleted_are_not_missed_when_the_checkpoint_is_lost(new_disk):
+    disk = new_disk(segment_bytes=5 * BATCH_BYTES)
+    disk.fill(20)
+    disk.log.advance_start(10)
+    disk.save_watermark(20)
+    disk.stop()
+    (disk.folder / "log.checkpoint").unlink()
+
+    assert (disk.open().damage, disk.offsets()) == (None, list(range(10, 20)))
+
+
 @pytest.mark.parametrize("sync", [False, True])
 def test_recovery_scans_only_what_follows_the_last_checkpoint(new_disk, monkeypatch, sync):
     recoveries, run = [], recovery.Recovery.run

@@ -32,7 +32,7 @@ def _first_from(
 ) -> tuple[int, int] | None:
     if segment.max_timestamp < timestamp_ms or segment.base_offset >= end_offset:
         return None
-    offset = max(start_offset, segment.offset_before_time(timestamp_ms))
+    offset = max(start_offset, segment.offset_before_time(timestamp_ms, epochs))
     for header, batch in _batches(segment, offset, end_offset, epochs):
         if header.max_timestamp >= timestamp_ms and (
             found := first_at_or_after(batch, timestamp_ms, start_offset)
@@ -44,14 +44,11 @@ def _first_from(
 def _peak(segment: Segment, start_offset: int, end_offset: int, epochs: Epochs) -> int:
     """The largest timestamp, or -1."""
     largest, offset = -1, start_offset
-    if segment.base_offset >= start_offset:
-        if segment.offset_of_max < end_offset:
-            return segment.max_timestamp
-        largest, offset = segment.indexed_peak_below(end_offset)[0], segment.indexed_offset_below(end_offset)
-    else:
-        timestamp, last_offset = segment.indexed_peak_below(end_offset)
-        if segment.indexed_offset_below(last_offset) >= start_offset:  # so the peak's batch is wholly visible
-            largest, offset = timestamp, segment.indexed_offset_below(end_offset)
+    if segment.base_offset >= start_offset and segment.offset_of_max < end_offset:
+        return segment.max_timestamp
+    timestamp, last_offset = segment.indexed_peak_below(end_offset, epochs)
+    if segment.indexed_offset_below(last_offset, epochs) >= start_offset:  # the peak's batch is all visible
+        largest, offset = timestamp, segment.indexed_offset_below(end_offset, epochs)
     for header, batch in _batches(segment, offset, end_offset, epochs):
         if header.record_count and header.max_timestamp > largest:
             whole = header.base_offset >= start_offset

@@ -56,7 +56,8 @@ class Recovery:
         for segment in candidates:
             if not self._take(segment):
                 break
-        self.state.rewind(candidates[len(self.state.segments) :])
+        last, self.state.segments = self.state.segments[-1], candidates
+        self.state.drop_after(last)
         if not self.damage and self.state.end_offset < self.promised_offset:
             self._stop(self.state.segments[-1], "the file ends there", torn=False)
         if self._torn and self.rebooted:
@@ -169,34 +170,50 @@ class Recovery:
         if segment.size_bytes == size_bytes:
             return
         self.scanned_bytes += size_bytes - segment.size_bytes
-        epochs, producers = self.state.epochs, self.state.producers
-        last_run_ms = (self.folder.shared.watermarks.time_ms or 0) + _CLOCK_SLACK_MS
         if size_bytes > promised:
             segment.last_append_ms = max(segment.last_append_ms, self.folder.disk.modified_ms(segment.path))
             segment.first_append_ms = segment.first_append_ms if promised else segment.last_append_ms
         if self.folder.sync:  # a killed process leaves bytes that only the page cache holds
             self.folder.disk.sync(segment.path)
+        # No CRC covers an offset. After a gap, only a batch or a segment that follows on confirms it.
+        checks_gaps, gap_position = self.trusted and segment.base_offset not in self._listed, None
         try:
             for header, batch in segment.scan(size_bytes):
-                epoch, known = header.leader_epoch, header.base_offset < self._known_offset
-                if epoch != epochs.at(header.base_offset) if known else not self._may_follow(header):
-                    raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
-                if not known:
-                    epochs.record(epoch, header.base_offset)
-                    if header.max_timestamp - segment.last_append_ms > _CLOCK_SLACK_MS:
-                        # The file's time may come from a clock that had jumped back, and make it look old.
-                        segment.last_append_ms = max(segment.last_append_ms, last_run_ms)
-                if header.producer_id < 0 or (known and not self._replaying):
-                    continue
-                if header.attributes & CONTROL:
-                    self.state.record_marker(
-                        segment, header, batch, header.base_offset, segment.last_append_ms
-                    )
-                else:
-                    producers.record(header, header.base_offset, segment.last_append_ms)
+                self._learn(segment, header, batch)
+                if header.base_offset == segment.end_offset:
+                    gap_position = None
+                elif checks_gaps and gap_position is None:
+                    gap_position = segment.size_bytes
+        except FlawError:
+            if gap_position is None:
+                raise
+        else:
+            later = (base_offset for base_offset in self._sizes if base_offset > segment.base_offset)
+            if gap_position is None or segment.end_offset == min(later, default=None):
+                return
         finally:
             segment.forget_recent()
             segment.synced_bytes = segment.size_bytes
+        raise FlawError(gap_position, "the batch follows a gap, and nothing confirms its offset")
+
+    def _learn(self, segment: Segment, header: BatchHeader, batch: memoryview) -> None:
+        """Take in the epoch, producer and marker of the batch that lies at the segment's end."""
+        epochs = self.state.epochs
+        epoch, known = header.leader_epoch, header.base_offset < self._known_offset
+        if epoch != epochs.at(header.base_offset) if known else not self._may_follow(header):
+            raise FlawError(segment.size_bytes, f"the batch's leader epoch, {epoch}, is out of place")
+        if not known:
+            epochs.record(epoch, header.base_offset)
+            if header.max_timestamp - segment.last_append_ms > _CLOCK_SLACK_MS:
+                # The file's time may come from a clock that had jumped back, and make it look old.
+                last_run_ms = (self.folder.shared.watermarks.time_ms or 0) + _CLOCK_SLACK_MS
+                segment.last_append_ms = max(segment.last_append_ms, last_run_ms)
+        if header.producer_id < 0 or (known and not self._replaying):
+            return
+        if header.attributes & CONTROL:
+            self.state.record_marker(segment, header, batch, header.base_offset, segment.last_append_ms)
+        else:
+            self.state.producers.record(header, header.base_offset, segment.last_append_ms)
 
     def _may_follow(self, header: BatchHeader) -> bool:
         """Whether the epoch of a batch that no checkpoint covers is plausible."""

@@ -204,11 +204,17 @@ class Segment:
         if len(self._recent_offsets) > 2 * _RECENT_BATCHES:
             del self._recent_offsets[:_RECENT_BATCHES], self._recent_positions[:_RECENT_BATCHES]
 
-    def scan(self, limit: int) -> Iterator[tuple[BatchHeader, memoryview]]:
+    def scan(self, limit: int, epochs: Epochs | None = None) -> Iterator[tuple[BatchHeader, memoryview]]:
         """Check and note the file's batches from the segment's end to `limit`, each after it is yielded."""
         ceiling = self.base_offset + MAX_RELATIVE_OFFSET
         for header, batch in checked_batches(
-            self.fileno(), self.size_bytes, limit, self.end_offset, gaps=self.has_gaps, end_offset=ceiling
+            self.fileno(),
+            self.size_bytes,
+            limit,
+            self.end_offset,
+            gaps=self.has_gaps,
+            epochs=epochs,
+            end_offset=ceiling,
         ):
             yield header, batch
             self.note(header, header.end_offset)
@@ -222,7 +228,7 @@ class Segment:
         """Forget the batches from `position` on. The log file is untouched."""
         if position >= self.size_bytes:
             return
-        self._prepare()
+        self._prepare(epochs)
         span = self.offsets.count_up_to(position - 1, column=1)
         last, start = self.offsets[span - 1] if span else (-1, 0)
         kept = list(self._checked_headers(span, position, epochs))
@@ -277,7 +283,7 @@ class Segment:
 
     def locate(self, offset: int, epochs: Epochs) -> tuple[int, BatchHeader]:
         """The position and header of the batch that holds or follows `offset`, which is below the end."""
-        self._prepare()
+        self._prepare(epochs)
         span = self.offsets.count_up_to(offset - self.base_offset)
         start, limit = self._span_start(span), self._span_start(span + 2)
         # Headers alone will do while each batch follows on from the index's entry without a gap.
@@ -299,22 +305,21 @@ class Segment:
         for header, _ in checked_batches(self.fileno(), start, self.size_bytes, self.base_offset, gaps=True):
             yield header
 
-    def offset_before_time(self, timestamp_ms: int) -> int:
+    def offset_before_time(self, timestamp_ms: int, epochs: Epochs) -> int:
         """An offset shortly before the first batch that reaches the timestamp."""
-        self._prepare()
+        self._prepare(epochs)
         slot = self.times.count_up_to(timestamp_ms - 1)
-        return self.indexed_offset_below(
-            self.base_offset + self.times[slot][1] if slot < len(self.times) else self.end_offset
-        )
+        offset = self.base_offset + self.times[slot][1] if slot < len(self.times) else self.end_offset
+        return self.indexed_offset_below(offset, epochs)
 
-    def indexed_offset_below(self, offset: int) -> int:
-        self._prepare()
+    def indexed_offset_below(self, offset: int, epochs: Epochs) -> int:
+        self._prepare(epochs)
         count = self.offsets.count_up_to(offset - 1 - self.base_offset)
         return self.base_offset + (self.offsets[count - 1][0] if count else 0)
 
-    def indexed_peak_below(self, offset: int) -> tuple[int, int]:
+    def indexed_peak_below(self, offset: int, epochs: Epochs) -> tuple[int, int]:
         """The last time entry below the offset. It covers all up to `indexed_offset_below(offset)`."""
-        self._prepare()
+        self._prepare(epochs)
         count = self.times.count_up_to(offset - 1 - self.base_offset, column=1)
         timestamp, relative = self.times[count - 1] if count else (-1, 0)
         return timestamp, self.base_offset + relative
@@ -324,7 +329,7 @@ class Segment:
             return 0
         return self.offsets[span - 1][1] if span <= len(self.offsets) else self.size_bytes
 
-    def _prepare(self) -> None:
+    def _prepare(self, epochs: Epochs) -> None:
         """Before the first use of inherited indexes, check them."""
         if not self._inherited:
             return
@@ -335,7 +340,7 @@ class Segment:
         size_bytes, synced_bytes = self.size_bytes, self.synced_bytes
         self.clear()
         self.synced_bytes = synced_bytes
-        for _ in self.scan(size_bytes):
+        for _ in self.scan(size_bytes, epochs):
             pass
         self.forget_recent()
         self.flush_indexes()

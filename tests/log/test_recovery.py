@@ -210,6 +210,52 @@ def test_what_is_derived_from_the_batches_is_rebuilt(new_disk, pattern, harm):
     assert disk.contents("*index") == indexes
 
 
+def test_rebuilding_an_index_blames_the_batch_whose_epoch_was_raised(new_disk):
+    disk = new_disk(index_interval_bytes=100)
+    disk.fill(6)
+    disk.stop()
+    flip(disk.files()[0], 3 * BATCH_BYTES + 15)
+    flip(disk.files("*.index")[0], 3)
+    disk.open()
+
+    read_until_damage(disk)
+    disk.log.cut_damage()
+    assert disk.offsets() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("segment", [0, 1])
+@pytest.mark.parametrize("batch", [3, 4])
+def test_a_raised_last_offset_is_damage_when_the_checkpoint_is_lost(new_disk, segment, batch):
+    disk = new_disk(segment_bytes=5 * BATCH_BYTES)
+    disk.fill(10)
+    disk.stop()
+    flip(disk.files()[segment], batch * BATCH_BYTES + 7, mask=0x40)
+    os.truncate(disk.files()[segment], min(5 * BATCH_BYTES, (batch + 1) * BATCH_BYTES + 20))
+    (disk.folder / "log.checkpoint").unlink()
+
+    assert "nothing confirms its offset" in disk.open().damage
+    assert disk.offsets() == list(range(5 * segment + batch))
+
+
+def test_a_refilled_log_does_not_read_the_markers_that_its_recovery_dropped(new_disk):
+    def write():
+        disk.fill(5 - disk.log.end_offset)
+        disk.fill(1, producer=(7, 0, 0, True))
+        disk.end(7, commit=False)
+        disk.fill(5)
+
+    disk = new_disk(segment_bytes=5 * BATCH_BYTES)
+    write()
+    disk.stop()
+    [markers] = disk.files("*.markers")
+    markers.write_bytes(bytes(markers.stat().st_size))
+    os.truncate(disk.files()[0], BATCH_BYTES)
+    disk.open().cut_damage()
+    write()
+
+    assert [offset for offset, _, _ in disk.committed()] == [*range(5), *range(7, 12)]
+
+
 def test_deleted_records_stay_deleted_when_the_checkpoint_is_lost(new_disk):
     disk = new_disk()
     disk.fill(10)

@@ -158,4 +158,4 @@ def tls_settings(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
         "ssl.keystore.type": "PEM",
         "ssl.truststore.type": "PEM",
         "listener.security.protocol.map": "CLIENT:SSL,CONTROLLER:PLAINTEXT",
-    }, secrets.access("", "").confluent
+    }, secrets.access("", "", user=None, mechanism=None, token_lifetime_s=0).confluent

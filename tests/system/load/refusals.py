@@ -70,8 +70,8 @@ def kafka_array_length(broker, stack):
 @trial(allowed_mb=300)
 def grpc_array_length(broker, _):
     one = frame(MetadataRequest(("t",) * 1_000_000))
-    empty_calls = b"\x12\x00" * 2_000_000
-    requests = [(one, "50000"), (empty_calls, "50000"), (empty_calls * 10, "besides its records")]
+    small_calls = frame(MetadataRequest()) * 600_000  # frames that are joined read as one
+    requests = [(one, "50000"), (small_calls, "50000"), (small_calls * 10, "besides its records")]
     return ", ".join(timed(lambda data=data: answer_to(broker, data), cause) for data, cause in requests)
 
 

@@ -92,7 +92,7 @@ def _channel(address: str, security: "Security | None") -> grpc.aio.Channel:
 async def _greeting(stream: Stream, security: "Security | None") -> Hello:
     try:
         async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
-            greetings: list[tuple[int, Hello]] = await stream.receive()
+            return await _first_message(stream)
     except TimeoutError:
         raise UnavailableError(f"{stream.peer} does not answer", ErrorCode.NETWORK_EXCEPTION) from None
     except UnavailableError as error:
@@ -100,6 +100,19 @@ async def _greeting(stream: Stream, security: "Security | None") -> Hello:
             from kafkalite.wire.grpc.diagnosis import refuse_tls_mismatch
 
             await refuse_tls_mismatch(stream.peer, security)
+        raise
+
+
+async def _first_message(stream: Stream) -> Hello:
+    """gRPC's first read swallows a cancellation that comes just as the call fails, so this raises it."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
+    try:
+        greetings: list[tuple[int, Hello]] = await stream.receive()
+    except KafkaliteError:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError from None
         raise
     return greetings[0][1]
 

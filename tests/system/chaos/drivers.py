@@ -273,6 +273,10 @@ class StockConsumer:
             raise MustRestart(error) from error
 
     def close(self):
+        # If an assignment is still queued, closing can deadlock with the GIL held: librdkafka's issue 4884.
+        with contextlib.suppress(KafkaException):
+            self._client.unsubscribe()
+            self._client.poll(_POLL_S)
         self._client.close()
 
     def _places(self, offsets):

@@ -132,6 +132,17 @@ def _stock_settings(site, name):
     }
 
 
+def _plainly(call, *arguments):
+    """If librdkafka logs a line just after a fatal error, its binding wraps the error in a SystemError."""
+    try:
+        return call(*arguments)
+    except SystemError as error:
+        cause = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        raise cause or error from None
+
+
 def _or_abandon(call, *arguments):
     outcome = Future()
 
@@ -168,7 +179,7 @@ class StockProducer:
 
         try:
             self._producer.produce(topic, send.value, partition=send.partition, on_delivery=note)
-            self._producer.poll(0)
+            _plainly(self._producer.poll, 0)
         except KafkaException as error:
             if not send.transaction:
                 raise
@@ -176,7 +187,7 @@ class StockProducer:
 
     def flush(self):
         with contextlib.suppress(KafkaException):  # a fatal error, which the next call raises too
-            self._producer.flush()
+            _plainly(self._producer.flush)
 
     def begin(self, consumer=None):
         self._insist(lambda _: self._producer.begin_transaction())
@@ -201,7 +212,7 @@ class StockProducer:
     def _insist(self, call, *arguments):
         while True:
             try:
-                return call(*arguments, _DELIVERY_MS / 1000)
+                return _plainly(call, *arguments, _DELIVERY_MS / 1000)
             except KafkaException as error:
                 [cause] = error.args
                 if cause.txn_requires_abort():

@@ -330,7 +330,7 @@ class TransactionalIds(TurnTaker):
         now = self._turn.now
         if stored.status is Status.Ongoing and stored.started_ms is not None:
             # Its start may have been stamped by a clock that was ahead.
-            after_ms = stored.timeout_ms - max(0, now.wall_ms - stored.started_ms)
+            after_ms = stored.timeout_ms - max(0, now.expiry_ms - stored.started_ms)
         else:
             after_ms = stored.updated_ms + self._config.transactional_id_expiration_ms - now.expiry_ms
         self._turn.wake((self._on_deadline, name), None if stored.status in steps.ENDING else after_ms)

@@ -29,7 +29,7 @@ test: lint
 
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
-	scripts/with-java --maven $(BIN)/pytest -n 2 --dist loadfile --durations=15 --timeout=600 tests/system/interop
+	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --timeout=600 $(ARGS) tests/system/interop
 
 # Each of these builds a wheel, and tests it in an environment of its own. See scripts/test-install.
 test-install: test-wheel

@@ -19,6 +19,8 @@ from tests.spark.delta.lakes import Lake
 from tests.spark.delta.s3 import s3_server
 from tests.system.interop.kills import ingest_through_kills
 
+pytestmark = pytest.mark.spark_interop
+
 SCHEMA = (
     "n {}, f DOUBLE, price DECIMAL(9,2), s STRING, at TIMESTAMP, local TIMESTAMP_NTZ, day DATE, "
     "tags MAP<STRING, INT>, items ARRAY<STRUCT<sku: STRING>>, raw BINARY, any VARIANT"

@@ -1,7 +1,6 @@
-"""Ingest from Apache Kafka, under kills. EVERY_DESTINATION=1 adds a case for which CI has no time."""
+"""Ingest from Apache Kafka, under kills."""
 
 import contextlib
-import os
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -14,8 +13,10 @@ from tests.spark.landed import table_in
 from tests.support.waiting import eventually
 from tests.system.interop.kills import ingest_through_kills
 
+pytestmark = pytest.mark.spark_interop
+
 COUNT, PARTITIONS, TURNS = 200_000, 3, 4
-DESTINATIONS = ["delta on s3", "parquet in a directory"][: 2 if os.environ.get("EVERY_DESTINATION") else 1]
+DESTINATIONS = ["delta on s3", "parquet in a directory"]
 CONFIG = {
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "4000",

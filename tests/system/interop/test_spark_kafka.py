@@ -13,6 +13,8 @@ from tests.support.probe import read_all
 from tests.system.interop.drivers.text import row_of
 from tests.system.interop.toolchains import QUICK_JVM
 
+pytestmark = pytest.mark.spark_interop
+
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):

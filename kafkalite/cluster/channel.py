@@ -1,14 +1,13 @@
-"""The launcher's private line to one of its processes: a socket pair, with no name for others to open."""
+"""The launcher's calls to one of its processes, over a line that has no name for others to open."""
 
 import contextlib
 import itertools
 import threading
 from collections.abc import Coroutine, Iterator
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from typing import Any
 
 from kafkalite.api.errors import InvalidRequestError, KafkaliteError, TimedOutError, UnavailableError
+from kafkalite.cluster.line import Line
 
 _REFUSALS = (KafkaliteError, TypeError, ValueError)  # a user's wrong argument must not stop a broker
 
@@ -16,17 +15,18 @@ _REFUSALS = (KafkaliteError, TypeError, ValueError)  # a user's wrong argument m
 class Channel:
     """Any thread may use it."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self._connection = connection
+    def __init__(self, line: Line, name: str) -> None:
+        self._line = line
         self._name = name
         self._ids = itertools.count()
-        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self._sending = threading.Lock()
+        self._receiving = threading.RLock()  # Ctrl-C just after `acquire` must not lock its own thread out
         self._announced: list[object] = []
 
     def call(
         self, method: str, *arguments: object, timeout_s: float = 10, descriptor: int | None = None
     ) -> Any:
-        """Calls a method of the object that `answer` serves at the other end."""
+        """Calls a method of the object that `answer` serves. A `descriptor` becomes its last argument."""
         if self._receiving.acquire(timeout=timeout_s):
             try:
                 call_id = self.tell(method, *arguments, descriptor=descriptor)
@@ -42,9 +42,7 @@ class Channel:
     def tell(self, method: str, *arguments: object, descriptor: int | None = None) -> int:
         """Does not wait for the answer."""
         with self._sending, self._while_running():
-            self._connection.send((call_id := next(self._ids), method, arguments))
-            if descriptor is not None:
-                send_handle(self._connection, descriptor, 0)
+            self._line.send((call_id := next(self._ids), method, arguments), descriptor)
         return call_id
 
     def announcements(self) -> list[object]:
@@ -57,12 +55,12 @@ class Channel:
 
     def close(self) -> None:
         with self._sending, self._receiving:
-            self._connection.close()
+            self._line.close()
 
     def _answers(self, timeout_s: float) -> Iterator[tuple[int | None, Any]]:
         with self._while_running():
-            while self._connection.poll(timeout_s):
-                call_id, result = self._connection.recv()
+            while self._line.has_message(timeout_s):
+                (call_id, result), _ = self._line.receive()
                 if call_id is None:
                     self._announced.append(result)
                 yield call_id, result
@@ -75,25 +73,25 @@ class Channel:
             raise UnavailableError(f"{self._name} is not running") from None
 
 
-def answer(connection: Connection, served: object) -> Coroutine[None, None, None] | None:
+def answer(line: Line, served: object) -> Coroutine[None, None, None] | None:
     """Answers one call, or returns the work that will. EOFError or OSError if the launcher has gone."""
-    call_id, method, arguments = connection.recv()
+    (call_id, method, arguments), descriptors = line.receive()
     try:
-        result = getattr(served, method)(*arguments)
+        result = getattr(served, method)(*arguments, *descriptors)
     except _REFUSALS as error:
         result = _refusal(error)
     if isinstance(result, Coroutine):
-        return _answer_later(connection, call_id, result)
-    connection.send((call_id, result))
+        return _answer_later(line, call_id, result)
+    line.send((call_id, result))
     return None
 
 
-async def _answer_later(connection: Connection, call_id: int, work: Coroutine[Any, Any, object]) -> None:
+async def _answer_later(line: Line, call_id: int, work: Coroutine[Any, Any, object]) -> None:
     try:
         result = await work
     except _REFUSALS as error:
         result = _refusal(error)
-    connection.send((call_id, result))
+    line.send((call_id, result))
 
 
 def _refusal(error: Exception) -> KafkaliteError:

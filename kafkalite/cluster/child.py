@@ -6,7 +6,6 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from multiprocessing.connection import Connection
 from typing import TypeVar
 
 import uvloop
@@ -17,6 +16,7 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.api.request import FROM_SELF, Request
 from kafkalite.broker.broker import Broker
 from kafkalite.cluster.channel import answer
+from kafkalite.cluster.line import Line
 from kafkalite.config.broker_config import BrokerConfig
 from kafkalite.controller.log_elections import check_none_is_pending
 from kafkalite.faults.armed import ArmedFault
@@ -204,7 +204,7 @@ class BrokerControls:
 
 def run_broker(
     properties: Mapping[str, str],
-    launcher: Connection,
+    launcher: Line,
     tally: Tally,
     faults: Mapping[int, Sequence[AnyFault]],
 ) -> None:

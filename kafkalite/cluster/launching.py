@@ -4,13 +4,13 @@ import fcntl
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
-from multiprocessing.connection import Pipe
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TextIO
 
 from kafkalite.api.errors import StartError, TimedOutError, UnavailableError
 from kafkalite.cluster.channel import Channel
+from kafkalite.cluster.line import line_pair
 from kafkalite.cluster.ports import reserve_port
 from kafkalite.cluster.processes import START_TIMEOUT_S, LocalZooKeeper
 from kafkalite.cluster.waiting import wait_for
@@ -41,8 +41,8 @@ def lock_data_dir(directory: Path) -> TextIO:
 
 def start_supervisor(resources: ExitStack, lock: TextIO, tally_descriptor: int) -> tuple[Channel, int]:
     """Also gives its pid. It holds the data directory's `lock` until its last child has gone."""
-    ours, theirs = Pipe()
-    with theirs:
+    ours, theirs = line_pair()
+    with closing(theirs):
         descriptors = [theirs.fileno(), tally_descriptor]
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "kafkalite.cluster.supervisor", *map(str, descriptors)],
@@ -55,7 +55,7 @@ def start_supervisor(resources: ExitStack, lock: TextIO, tally_descriptor: int) 
     supervisor = Channel(ours, "The cluster")
 
     def end() -> None:
-        with ours, suppress(UnavailableError):
+        with closing(ours), suppress(UnavailableError):
             supervisor.call("close", timeout_s=START_TIMEOUT_S)
         process.wait()
 

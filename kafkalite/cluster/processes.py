@@ -5,7 +5,6 @@ import shutil
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from kafkalite.api.ids import TopicPartition
 from kafkalite.api.request import Request
 from kafkalite.cluster.channel import Channel
 from kafkalite.cluster.injection import InjectedFault, Injector, request_table
+from kafkalite.cluster.line import line_pair
 from kafkalite.cluster.waiting import wait_for
 from kafkalite.faults.checks import checked_fault
 from kafkalite.faults.kinds import Fault, FullDisk, LinkCut, ZooKeeperCut
@@ -197,8 +197,8 @@ class LocalBroker(Process):
             self.await_exit()
 
     def launch(self) -> None:
-        ours, theirs = Pipe()
-        with theirs, self._injector.lock:
+        ours, theirs = line_pair()
+        with contextlib.closing(theirs), self._injector.lock:
             faults = self._injector.for_new_life(self.id)
             self.close()
             self._channel = Channel(ours, self.name)

@@ -12,12 +12,11 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from kafkalite.cluster.channel import answer
+from kafkalite.cluster.line import Line
 from kafkalite.faults.tally import Tally
 
 if TYPE_CHECKING:  # ZooKeeper's start waits for every import here
@@ -29,7 +28,7 @@ _PR_SET_PDEATHSIG = 1
 class Supervisor:
     """Starts and signals a local cluster's processes, and ends them all when the launcher goes."""
 
-    def __init__(self, launcher: Connection, tally: Tally) -> None:
+    def __init__(self, launcher: Line, tally: Tally) -> None:
         self._tally = tally
         self._launcher = launcher
         self._children: set[int] = set()
@@ -46,13 +45,14 @@ class Supervisor:
 
         return self._fork(run, log)
 
-    def start_broker(self, properties: dict[str, str], log: Path, faults: "dict[int, list[AnyFault]]") -> int:
-        channel = Connection(recv_handle(self._launcher))
+    def start_broker(
+        self, properties: dict[str, str], log: Path, faults: "dict[int, list[AnyFault]]", descriptor: int
+    ) -> int:
         from kafkalite.cluster.child import run_broker  # only now, while ZooKeeper starts
 
         gc.freeze()  # or each broker's collector would touch, and so copy, every shared page
-        with channel:
-            return self._fork(lambda: run_broker(properties, channel, self._tally, faults), log)
+        with contextlib.closing(Line(descriptor)) as line:
+            return self._fork(lambda: run_broker(properties, line, self._tally, faults), log)
 
     def signal(self, pid: int, number: int) -> None:
         if pid in self._children:  # not yet reaped, so the pid is still ours
@@ -68,7 +68,7 @@ class Supervisor:
             # A process that the launcher forked can hold its end open, so its death is checked for too.
             with contextlib.suppress(EOFError, OSError):
                 while os.getppid() == parent:
-                    if self._launcher.poll(0.2):
+                    if self._launcher.has_message(0.2):
                         answer(self._launcher, self)
                     self._reap()
         finally:
@@ -122,5 +122,5 @@ if __name__ == "__main__":
     gc.disable()
     os.umask(0o077)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    Supervisor(Connection(int(sys.argv[1])), Tally(int(sys.argv[2]))).run()
+    Supervisor(Line(int(sys.argv[1])), Tally(int(sys.argv[2]))).run()
     os._exit(0)

@@ -37,8 +37,9 @@ class TokenIssuer:
 
     def __init__(self, secret: str, write: Callable[[str, bytes], Path]) -> None:
         self._secret, self._write = secret, write
-        self._key = ec.derive_private_key(int(secret, 16), ec.SECP256R1())
-        public = jwt.algorithms.ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
+        key = ec.derive_private_key(int(secret, 16), ec.SECP256R1())
+        self._key = jwt.PyJWK(jwt.algorithms.ECAlgorithm.to_jwk(key, as_dict=True), _ALGORITHM)
+        public = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True)
         key_set = json.dumps({"keys": [public | {"kid": _KEY_ID, "alg": _ALGORITHM, "use": "sig"}]})
         self.key_set_url = write("jwks.json", key_set.encode()).as_uri()
         self._due_s: dict[tuple[str, int], float] = {}  # when each token file is to be written again

@@ -43,7 +43,8 @@ SETTINGS = {
 def signed(key=KEY, algorithm="ES256", kid="k", **claims):
     usual = {"iss": "https://issuer", "aud": ["kafka"], "sub": "shop", "exp": time.time() + 600}
     payload = {name: value for name, value in (usual | claims).items() if value is not None}
-    return jwt.PyJWS().encode(json.dumps(payload).encode(), key, algorithm, {"kid": kid} if kid else None)
+    jwk = key and jwt.PyJWK(jwt.get_algorithm_by_name(algorithm).to_jwk(key, as_dict=True), algorithm)
+    return jwt.PyJWS().encode(json.dumps(payload).encode(), jwk, algorithm, {"kid": kid} if kid else None)
 
 
 def key_set(key=KEY, algorithm="ES256", kid="k", **fields):

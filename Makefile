@@ -7,10 +7,11 @@ FUZZ_SECONDS ?= 60
 BIN := .venv/bin
 ROOTS := kafkalite zk spark_connector
 PIP_INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode
+PYTEST := scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15
 COMPILED := $(wildcard setup.py) $(shell find $(ROOTS) -name '*.pxd'; \
 	grep -rlE '^(import|from) cython' --include='*.py' $(ROOTS))
 
-.PHONY: demo lint check test test-interop test-install test-wheel test-lowest test-newest chaos simulate load fuzz bench protos settings clean setup
+.PHONY: demo lint check test test-interop test-long test-install test-wheel test-lowest test-newest chaos simulate load fuzz bench protos settings clean setup
 
 demo: setup
 	scripts/with-java $(BIN)/kafkalite demo
@@ -25,11 +26,14 @@ check: lint
 	$(BIN)/pytest -q -n 2 -m quick
 
 test: lint
-	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --ignore=tests/system/interop
+	$(PYTEST) -m 'not long' --ignore=tests/system/interop
 
 # The first test to need a client downloads and builds it under build/, hence the longer timeout.
 test-interop: setup .venv/dev.stamp
-	scripts/with-java --maven $(BIN)/pytest -n 3 --dist loadfile --durations=15 --timeout=600 $(ARGS) tests/system/interop
+	$(PYTEST) -m 'not long' --timeout=600 $(ARGS) tests/system/interop
+
+test-long: setup .venv/dev.stamp
+	$(PYTEST) -m long --timeout=600 $(ARGS)
 
 # Each of these builds a wheel, and tests it in an environment of its own. See scripts/test-install.
 test-install: test-wheel

@@ -35,6 +35,7 @@ jobs:
         with: {environment-name: s3, create-args: -c conda-forge seaweedfs, init-shell: none}
       - run: echo "$MAMBA_ROOT_PREFIX/envs/s3/bin" >> "$GITHUB_PATH"
       - run: make test
+      - run: make test-long ARGS=--ignore=tests/system/interop
 
   install:
     strategy:

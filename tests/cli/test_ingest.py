@@ -71,6 +71,7 @@ def test_it_finds_a_running_up_lands_a_topic_and_says_only_that(kafkalite, tmp_p
 
 
 @pytest.mark.timeout(360)
+@pytest.mark.long
 def test_the_manuals_flights_go_from_avro_to_a_delta_table_by_day(kafkalite, tmp_path, environment):
     csv.write_csv(flights()[:3000], tmp_path / "flights.csv")  # the first days
     up = kafkalite("up", "--brokers", 1, "--no-ui", *ON_FREE_PORTS, env=environment)
@@ -103,6 +104,7 @@ def test_ctrl_c_ends_a_run_quietly_with_its_spark(
 
 
 @pytest.mark.timeout(360)
+@pytest.mark.long
 def test_a_follower_ends_in_order_when_sigterm_goes_to_its_jvm_as_well(
     kafkalite, shared_cluster, produce, topic, tmp_path, environment
 ):

@@ -7,6 +7,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from kafkalite_zk.jars import find_jars
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +30,7 @@ def build(kind, source, output, **environment):
     return built, run.stdout
 
 
+@pytest.mark.long
 def test_a_wheel_built_from_the_sdist_with_no_compiler_is_whole_and_says_it_is_interpreted(tmp_path):
     """Cython still translates every compiled module, so a .pxd that the sdist lacks would show."""
     source, installed = tmp_path / "source", tmp_path / "installed"

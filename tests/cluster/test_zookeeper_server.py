@@ -72,6 +72,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache/kafkalite"
 
 
+@pytest.mark.long
 def test_the_second_cluster_leaves_an_archive_that_java_uses_unless_it_is_damaged(cache):
     Cluster(1).close()
     assert not list(cache.glob("*.jsa"))

@@ -13,6 +13,7 @@ PARTITIONS, ROWS = 4, 30_000  # each task gets several of Spark's batches
 
 
 @pytest.mark.timeout(360)
+@pytest.mark.long
 def test_a_copy_is_exact_though_an_executor_dies_and_a_dead_driver_leaves_nothing(
     shared_cluster, fresh_name, tmp_path
 ):

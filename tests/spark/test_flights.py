@@ -11,6 +11,7 @@ PARTITIONS = 6
 
 
 @pytest.mark.timeout(360)
+@pytest.mark.long
 def test_every_flight_is_read_once_and_in_order_after_the_leader_and_controller_is_killed(
     spark, cluster, admin
 ):

@@ -23,6 +23,7 @@ def tasks_writing_to(directory, parent):
 
 
 @pytest.mark.timeout(480)
+@pytest.mark.long
 def test_flights_in_three_instalments_equal_the_csv_though_a_driver_a_task_and_a_broker_are_killed(
     spark, cluster, admin, tmp_path
 ):

@@ -10,6 +10,7 @@ from pyspark_kafkalite.tables import table_schema
 READ = {"servers": "host:1", "subscribe": "orders"}
 
 
+@pytest.mark.long
 def test_spark_writes_reads_and_ingests_with_a_password_that_no_plan_shows(spark, tmp_path):
     users, config = {"etl": "hunter2-hunter2"}, {"ssl.client.auth": "required"}
     with Cluster(1, security="SASL_SSL", users=users, config=config) as cluster:

@@ -63,6 +63,7 @@ def test_a_job_whose_last_task_fails_leaves_nothing(spark, out):
     assert visible(out, isolation_level="read_uncommitted")
 
 
+@pytest.mark.long
 def test_a_stopped_micro_batch_leaves_nothing_and_a_replay_with_other_rows_and_tasks_adds_nothing(
     spark, source, out, shared_admin, tmp_path
 ):
@@ -82,6 +83,7 @@ def test_a_stopped_micro_batch_leaves_nothing_and_a_replay_with_other_rows_and_t
     assert sorted(visible(out)) == list(range(6))
 
 
+@pytest.mark.long
 def test_a_micro_batch_outlasts_its_timeout_beside_a_job_that_writes_the_same_topic(
     spark, source, out, shared_admin, tmp_path
 ):

@@ -55,7 +55,7 @@ def start_until_healthy(containers, services, names):
         eventually(lambda name=name, check=check: containers[name].passes(check), 90)
 
 
-@pytest.mark.spark_interop
+@pytest.mark.long
 def test_records_outlast_a_killed_leader_and_a_restart_of_everything_and_are_ingested(
     read_services, tmp_path
 ):

@@ -19,7 +19,7 @@ from tests.spark.delta.lakes import Lake
 from tests.spark.delta.s3 import s3_server
 from tests.system.interop.kills import ingest_through_kills
 
-pytestmark = pytest.mark.spark_interop
+pytestmark = pytest.mark.long
 
 SCHEMA = (
     "n {}, f DOUBLE, price DECIMAL(9,2), s STRING, at TIMESTAMP, local TIMESTAMP_NTZ, day DATE, "

@@ -13,7 +13,7 @@ from tests.spark.landed import table_in
 from tests.support.waiting import eventually
 from tests.system.interop.kills import ingest_through_kills
 
-pytestmark = pytest.mark.spark_interop
+pytestmark = pytest.mark.long
 
 COUNT, PARTITIONS, TURNS = 200_000, 3, 4
 DESTINATIONS = ["delta on s3", "parquet in a directory"]

@@ -35,7 +35,7 @@ from tests.apache import ApacheKafka, require_maven
 from tests.spark.tasks import Query, offsets_in, read_offsets, reader_of
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.spark_interop
+pytestmark = pytest.mark.long
 
 MODULES = "org.apache.kafka.common.security"
 SESSION_S = 1

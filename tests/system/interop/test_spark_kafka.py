@@ -13,7 +13,7 @@ from tests.support.probe import read_all
 from tests.system.interop.drivers.text import row_of
 from tests.system.interop.toolchains import QUICK_JVM
 
-pytestmark = pytest.mark.spark_interop
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.support.transacting import send, transactional, visible
 from tests.support.waiting import eventually
 from tests.system.interop.test_spark_kafka import spark  # noqa: F401
 
-pytestmark = [pytest.mark.spark_interop, pytest.mark.usefixtures("topics")]
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("topics")]
 
 PLAIN, COMPACTED, TRANSACTED, EXPIRED, EMPTY, STAMPED = (
     f"parity.{kind}" for kind in ("plain", "compacted", "transacted", "expired", "empty", "stamped")

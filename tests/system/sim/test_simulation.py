@@ -120,6 +120,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
 @pytest.mark.parametrize(
     ("break_it", "symptom", "focus"), SABOTAGE, ids=[each[0].__name__ for each in SABOTAGE]
 )
+@pytest.mark.long
 def test_it_is_caught_when(break_it, symptom, focus):
     with pytest.MonkeyPatch.context() as patch:
         break_it(patch)

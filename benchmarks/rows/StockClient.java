@@ -137,7 +137,7 @@ public class StockClient {
     // From the first subscription to the last record, so the group's forming counts. A record that a rebalance
     // gives out again counts once.
     static Map<String, Number> catchUp(Request r) throws Exception {
-        var settings = Map.<String, Object>of("group.id", r.topic + r.protocol, "group.protocol", r.protocol);
+        var settings = Map.<String, Object>of("group.id", r.topic + UUID.randomUUID(), "group.protocol", r.protocol);
         var next = new ConcurrentHashMap<Integer, AtomicLong>();
         var received = new LongAdder();
         var sum = new LongAdder();
@@ -167,7 +167,8 @@ public class StockClient {
         } finally {
             members.shutdownNow();
         }
-        return Map.of("seconds", (end.get() - start) / 1e9, "checksum", sum.sum());
+        double closingMs = (System.nanoTime() - end.get()) / 1e6;
+        return Map.of("seconds", (end.get() - start) / 1e9, "checksum", sum.sum(), "closing_ms", closingMs);
     }
 
     static void checkTime(long deadline) {

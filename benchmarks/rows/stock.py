@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks import workloads
@@ -25,16 +26,17 @@ STREAMS = (("100 B", 100, 2_000_000), ("1 KB", 1000, 300_000))
 SINGLE_WRITES = 10_000
 RATE, TIMED_RECORDS = 5000, 50_000
 MEMBERS = 4
+GROUPS = 5  # in turn. Each reads for under a second, which one pause of the client's JVM can double
 SETTINGS = {"client": "Java, at its defaults; linger.ms=0 for single writes and for send to receipt"}
 
 
 def work(cluster: Deployment, java: Any, scaled: Callable[[int], int]) -> Iterator[Figure]:
     figure, servers = partial(Figure, settings=SETTINGS), cluster.bootstrap_servers
 
-    def read_back(topic: str, count: int, written: dict[str, float], protocol: str, members: int) -> float:
+    def read_back(topic: str, count: int, written: dict[str, float], protocol: str, members: int) -> Any:
         read = java.catch_up(servers=servers, topic=topic, count=count, protocol=protocol, members=members)
         workloads.check(read["checksum"] == written["checksum"], "Other records came than were sent")
-        return float(count / read["seconds"])
+        return read
 
     for name, size, full_count in STREAMS:
         count = scaled(full_count)
@@ -44,8 +46,13 @@ def work(cluster: Deployment, java: Any, scaled: Callable[[int], int]) -> Iterat
             yield figure(f"stream, {name}", count / written["seconds"], "records/s", 2)
             if size == 100:
                 for protocol in ("classic", "consumer"):
-                    rate = read_back(topic, count, written, protocol, MEMBERS)
+                    reads = [
+                        read_back(topic, count, written, protocol, MEMBERS) for _ in range(scaled(GROUPS))
+                    ]
+                    rate = count / median(read["seconds"] for read in reads)
                     yield figure(f"group of four catching up, {protocol}", rate, "records/s", 2)
+                    closing_ms = median(read["closing_ms"] for read in reads)
+                    yield figure(f"that group closing, {protocol}", closing_ms, "ms", 2)
             else:
                 read_back(topic, count, written, "classic", 1)
     with cluster.topic() as topic:

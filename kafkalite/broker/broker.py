@@ -186,11 +186,14 @@ class Broker:
         request: data.FetchRequest,
         load: Callable[[LogSlice], Records] = LogSlice.read,
         await_room: Callable[[], Awaitable[bool]] | None = None,
+        hurried: asyncio.Future[None] | None = None,
     ) -> Awaitable[data.FetchResponse]:
         """For a listener that has its own way, or its own time, to take the records from a file."""
         if self.client_budget.is_spent:
             request = dataclasses.replace(request, max_bytes=min(request.max_bytes, _SMALL_FETCH_BYTES))
-        return self.handle(context, request, lambda _, __, asked: self.reads.fetch(asked, load, await_room))
+        return self.handle(
+            context, request, lambda _, __, asked: self.reads.fetch(asked, load, await_room, hurried)
+        )
 
     async def forward(self, context: RequestContext, request: Request[R]) -> R:
         """One attempt to have the controller answer a client's request, as that client's."""

@@ -53,6 +53,7 @@ class Reads:
         request: FetchRequest,
         load: Callable[[LogSlice], Records] = LogSlice.read,
         await_room: Callable[[], Awaitable[bool]] | None = None,
+        hurried: asyncio.Future[None] | None = None,
     ) -> FetchResponse:
         """`await_room` holds back the reading of records, and tells whether it had to wait."""
         positions = request.partitions
@@ -65,7 +66,7 @@ class Reads:
                 if each.piece:
                     watch.due.add(place)
             try:
-                await self.wait(request, watch, positions.__getitem__)
+                await self.wait(request, watch, positions.__getitem__, hurried)
             finally:
                 watch.close()
             places = sorted(watch.due)
@@ -84,16 +85,21 @@ class Reads:
         )
 
     async def wait(
-        self, request: FetchRequest, watch: FetchWatch[K], position_of: Callable[[K], FetchPosition | None]
+        self,
+        request: FetchRequest,
+        watch: FetchWatch[K],
+        position_of: Callable[[K], FetchPosition | None],
+        hurried: asyncio.Future[None] | None,
     ) -> None:
         """Until the watch's partitions hold the request's `min_bytes`, one has an error, or its time is up.
 
         It looks only at those that are or become due, and leaves them so. The request's own are ignored.
+        Its time is also up once `hurried` is done.
         """
         sizes: dict[K, int] = {}
         size, is_late = 0, False
 
-        def give_up() -> None:
+        def give_up(_: object = None) -> None:
             nonlocal is_late
             is_late = True
             watch.wake()
@@ -102,9 +108,10 @@ class Reads:
         try:
             while size < request.min_bytes and not is_late:
                 if not watch.due:
-                    timer = timer or asyncio.get_running_loop().call_later(
-                        request.max_wait_ms / 1000, give_up
-                    )
+                    if timer is None:
+                        timer = asyncio.get_running_loop().call_later(request.max_wait_ms / 1000, give_up)
+                        if hurried:
+                            hurried.add_done_callback(give_up)
                     await watch.woken()
                     continue
                 key = watch.due.pop()

@@ -2,7 +2,8 @@
 
 As in Kafka, a request starts when the one before it has been answered. Only a run of Produces overlaps: each
 has a task, tasks take their steps in the order in which they were made, and so the batches are appended in
-order. They then wait for their replicas together.
+order. They then wait for their replicas together. Unlike Kafka's, a Fetch that is waiting for records is
+answered at once when a request comes behind it.
 
 The socket is used directly, because a transport can neither send from a file nor go on reading after a
 failed write. A client that writes and closes at once makes the reply fail, and what it wrote is still stored.
@@ -22,6 +23,7 @@ from kafkalite.broker.client_budget import Stall
 from kafkalite.faults.kinds import ReplyLost
 from kafkalite.listeners.kafka.handlers import answer
 from kafkalite.listeners.kafka.handlers.call import Caller
+from kafkalite.listeners.kafka.handlers.fetch import hurries_a_fetch
 from kafkalite.listeners.kafka.outbox import Outbox
 from kafkalite.wire.kafka.codec.api import RequestHeader, read_request_header
 from kafkalite.wire.kafka.codec.framer import Framer
@@ -228,6 +230,9 @@ class KafkaConnection:
                             self._read(True)
                         return
                     self._next = read_request_header(frame)
+                    if in_flight and in_flight[0].key == FETCH.key and hurries_a_fetch(*self._next):
+                        assert self.caller.fetch_hurried
+                        self.caller.fetch_hurried.set_result(None)
                 header, body = self._next
                 key = header.request_api_key
                 if self._outbox.size_bytes > _MAX_UNSENT_BYTES or (in_flight and not self._may_overlap(key)):
@@ -236,6 +241,8 @@ class KafkaConnection:
                     return
                 self._next = None
                 self._account.progress += 1
+                if key == FETCH.key:
+                    self.caller.fetch_hurried = self._loop.create_future()
                 exchange = _Exchange(key, len(body))
                 exchange.task = self._loop.create_task(self._serve(exchange, header, body))
                 in_flight.append(exchange)

@@ -39,6 +39,7 @@ class Caller:
     may_send_files: bool = True  # sendfile would go around TLS
     pipelining: Pipelining = field(default_factory=Pipelining)
     fetch_session: FetchSession | None = None
+    fetch_hurried: asyncio.Future[None] | None = None  # done when its latest Fetch holds up another request
     # The header of each partition's first batch that came before this broker knew its topic's id.
     early_batches: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
     turns: Turns = field(default_factory=dict)

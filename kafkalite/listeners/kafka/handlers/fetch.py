@@ -1,5 +1,6 @@
 """Fetch, with a session or without."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, repeat
 from typing import Any
@@ -13,6 +14,7 @@ from kafkalite.listeners.kafka.handlers.call import READ_COMMITTED, Call, option
 from kafkalite.listeners.kafka.handlers.leader_hints import leader_hint
 from kafkalite.listeners.kafka.outbox import load
 from kafkalite.log.log import LogSlice
+from kafkalite.wire.kafka.codec.api import RequestHeader
 from kafkalite.wire.kafka.messages import fetch as wire
 
 _IDS_SINCE, _HINTS_SINCE = 13, 16
@@ -51,6 +53,28 @@ async def fetch(call: Call, request: wire.FetchRequest) -> wire.FetchResponse:
         for topic in request.topics
     ]
     return response
+
+
+def hurries_a_fetch(header: RequestHeader, body: memoryview) -> bool:
+    """Whether a Fetch that is waiting for records should give way to this request, which has come behind it.
+
+    Java's consumer ends its session with a last Fetch, and cannot close until that is answered. Any other
+    Fetch can wait: a client that always had two in flight would otherwise never rest.
+    """
+    if header.request_api_key != wire.FETCH.key:
+        return True
+    if header.request_api_version not in wire.FETCH.versions:
+        return False
+    try:
+        request = wire.FETCH.read_request(header.request_api_version, body)
+    except KafkaliteError:  # it is refused in its turn
+        return False
+    return bool(request.session_id) and request.session_epoch == _NO_SESSION_EPOCH
+
+
+def _hurried(call: Call, request: wire.FetchRequest) -> asyncio.Future[None] | None:
+    """A client that has asked for more than any one record is left to wait for it."""
+    return None if call.is_strict or request.min_bytes > 1 else call.caller.fetch_hurried
 
 
 def _session_for_all(call: Call, request: wire.FetchRequest) -> FetchSession | None:
@@ -131,7 +155,8 @@ async def _read_session(
     broker, held, watch = call.broker, session.partitions, session.watch
     max_wait_ms = request.max_wait_ms
     if session.is_settled and not broker.faults.armed and max_wait_ms > 0:
-        await broker.reads.wait(_asking(request, (), max_wait_ms), watch, lambda key: held[key].position)
+        asked = _asking(request, (), max_wait_ms)
+        await broker.reads.wait(asked, watch, lambda key: held[key].position, _hurried(call, request))
         max_wait_ms = 0
     is_whole = not session.is_settled or bool(broker.faults.armed)
     keys = sorted(held if is_whole else watch.due, key=lambda key: held[key].rank)
@@ -165,7 +190,8 @@ async def _read(
     fetched: Iterator[data.Fetched]
     try:
         loading = load if call.caller.may_send_files else LogSlice.read
-        fetched = iter((await call.broker.fetch(call.context, asked, loading)).partitions)
+        answered = await call.broker.fetch(call.context, asked, loading, hurried=_hurried(call, request))
+        fetched = iter(answered.partitions)
     except KafkaliteError as error:
         fetched = repeat(data.Fetched(error=error))
     answers = []

@@ -37,6 +37,7 @@ COMPILED_MODULES = [
     "kafkalite.wire.grpc.codec.reader",
     "kafkalite.wire.grpc.codec.writer",
     "pyspark_kafkalite.ingest.json.scanner",
+    "pyspark_kafkalite.ingest.registry.nodes",
     "pyspark_kafkalite.ingest.registry.scanner",
 ]
 

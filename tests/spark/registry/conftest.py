@@ -14,7 +14,7 @@ def orders(shared_cluster, fresh_name):
 @pytest.fixture(params=["compiled", "interpreted"])
 def either_scanner(request, monkeypatch):
     if request.param == "interpreted":
-        spec = importlib.util.spec_from_file_location("plain", readers.__file__.replace("readers", "scanner"))
-        spec.loader.exec_module(plain := importlib.util.module_from_spec(spec))
-        monkeypatch.setattr(readers, "Node", plain.Node)
-        monkeypatch.setattr(readers, "Scanner", plain.Scanner)
+        for module, name in (("nodes", "Node"), ("scanner", "Scanner")):
+            spec = importlib.util.spec_from_file_location(module, readers.__file__.replace("readers", module))
+            spec.loader.exec_module(plain := importlib.util.module_from_spec(spec))
+            monkeypatch.setattr(readers, name, getattr(plain, name))

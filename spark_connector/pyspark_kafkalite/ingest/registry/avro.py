@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pyspark_kafkalite.ingest.decoding import FieldValues, Vector, masked
 from pyspark_kafkalite.ingest.registry import scalars
-from pyspark_kafkalite.ingest.registry.scanner import Wire
+from pyspark_kafkalite.ingest.registry.nodes import Wire
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Read, Refine, Shape
 from pyspark_kafkalite.ingest.schemas import MAX_DIGITS
 from pyspark_kafkalite.ingest.times import DAY_US, NANOSECONDS

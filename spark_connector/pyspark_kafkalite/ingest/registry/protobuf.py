@@ -22,7 +22,7 @@ from pyspark_kafkalite.ingest.decoding import (
     masked,
 )
 from pyspark_kafkalite.ingest.registry import scalars
-from pyspark_kafkalite.ingest.registry.scanner import Wire
+from pyspark_kafkalite.ingest.registry.nodes import Wire
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Read, Refine, Shape
 from pyspark_kafkalite.ingest.times import NANOSECONDS
 

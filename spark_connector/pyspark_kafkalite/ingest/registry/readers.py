@@ -20,7 +20,8 @@ from pyspark_kafkalite.ingest.decoding import (
     validity,
 )
 from pyspark_kafkalite.ingest.registry import scalars
-from pyspark_kafkalite.ingest.registry.scanner import Node, Scanner, Wire
+from pyspark_kafkalite.ingest.registry.nodes import Node, Wire
+from pyspark_kafkalite.ingest.registry.scanner import Scanner
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Shape, named
 from pyspark_kafkalite.ingest.registry.table import Column, column_of, match
 from pyspark_kafkalite.ingest.unknown_fields import Members, Sorted, in_arrays, in_objects, members

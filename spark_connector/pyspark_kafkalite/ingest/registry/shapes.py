@@ -7,7 +7,7 @@ from enum import Enum, auto
 import pyarrow as pa
 
 from pyspark_kafkalite.ingest.decoding import FieldValues, Vector
-from pyspark_kafkalite.ingest.registry.scanner import Wire
+from pyspark_kafkalite.ingest.registry.nodes import Wire
 
 Read = Callable[[FieldValues, Vector, Vector], pa.Array]  # from the scanner's numbers, and which are valid
 Refine = Callable[[FieldValues, pa.Array], pa.Array]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import types
 from pyspark.sql.pandas import types as conversions
 
-from pyspark_kafkalite.ingest.registry.scanner import Wire
+from pyspark_kafkalite.ingest.registry.nodes import Wire
 from pyspark_kafkalite.ingest.registry.shapes import Field, Form, Refine, Shape
 from pyspark_kafkalite.ingest.schemas import MAX_DIGITS, is_wider
 

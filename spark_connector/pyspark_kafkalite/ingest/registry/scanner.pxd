@@ -1,0 +1,1 @@
+from pyspark_kafkalite.ingest.registry.nodes cimport Node

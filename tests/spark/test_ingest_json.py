@@ -1,5 +1,6 @@
 import base64
 import importlib.util
+import itertools
 import json
 import math
 from datetime import UTC, date, datetime
@@ -258,6 +259,20 @@ def test_the_scanner_takes_what_python_takes_compiled_or_not(interpreted_scanner
     for module in (scanner, interpreted_scanner):
         kinds = module.scan(b"".join(values), bounds[:-1], bounds[1:], module.Kind.OBJECT).kinds
         assert (kinds[1 : 1 + len(values)] < module.Kind.BLANK).tolist() == list(map(is_json, values))
+
+
+def test_a_name_that_begins_like_the_last_objects_is_still_read_whole(interpreted_scanner):
+    names = ["", "a", "ab", 'a"', 'a":1', "a\\", 'a\\"', "a\\\\", "é", "éa"]
+    for first, second in itertools.product(names, repeat=2):
+        one, other = (json.dumps({name: 1, "z": 2}).encode() for name in (first, second))
+        cut = [other[:size] for size in range(1, len(other))]
+        bounds = np.cumsum([0, *map(len, [one, *cut, other])])
+        for module in (scanner, interpreted_scanner):
+            tokens = module.scan(b"".join([one, *cut, other]), bounds[:-1], bounds[1:], module.Kind.OBJECT)
+
+            assert set(tokens.kinds[2 : len(bounds) - 1]) == {module.Kind.INVALID}
+            read = [json.loads(tokens.names[each]) for each in tokens.name_ids[len(bounds) :]]
+            assert read == [first, "z", second, "z"]
 
 
 NAMES = strategies.sampled_from(["a", "b", "c", 'é"', ""])

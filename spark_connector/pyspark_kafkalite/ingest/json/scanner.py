@@ -2,6 +2,7 @@
 # mypy: disable-error-code="type-arg, valid-type, index, assignment, no-any-return"
 """Checks JSON's grammar and finds where values lie, in Cython's pure-Python mode. It knows no schema.
 
+`exceptval(-1)` spares a call to the interpreter each time that a function returns.
 mypy cannot read the types of Cython's array views, such as `cython.int[::1]`.
 """
 
@@ -153,11 +154,15 @@ class _Scanner:
         return True
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _skip(self, word: bytes) -> cython.bint:
-        size: cython.Py_ssize_t = len(word)
-        if self.at + size > self.end or not _is_same(self.data, self.at, word, 0, size):
-            return False
-        self.at += size
+        at: cython.Py_ssize_t = self.at
+        byte: cython.uchar
+        for byte in word:
+            if at == self.end or self.data[at] != byte:
+                return False
+            at += 1
+        self.at = at
         return True
 
     @cython.cfunc
@@ -169,6 +174,7 @@ class _Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _store(self, token: cython.Py_ssize_t, kind: cython.int, start: cython.Py_ssize_t) -> cython.int:
         self.kinds[token] = kind
         self.starts[token] = start
@@ -179,6 +185,7 @@ class _Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _value(self, depth: cython.int) -> cython.int:
         byte: cython.int = self._peek()
         if byte == ord('"'):
@@ -200,6 +207,7 @@ class _Scanner:
         return self._number()
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _container(self, own_kind: cython.int, closing: cython.int, depth: cython.int) -> cython.int:
         if depth >= _MAX_DEPTH:
             return _TOO_DEEP
@@ -209,11 +217,12 @@ class _Scanner:
             return own_kind
         while True:
             name_start: cython.Py_ssize_t = self.at
-            name_end: cython.Py_ssize_t = self.at
+            name_id: cython.int = -1
             if own_kind == _OBJECT:
-                if self._peek() != ord('"') or self._string() == _INVALID:
+                name_id = self._expected_name() if depth == 0 else -1
+                if name_id < 0 and (self._peek() != ord('"') or self._string() == _INVALID):
                     return _INVALID
-                name_end = self.at
+                name_end: cython.Py_ssize_t = self.at
                 self._skip_space()
                 if not self._take(ord(":")):
                     return _INVALID
@@ -224,7 +233,9 @@ class _Scanner:
                 return kind
             if depth == 0:
                 self._store(self.count, kind, start)
-                self.ids[self.count] = self._name_id(name_start, name_end) if own_kind == _OBJECT else -1
+                if own_kind == _OBJECT and name_id < 0:
+                    name_id = self.name_ids.setdefault(self.text[name_start:name_end], len(self.name_ids))
+                self.ids[self.count] = name_id
                 self.name_starts[self.count] = name_start
                 self.count += 1
             self._skip_space()
@@ -234,17 +245,26 @@ class _Scanner:
 
     @cython.cfunc
     @cython.inline
-    def _name_id(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
-        """Objects in a row mostly have the same names in the same order, which spares the look-up."""
+    @cython.exceptval(-2)
+    def _expected_name(self) -> cython.int:
+        """Objects in a row mostly have the same names in the same order, which spares a check and a look-up.
+
+        If the last object's name for this place comes next, this reads it and returns its id. Else -1.
+        """
         guess: cython.Py_ssize_t = self.count - self.width
-        if (
-            self.width
-            and self.ids[guess] >= 0
-            # That member lies earlier in the data, so the comparison stays within the data.
-            and _is_same(self.data, start, self.data, self.name_starts[guess], end - start)
-        ):
-            return self.ids[guess]
-        return self.name_ids.setdefault(self.text[start:end], len(self.name_ids))
+        if not self.width or self.ids[guess] < 0 or self._peek() != ord('"'):
+            return -1
+        data: cython.p_uchar = self.data
+        back: cython.Py_ssize_t = self.at - self.name_starts[guess]  # that name lies earlier in the data
+        at: cython.Py_ssize_t = self.at + 1
+        is_escaped: cython.bint = False
+        while at < self.end and data[at] == data[at - back]:
+            if data[at] == ord('"') and not is_escaped:
+                self.at = at + 1
+                return self.ids[guess]
+            is_escaped = data[at] == ord("\\") and not is_escaped
+            at += 1
+        return -1
 
     @cython.cfunc
     @cython.inline
@@ -311,19 +331,3 @@ class _Scanner:
     @cython.exceptval(check=False)
     def _is_at_digit(self) -> cython.bint:
         return self.at < self.end and 0x30 <= self.data[self.at] <= 0x39
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _is_same(
-    one: cython.p_uchar,
-    start: cython.Py_ssize_t,
-    other: cython.p_uchar,
-    other_start: cython.Py_ssize_t,
-    size: cython.Py_ssize_t,
-) -> cython.bint:
-    at: cython.Py_ssize_t = 0
-    while at < size and one[start + at] == other[other_start + at]:
-        at += 1
-    return at == size

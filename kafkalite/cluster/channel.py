@@ -20,23 +20,26 @@ class Channel:
         self._name = name
         self._ids = itertools.count()
         self._sending = threading.Lock()
-        self._receiving = threading.RLock()  # Ctrl-C just after `acquire` must not lock its own thread out
+        self._receiving = threading.RLock()  # taken first. Unlike a Lock, only its holder can release it
         self._announced: list[object] = []
 
     def call(
         self, method: str, *arguments: object, timeout_s: float = 10, descriptor: int | None = None
     ) -> Any:
         """Calls a method of the object that `answer` serves. A `descriptor` becomes its last argument."""
-        if self._receiving.acquire(timeout=timeout_s):
-            try:
+        try:  # around `acquire` too, since Ctrl-C can fall just after it
+            if self._receiving.acquire(timeout=timeout_s):
                 call_id = self.tell(method, *arguments, descriptor=descriptor)
                 for answered_id, result in self._answers(timeout_s):
                     if answered_id == call_id:  # else nobody waits for it any more
                         if isinstance(result, KafkaliteError):
                             raise result
                         return result
-            finally:
+        finally:
+            try:  # noqa: SIM105 (Ctrl-C could fall inside `suppress`, before the release)
                 self._receiving.release()
+            except RuntimeError:
+                pass
         raise TimedOutError(f"{self._name} did not answer within {timeout_s:g} s")
 
     def tell(self, method: str, *arguments: object, descriptor: int | None = None) -> int:
@@ -54,7 +57,7 @@ class Channel:
         return self._announced
 
     def close(self) -> None:
-        with self._sending, self._receiving:
+        with self._receiving, self._sending:
             self._line.close()
 
     def _answers(self, timeout_s: float) -> Iterator[tuple[int | None, Any]]:

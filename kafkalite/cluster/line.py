@@ -1,7 +1,8 @@
-"""A socket pair that carries pickled messages, and stays usable after Ctrl-C.
+"""A socket pair that carries pickled messages, and that Ctrl-C cannot garble.
 
 A signal's handler can raise between any two system calls. So one call moves a whole message, with its
-size and any descriptors, and an interruption never leaves half of one on the line.
+size and any descriptor. A message of over 4 KB may take several calls, so an interruption amid one hangs up,
+which ends the process at the other end.
 """
 
 import array
@@ -24,6 +25,9 @@ class Line:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)  # whatever socket.setdefaulttimeout says
+
+    def __del__(self) -> None:
+        self.close()  # a start that fails or is interrupted may drop an end that nobody owns yet
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -1,22 +1,32 @@
 """The launcher's calls, with Ctrl-C at each place where it can fall."""
 
 import contextlib
+import gc
 import itertools
 import os
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from kafkalite.api.errors import UnavailableError
 from kafkalite.cluster.channel import Channel, answer
 from kafkalite.cluster.line import line_pair
+from tests.support.waiting import eventually
 
 LARGE = os.urandom(3 << 20)
 
 
 class Served:
+    def __init__(self):
+        self.is_holding, self.may_answer = threading.Event(), threading.Event()
+
+    def hold(self):
+        self.is_holding.set()
+        self.may_answer.wait()
+
     def echo(self, value):
         return value
 
@@ -26,13 +36,13 @@ class Served:
 
 
 @contextlib.contextmanager
-def connected():
+def connected(served=None):
     ours, theirs = line_pair()
 
     def serve():
         with contextlib.closing(theirs), contextlib.suppress(EOFError, OSError):
             while True:
-                answer(theirs, Served())
+                answer(theirs, served or Served())
 
     server = threading.Thread(target=serve)
     server.start()
@@ -60,21 +70,23 @@ def was_interrupted(call, *arguments, after_calls):
             raise KeyboardInterrupt
 
     try:
+        gc.disable()  # a finalizer would swallow the interruption
         sys.setprofile(interrupt)
         call(*arguments)
     except KeyboardInterrupt:
         return True
     finally:
         sys.setprofile(None)
+        gc.enable()
     return False
 
 
 def test_an_interrupted_call_leaves_the_next_one_whole():
     for place in itertools.count():
-        with connected() as channel:
+        with connected() as channel, ThreadPoolExecutor(1) as other_thread:
             interrupted = was_interrupted(pass_file, channel, b"first", after_calls=place)
 
-            assert channel.call("echo", place) == place
+            assert other_thread.submit(channel.call, "echo", place).result() == place
             assert pass_file(channel, b"second") == b"second"
         if not interrupted:
             break
@@ -103,6 +115,29 @@ def test_a_large_message_brings_its_descriptor_whatever_the_default_timeout():
             assert channel.call("echo", LARGE) == LARGE
     finally:
         socket.setdefaulttimeout(None)
+
+
+def test_closing_does_not_lock_out_a_call_that_waits_for_its_turn():
+    def call_or_be_refused():
+        with contextlib.suppress(UnavailableError):
+            channel.call("echo", 1)
+
+    def is_waiting_in(thread, method):
+        return sys._current_frames()[thread.ident].f_code is method.__code__
+
+    with connected(served := Served()) as channel:
+        first, queued, closing = (
+            threading.Thread(target=work, daemon=True)
+            for work in (lambda: channel.call("hold"), call_or_be_refused, channel.close)
+        )
+        first.start()
+        served.is_holding.wait()
+        for thread, method in ((queued, Channel.call), (closing, Channel.close)):
+            thread.start()
+            eventually(lambda: is_waiting_in(thread, method))  # noqa: B023
+        served.may_answer.set()
+
+        eventually(lambda: not any(each.is_alive() for each in (first, queued, closing)))
 
 
 def test_a_closed_channel_says_that_its_process_is_not_running():

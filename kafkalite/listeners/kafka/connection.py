@@ -2,8 +2,8 @@
 
 As in Kafka, a request starts when the one before it has been answered. Only a run of Produces overlaps: each
 has a task, tasks take their steps in the order in which they were made, and so the batches are appended in
-order. They then wait for their replicas together. Unlike Kafka's, a Fetch that is waiting for records is
-answered at once when a request comes behind it.
+order. They then wait for their replicas together. Unlike Kafka's, a Fetch that is waiting for records may be
+answered early for the sake of a request behind it: see `hurries_a_fetch`.
 
 The socket is used directly, because a transport can neither send from a file nor go on reading after a
 failed write. A client that writes and closes at once makes the reply fail, and what it wrote is still stored.

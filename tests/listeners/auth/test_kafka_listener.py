@@ -95,7 +95,7 @@ def test_requests_held_inside_tls_are_served_once_there_is_room(secured, fresh_n
     with Admin(secured.grpc_servers, security=secured.security) as admin:
         admin.create_topic(fresh_name, assignment=[[0]])
     with logged_in(secured) as client:
-        frames = [client.frame("Fetch", **fetching(fresh_name, max_wait_ms=200))]
+        frames = [client.frame("Fetch", **fetching(fresh_name, max_wait_ms=200, min_bytes=2))]
         frames += [client.frame("Produce", **producing(fresh_name, batch(bytes(1000)))) for _ in range(64)]
         client.socket.sendall(b"".join(frames))  # a little more than the framer takes while the fetch waits
         assert all(client.receive() for _ in frames)

@@ -35,7 +35,7 @@ def open_logs(broker, topic):
 
 def test_pipelined_replies_leave_in_order_with_none_for_acks_0(shared_cluster, replicated_topic):
     with Client(shared_cluster.brokers[0].kafka_address) as client:
-        frames = [client.frame("Fetch", **fetching(replicated_topic, max_wait_ms=100))]
+        frames = [client.frame("Fetch", **fetching(replicated_topic, max_wait_ms=100, min_bytes=2))]
         due = [client.last_id]
         for number, value in enumerate(numbered(50)):
             acks = (-1, 1, 0)[number % 3]
@@ -94,7 +94,8 @@ def test_an_error_with_acks_0_closes_the_connection(client, topic):
 @pytest.mark.parametrize("behind_a_fetch", [False, True])
 def test_requests_followed_at_once_by_a_close_are_stored(broker, client, topic, acks, behind_a_fetch):
     with Client(broker.kafka_address) as hasty:
-        frames = [hasty.frame("Fetch", **fetching(topic, max_wait_ms=600_000))] if behind_a_fetch else []
+        patient = fetching(topic, max_wait_ms=600_000, min_bytes=2)  # for one byte, it would give way
+        frames = [hasty.frame("Fetch", **patient)] if behind_a_fetch else []
         frames += [
             hasty.frame("Produce", **producing(topic, batch(each), acks=acks)) for each in numbered(300)
         ]

@@ -49,14 +49,17 @@ def test_it_gives_way_to_a_call_that_came_in_the_same_write(client, topic):
     assert client.receive()[0] == client.last_id
 
 
-def test_it_gives_way_to_the_fetch_that_ends_its_session(broker, topic):
+@pytest.mark.parametrize("is_first", [False, True])
+def test_it_gives_way_to_the_fetch_that_ends_its_session(broker, topic, is_first):
     with Reader(broker, topic, in_session=True) as reader:
-        reader.read({0: 0})
-        reader.start({}, max_wait_ms=FOR_EVER_MS)
+        if not is_first:
+            reader.read({0: 0})
+        reader.start({0: 0}, max_wait_ms=FOR_EVER_MS)
         ending = {"session_id": reader.session_id, "session_epoch": -1, "topics": []}
         reader.send("Fetch", 18, max_wait_ms=FOR_EVER_MS, min_bytes=1, **ending)
 
-        assert [reader.finish(), reader.finish()] == [{}, {}]
+        assert not any(each.records for each in reader.finish().values())
+        assert reader.finish() == {}
         assert reader.session_id == 0
 
 

@@ -69,7 +69,8 @@ def hurries_a_fetch(header: RequestHeader, body: memoryview) -> bool:
         request = wire.FETCH.read_request(header.request_api_version, body)
     except KafkaliteError:  # it is refused in its turn
         return False
-    return bool(request.session_id) and request.session_epoch == _NO_SESSION_EPOCH
+    # It has no id for the session yet if the Fetch that waits is its first.
+    return request.session_epoch == _NO_SESSION_EPOCH and (bool(request.session_id) or not request.topics)
 
 
 def _hurried(call: Call, request: wire.FetchRequest) -> asyncio.Future[None] | None:

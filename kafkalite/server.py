@@ -21,6 +21,7 @@ from kafkalite.listeners.grpc.listener import GrpcListener
 from kafkalite.listeners.kafka.listener import KafkaListener
 from kafkalite.listeners.metrics.listener import MetricsListener
 from kafkalite.log.directory import LogDirectory
+from kafkalite.log.removal import stop_resting
 from kafkalite.process import return_memory_when_idle
 from kafkalite.world.world import World
 
@@ -89,6 +90,7 @@ class Server:
             else:
                 logger.info("Broker %d serves on %s", config.broker_id, ", ".join(addresses))
             yield broker
+            stop_resting()
             for listener in grpc_listeners:
                 await listener.gateway.stop()  # subscriptions commit and leave while their coordinator serves
             await broker.stop(hand_over=self.hand_over)

@@ -11,10 +11,19 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 SLICE_BYTES = 8 << 20
+_REST_RATIO = 4  # so freeing takes a fifth of a core. Every replica frees at once, perhaps on one machine
+
+_is_stopping = threading.Event()
+
+
+def stop_resting() -> None:
+    """For a process that is stopping, and waits for what it has begun to free."""
+    _is_stopping.set()
 
 
 def remove_tree(folder: Path) -> None:
@@ -62,4 +71,6 @@ def _shrink_and_close(descriptor: int, own_links: int) -> None:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             for size_bytes in reversed(range(SLICE_BYTES, status.st_size, SLICE_BYTES)):
+                began_s = time.thread_time()
                 os.ftruncate(file.fileno(), size_bytes)
+                _is_stopping.wait((time.thread_time() - began_s) * _REST_RATIO)

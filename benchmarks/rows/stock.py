@@ -20,7 +20,8 @@ from tests.apache.jars import KAFKA, QUIET, classpath
 from tests.system.interop.clients import GSON
 from tests.system.interop.drivers.process import DriverProcess
 
-WARM_UP_SECONDS = 30
+# On two cores, three JVMs of Kafka's are still getting faster after 30 s. The client's alone is not.
+WARM_UP_SECONDS, CLIENT_WARM_UP_SECONDS = 120, 30
 WARM_UP_SHARE = 0.1  # of the work, in each round of the warm-up
 STREAMS = (("100 B", 100, 2_000_000), ("1 KB", 1000, 300_000))
 SINGLE_WRITES = 10_000
@@ -67,7 +68,7 @@ def work(cluster: Deployment, java: Any, scaled: Callable[[int], int]) -> Iterat
             yield figure(f"send to receipt, {name}", delays[name], "ms", 3)
 
 
-def measure(turn: Turn) -> Iterator[Figure]:
+def measure(turn: Turn, warm_up_seconds: float = WARM_UP_SECONDS) -> Iterator[Figure]:
     """The warm-up is for the client's JVM as much as for the brokers, so both sides have it."""
     command = [
         "java",
@@ -78,14 +79,14 @@ def measure(turn: Turn) -> Iterator[Figure]:
     ]
     driver: Any = DriverProcess
     with closing(driver(command)) as java:
-        warm_at = time.monotonic() + WARM_UP_SECONDS * turn.scale
+        warm_at = time.monotonic() + warm_up_seconds * turn.scale
         while time.monotonic() < warm_at:
             list(work(turn.cluster, java, lambda count: turn.scaled(int(count * WARM_UP_SHARE))))
         yield from work(turn.cluster, java, turn.scaled)
 
 
 def against_none(turn: Turn, *, is_baseline: bool) -> Iterator[Figure]:
-    for figure in measure(turn):
+    for figure in measure(turn, CLIENT_WARM_UP_SECONDS):
         case = f"{figure.case}, against kafkalite with none"
         yield replace(figure, case=case, target=0.95, is_baseline=is_baseline)
 

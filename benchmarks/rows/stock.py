@@ -20,7 +20,7 @@ from tests.apache.jars import KAFKA, QUIET, classpath
 from tests.system.interop.clients import GSON
 from tests.system.interop.drivers.process import DriverProcess
 
-# On two cores, three JVMs of Kafka's are still getting faster after 30 s. The client's alone is not.
+# On two cores, Kafka's three JVMs are still getting faster after 30 s. `guarded` has only the client's.
 WARM_UP_SECONDS, CLIENT_WARM_UP_SECONDS = 120, 30
 WARM_UP_SHARE = 0.1  # of the work, in each round of the warm-up
 STREAMS = (("100 B", 100, 2_000_000), ("1 KB", 1000, 300_000))
